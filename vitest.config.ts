@@ -1,0 +1,40 @@
+import { readFileSync } from 'node:fs';
+import { fileURLToPath } from 'node:url';
+import { defineConfig } from 'vitest/config';
+
+const here = (path: string) => fileURLToPath(new URL(path, import.meta.url));
+const { compilerOptions } = JSON.parse(readFileSync(here('tsconfig.base.json'), 'utf8')) as {
+  compilerOptions: { paths: Record<string, [string]> };
+};
+const alias = Object.fromEntries(
+  Object.entries(compilerOptions.paths).map(([name, [path]]) => [name, here(path)]),
+);
+
+/** Tests that start real processes run one file at a time, and their limits only catch hangs. */
+const patient = { fileParallelism: false, testTimeout: 900_000, hookTimeout: 900_000 };
+
+export default defineConfig({
+  resolve: { alias },
+  test: {
+    projects: [
+      {
+        extends: true,
+        test: {
+          name: 'unit',
+          include: ['{libs,services,deploy,e2e}/**/*.test.ts'],
+          exclude: ['**/*.{system,e2e}.test.ts'],
+          testTimeout: 60_000,
+        },
+      },
+      {
+        extends: true,
+        test: {
+          name: 'system',
+          include: ['{libs,services,deploy,e2e}/**/*.system.test.ts'],
+          ...patient,
+        },
+      },
+      { extends: true, test: { name: 'e2e', include: ['e2e/**/*.e2e.test.ts'], ...patient } },
+    ],
+  },
+});
