@@ -1,0 +1,130 @@
+import { mkdir } from 'node:fs/promises';
+import { resolve } from 'node:path';
+import { Connection } from './connection';
+import { spawnDaemon, type DaemonProcess } from './daemon-process';
+import { BlockdError } from './errors';
+import type { BlockExport, CaptureTarget, ExportStats, FrontEnd, LayerInfo } from './types';
+
+export interface BlockdOptions {
+  binary: string;
+  /** Holds the socket and the mount. Reusing it clears what a killed blockd left there. */
+  runDir: string;
+  frontEnd: FrontEnd;
+  /** Receives each line that blockd logs. */
+  onLog?: (line: string) => void;
+}
+
+/**
+ * A running blockd. Paths are absolute, stacks list their lowest layer first, sizes are
+ * multiples of 4096, and a file that a call creates must not exist yet.
+ */
+export class Blockd {
+  readonly pid: number;
+  /** Resolves with the cause when blockd ends. Calls then reject with `unavailable`. */
+  readonly exited: Promise<string>;
+
+  private constructor(
+    readonly frontEnd: FrontEnd,
+    /** With FUSE, the folder that holds every export's file. Unused with ublk. */
+    readonly mountDir: string,
+    private readonly daemon: DaemonProcess,
+    private readonly connection: Connection,
+  ) {
+    this.pid = daemon.pid;
+    this.exited = daemon.exited;
+    void this.exited.then((cause) => connection.fail(cause));
+  }
+
+  static async start({ binary, runDir, frontEnd, onLog }: BlockdOptions): Promise<Blockd> {
+    await mkdir(runDir, { recursive: true });
+    const socket = resolve(runDir, 'blockd.sock');
+    const mountDir = resolve(runDir, 'exports');
+    const args = ['--socket', socket, '--front-end', frontEnd, '--mount', mountDir];
+    const daemon = await spawnDaemon(binary, args, onLog);
+    try {
+      return new Blockd(frontEnd, mountDir, daemon, await Connection.open(socket));
+    } catch (cause) {
+      await daemon.stop();
+      throw new BlockdError('unavailable', `cannot connect to blockd at ${socket}`, { cause });
+    }
+  }
+
+  /** Exposes `layers` under a new writable layer, whose files appear with the first write. */
+  openDisk(disk: { layers: string[]; top: string; sizeBytes: number }): Promise<BlockExport> {
+    return this.connection.call('openDisk', disk);
+  }
+
+  /** Exposes `layers` read-only; none means zeros. Clones that share it share a page cache. */
+  openMemory(memory: { layers: string[]; sizeBytes: number }): Promise<BlockExport> {
+    return this.connection.call('openMemory', memory);
+  }
+
+  /** Removes an export and deletes its top and its unfinished layers. Safe to repeat. */
+  async close(id: string): Promise<void> {
+    await this.connection.call('close', { id });
+  }
+
+  /** Makes a disk's writes durable. Call it ahead of a capture to shorten the stall. */
+  async flush(id: string): Promise<void> {
+    await this.connection.call('flush', { id });
+  }
+
+  /**
+   * Freezes a disk's top and sends later writes to `nextTop`, without touching storage.
+   * Returns the frozen layer's path, to be passed to `finish`; or null, with no switch, when
+   * nothing was written.
+   */
+  seal(id: string, nextTop: string): Promise<{ sealed: string | null }> {
+    return this.connection.call('seal', { id, nextTop });
+  }
+
+  /** Completes a layer that `seal` froze, without syncing it. Safe to repeat and to retry. */
+  finish(path: string): Promise<LayerInfo> {
+    return this.connection.call('finish', { path });
+  }
+
+  /** Makes sealed layers, their sidecars and their folders durable. */
+  async sync(paths: string[]): Promise<void> {
+    await this.connection.call('sync', { paths });
+  }
+
+  /** Swaps a contiguous run of a live disk's lower layers for their compaction. */
+  async rebase(id: string, swap: { replace: string[]; with: string }): Promise<void> {
+    await this.connection.call('rebase', { id, ...swap });
+  }
+
+  /** Merges layers into a new, unsynced one. `bottom` says that nothing will lie under it. */
+  compact(merge: { layers: string[]; out: string; bottom: boolean }): Promise<LayerInfo> {
+    return this.connection.call('compact', merge);
+  }
+
+  /** Saves the pages that a stopped process changed in its private mapping of an export. */
+  captureProcess(source: { pid: number; mappedPath: string } & CaptureTarget): Promise<LayerInfo> {
+    return this.connection.call('captureProcess', source);
+  }
+
+  /** Saves the pages of a sparse or full memory file that differ from `base`. */
+  captureFile(source: { path: string } & CaptureTarget): Promise<LayerInfo> {
+    return this.connection.call('captureFile', source);
+  }
+
+  /** Seals and syncs what was flushed to a top that a crash left. Safe to repeat. */
+  recover(path: string): Promise<LayerInfo> {
+    return this.connection.call('recover', { path });
+  }
+
+  /** Makes an export appear at `path` in the mount namespace of `pid`, for `uid`. Root only. */
+  async attach(target: { id: string; pid: number; path: string; uid: number }): Promise<void> {
+    await this.connection.call('attach', target);
+  }
+
+  /** Counters of one export, or of all. */
+  stats(id?: string): Promise<{ exports: ExportStats[] }> {
+    return this.connection.call('stats', { id });
+  }
+
+  /** Removes devices and the mount, and waits for the exit. Open tops stay, for `recover`. */
+  stop(): Promise<void> {
+    return this.daemon.stop();
+  }
+}

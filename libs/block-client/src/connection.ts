@@ -1,0 +1,73 @@
+import { once } from 'node:events';
+import { open } from 'node:fs/promises';
+import { createConnection, type Socket } from 'node:net';
+import { basename, dirname } from 'node:path';
+import { createInterface } from 'node:readline';
+import { BlockdError } from './errors';
+import { parseReply, PROTOCOL_VERSION, resultOf, type Reply } from './protocol';
+
+/** Only catches a hung daemon: compacting a large stack on a busy disk takes minutes. */
+const CALL_TIMEOUT_MS = 1_800_000;
+
+/** Concurrent requests over blockd's socket, matched to their replies by id. */
+export class Connection {
+  private readonly pending = new Map<number, (outcome: Reply | BlockdError) => void>();
+  private nextId = 1;
+  private failure: string | undefined;
+
+  private constructor(private readonly socket: Socket) {
+    createInterface({ input: socket })
+      .on('line', (line) => this.receive(line))
+      .on('error', (error: Error) => this.fail(`the connection failed: ${error.message}`));
+    socket.on('error', (error) => this.fail(`the connection failed: ${error.message}`));
+    socket.on('close', () => this.fail('the connection closed'));
+  }
+
+  static async open(socketPath: string): Promise<Connection> {
+    // A socket's address holds 107 bytes; going through its folder's descriptor lifts the limit.
+    const folder = await open(dirname(socketPath));
+    try {
+      const socket = createConnection(`/proc/self/fd/${folder.fd}/${basename(socketPath)}`);
+      await once(socket, 'connect');
+      return new Connection(socket);
+    } finally {
+      await folder.close();
+    }
+  }
+
+  async call<T>(op: string, args: object): Promise<T> {
+    if (this.failure) throw unavailable(this.failure);
+    const id = this.nextId++;
+    const outcome = await new Promise<Reply | BlockdError>((settle) => {
+      const timer = setTimeout(
+        () => this.pending.get(id)?.(unavailable(`no answer to ${op} in ${CALL_TIMEOUT_MS} ms`)),
+        CALL_TIMEOUT_MS,
+      );
+      this.pending.set(id, (value) => {
+        clearTimeout(timer);
+        this.pending.delete(id);
+        settle(value);
+      });
+      this.socket.write(`${JSON.stringify({ version: PROTOCOL_VERSION, id, op, args })}\n`);
+    });
+    if (outcome instanceof BlockdError) throw outcome;
+    return resultOf<T>(outcome);
+  }
+
+  /** Rejects pending and later calls. The first cause wins. */
+  fail(cause: string): void {
+    this.failure ??= cause;
+    this.socket.destroy();
+    for (const settle of this.pending.values()) settle(unavailable(this.failure));
+  }
+
+  private receive(line: string): void {
+    const reply = parseReply(line);
+    if (typeof reply?.id === 'number') this.pending.get(reply.id)?.(reply);
+    else this.fail(`unexpected reply: ${line.slice(0, 300)}`);
+  }
+}
+
+function unavailable(cause: string): BlockdError {
+  return new BlockdError('unavailable', `blockd is unavailable: ${cause}`);
+}

@@ -1,0 +1,60 @@
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { createInterface } from 'node:readline';
+import { BlockdError } from './errors';
+import { parseReply, resultOf } from './protocol';
+
+const START_TIMEOUT_MS = 120_000;
+const STOP_TIMEOUT_MS = 60_000;
+const STDERR_TAIL_CHARS = 2000;
+
+export interface DaemonProcess {
+  pid: number;
+  /** Resolves with the cause once the process has ended; never rejects. */
+  exited: Promise<string>;
+  stop(): Promise<void>;
+}
+
+/** Spawns `blockd serve` and resolves once it accepts requests. */
+export async function spawnDaemon(
+  binary: string,
+  args: string[],
+  onLog?: (line: string) => void,
+): Promise<DaemonProcess> {
+  // In its own group, so that Ctrl-C leaves it serving while its owner pauses the guests. It
+  // still cannot outlive us: it exits when the pipe on its stdin closes.
+  const child = spawn(binary, ['serve', ...args], { detached: true, stdio: 'pipe' });
+  let stderrTail = '';
+  createInterface({ input: child.stderr }).on('line', (line) => {
+    stderrTail = `${stderrTail}\n${line}`.slice(-STDERR_TAIL_CHARS);
+    onLog?.(line);
+  });
+  const exited = new Promise<string>((resolve) => {
+    child.on('error', (error) => resolve(`blockd could not run: ${error.message}`));
+    child.on('close', (code, signal) => {
+      const how = signal ? `was killed by ${signal}` : `exited with code ${code}`;
+      resolve(`blockd ${how}${stderrTail}`);
+    });
+  });
+  const stop = async () => {
+    child.kill('SIGTERM');
+    const timer = setTimeout(() => child.kill('SIGKILL'), STOP_TIMEOUT_MS);
+    await exited;
+    clearTimeout(timer);
+  };
+
+  const timer = setTimeout(() => child.kill('SIGKILL'), START_TIMEOUT_MS);
+  try {
+    const greeting = once(createInterface({ input: child.stdout }), 'line');
+    const line = await Promise.race([greeting.then(([first]) => String(first)), exited]);
+    const reply = parseReply(line);
+    if (!reply || child.pid === undefined) throw new BlockdError('unavailable', line);
+    resultOf(reply);
+    return { pid: child.pid, exited, stop };
+  } catch (error) {
+    await stop();
+    throw error;
+  } finally {
+    clearTimeout(timer);
+  }
+}

@@ -1,0 +1,41 @@
+export type FrontEnd = 'fuse' | 'ublk';
+
+export interface BlockExport {
+  id: string;
+  /** Where a host process opens the export. */
+  path: string;
+  sizeBytes: number;
+}
+
+export interface LayerInfo {
+  path: string;
+  /** Bytes of data that the layer stores. */
+  dataBytes: number;
+  /** Bytes that the layer decides, zeroed ranges included. At 0 the layer changes nothing. */
+  mappedBytes: number;
+  /** Length of the layer's file, without its sidecar. */
+  fileBytes: number;
+}
+
+/** Counts since the export was opened. */
+export interface ExportStats {
+  id: string;
+  kind: 'disk' | 'memory';
+  readBytes: number;
+  /** On a memory export, bytes of pages that it had served before. */
+  rereadBytes: number;
+  writtenBytes: number;
+  flushes: number;
+  /** Failed requests of every kind. */
+  errors: number;
+  /** Reads that failed a checksum; they count as errors too. */
+  corruptReads: number;
+}
+
+/** What a memory capture compares with, and where it writes. */
+export interface CaptureTarget {
+  sizeBytes: number;
+  /** The last committed memory stack, lowest layer first. */
+  base: string[];
+  out: string;
+}
