@@ -1,0 +1,81 @@
+import { existsSync } from 'node:fs';
+import { join } from 'node:path';
+import { z } from 'zod';
+import { locateFirecracker, type FirecrackerInstall } from './firecracker';
+import { blockdBinary, checkoutRoot, type Environment } from './folders';
+import { readJsonFile } from './json-file';
+
+/** What set-up built or downloaded. Every path is absolute. */
+export interface Assets {
+  blockd: string;
+  kernel: { path: string; version: string };
+  initramfs: { path: string; digest: string };
+  baseImage: { dir: string };
+  firecracker: FirecrackerInstall | null;
+  /** Why `firecracker` is null. */
+  firecrackerAbsence: string | null;
+}
+
+const assetsManifestSchema = z.object({
+  version: z.literal(1),
+  kernel: z.object({ path: z.string(), version: z.string() }),
+  initramfs: z.object({ path: z.string(), digest: z.string() }),
+  baseImage: z.object({ dir: z.string() }),
+  firecracker: z.object({ binary: z.string(), jailer: z.string(), version: z.string() }).nullable(),
+  firecrackerAbsence: z.string().nullable(),
+});
+
+/** The content of dist/assets.json. It leaves out blockd, which moves with the checkout. */
+export type AssetsManifest = z.infer<typeof assetsManifestSchema>;
+
+export function assetsManifestPath(): string {
+  return join(checkoutRoot(), 'dist/assets.json');
+}
+
+/** Set-up has not run, or something that it made is gone. */
+export class SetupNeededError extends Error {
+  override name = 'SetupNeededError';
+
+  constructor(fault: string, options?: ErrorOptions) {
+    super(`${fault}: run \`npm run setup\``, options);
+  }
+}
+
+/** Reads what set-up recorded. `OFFSHOOT_FIRECRACKER` replaces the Firecracker it names. */
+export function loadAssets(
+  env: Environment = process.env,
+  manifestPath = assetsManifestPath(),
+): Assets {
+  let manifest: AssetsManifest;
+  try {
+    manifest = readJsonFile(manifestPath, assetsManifestSchema);
+  } catch (cause) {
+    throw new SetupNeededError((cause as Error).message, { cause });
+  }
+  const { kernel, initramfs, baseImage } = manifest;
+  const override = firecrackerOverride(env);
+  const firecracker = override ?? manifest.firecracker;
+  const blockd = blockdBinary();
+
+  const missing = [
+    blockd,
+    kernel.path,
+    initramfs.path,
+    join(baseImage.dir, 'image.json'),
+    ...(firecracker ? [firecracker.binary, firecracker.jailer] : []),
+  ].find((path) => !existsSync(path));
+  if (missing) throw new SetupNeededError(`${missing} is missing`);
+
+  const firecrackerAbsence = firecracker ? null : manifest.firecrackerAbsence;
+  return { blockd, kernel, initramfs, baseImage, firecracker, firecrackerAbsence };
+}
+
+/** The Firecracker that `OFFSHOOT_FIRECRACKER` names, or null if that is not set. */
+export function firecrackerOverride(env: Environment = process.env): FirecrackerInstall | null {
+  if (!env.OFFSHOOT_FIRECRACKER) return null;
+  try {
+    return locateFirecracker(env.OFFSHOOT_FIRECRACKER);
+  } catch (cause) {
+    throw new Error(`OFFSHOOT_FIRECRACKER is wrong: ${(cause as Error).message}`, { cause });
+  }
+}

@@ -1,0 +1,18 @@
+export {
+  assetsManifestPath,
+  firecrackerOverride,
+  loadAssets,
+  SetupNeededError,
+  type Assets,
+  type AssetsManifest,
+} from './assets';
+export { locateFirecracker, type FirecrackerInstall } from './firecracker';
+export {
+  blockdBinary,
+  cacheDir,
+  checkoutRoot,
+  homeDir,
+  releaseBinary,
+  type Environment,
+} from './folders';
+export { imageManifestSchema, readImageDir, type ImageManifest } from './image-dir';
