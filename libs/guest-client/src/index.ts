@@ -1,0 +1,16 @@
+export { GuestClient, type CallOptions } from './client';
+export { GuestError, type GuestErrorCode } from './errors';
+export { readFileStream, writeFileStream } from './file-streams';
+export {
+  AGENT_PROTOCOL,
+  MAX_CHUNK_BYTES,
+  type CommandExit,
+  type Entry,
+  type Identity,
+  type Operation,
+  type Params,
+  type Reply,
+  type Result,
+  type WatchEvent,
+} from './operations';
+export { openTunnel } from './tunnel';
