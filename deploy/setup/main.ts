@@ -1,0 +1,105 @@
+import { existsSync } from 'node:fs';
+import { mkdir, rename, writeFile } from 'node:fs/promises';
+import { dirname } from 'node:path';
+import {
+  assetsManifestPath,
+  blockdBinary,
+  cacheDir,
+  checkoutRoot,
+  firecrackerOverride,
+  releaseBinary,
+  type AssetsManifest,
+} from '@offshoot/assets';
+import { ensureBaseImage } from './base-image';
+import {
+  cachedFirecracker,
+  ensureFirecracker,
+  FIRECRACKER_VERSION,
+  OFFICIAL_RELEASES,
+  type FirecrackerOutcome,
+} from './firecracker';
+import { ensureInitramfs } from './initramfs';
+import { ensureKernel } from './kernel';
+import { say, withProgress } from './progress';
+import { run } from './run';
+
+/** A step that is usually a quick check is announced only once it proves to have work. */
+const QUIET = { quietMs: 2000 };
+
+async function compile(): Promise<void> {
+  // RUSTFLAGS replaces the flags of .cargo/config.toml, and the agent must stay static.
+  const { RUSTFLAGS } = process.env;
+  await run('cargo', ['build', '--release', '--locked', '--target-dir', 'target'], {
+    cwd: checkoutRoot(),
+    env: RUSTFLAGS === undefined ? {} : { RUSTFLAGS: `${RUSTFLAGS} -C target-feature=+crt-static` },
+  });
+}
+
+async function bundle(): Promise<void> {
+  if (!existsSync('deploy/build/main.ts')) return;
+  await run(process.execPath, ['--import', 'tsx', 'deploy/build/main.ts'], { cwd: checkoutRoot() });
+}
+
+async function obtainFirecracker(cache: string, retry: boolean): Promise<FirecrackerOutcome> {
+  if (process.env.OFFSHOOT_FIRECRACKER) {
+    const firecracker = cachedFirecracker(cache);
+    const reason = 'set-up did not download Firecracker, since OFFSHOOT_FIRECRACKER was set';
+    return { firecracker, firecrackerAbsence: firecracker ? null : reason };
+  }
+  let attempted = false;
+  const outcome = await ensureFirecracker({
+    cache,
+    releasesUrl: process.env.OFFSHOOT_FIRECRACKER_RELEASES || OFFICIAL_RELEASES,
+    retry,
+    onDownload: (download) => {
+      attempted = true;
+      return withProgress(`downloading Firecracker v${FIRECRACKER_VERSION}`, download, QUIET);
+    },
+  });
+  if (attempted && !outcome.firecracker) say(`${outcome.firecrackerAbsence}; going on with QEMU`);
+  return outcome;
+}
+
+async function writeManifest(manifest: AssetsManifest): Promise<void> {
+  const path = assetsManifestPath();
+  await mkdir(dirname(path), { recursive: true });
+  await writeFile(`${path}.new`, `${JSON.stringify(manifest, null, 2)}\n`);
+  await rename(`${path}.new`, path);
+}
+
+async function main(): Promise<void> {
+  // A wrong value is refused before minutes of building.
+  firecrackerOverride();
+  const cache = cacheDir();
+
+  const blockd = withProgress('compiling blockd and the guest agent', compile, QUIET).then(
+    blockdBinary,
+  );
+  const kernel = ensureKernel(cache);
+  const initramfs = Promise.all([kernel, blockd]).then(([fetched]) =>
+    ensureInitramfs(cache, fetched, releaseBinary('guest-agent')),
+  );
+  const baseImage = ensureBaseImage(cache, blockd);
+  const firecracker = obtainFirecracker(cache, process.argv.includes('--firecracker'));
+  // One failure does not cut the others short: what they finish is kept for the next run.
+  await Promise.allSettled([blockd, kernel, initramfs, baseImage, firecracker]);
+
+  await blockd;
+  const { path, version } = await kernel;
+  const manifest: AssetsManifest = {
+    version: 1,
+    kernel: { path, version },
+    initramfs: await initramfs,
+    baseImage: { dir: await baseImage },
+    ...(await firecracker),
+  };
+  await withProgress('bundling the services', bundle, QUIET);
+  await writeManifest(manifest);
+}
+
+try {
+  await main();
+} catch (error) {
+  say((error as Error).message);
+  process.exitCode = 1;
+}
