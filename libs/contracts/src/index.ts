@@ -1,0 +1,76 @@
+export { ERROR_CODES, hasCode, OffshootError, type ErrorBody, type ErrorCode } from './errors';
+export { MAX_CHUNK_BYTES, MAX_OUTPUT_BYTES, MAX_WAIT_MS, token, type Shape } from './fields';
+export { derivedId, randomId } from './ids';
+export { openReply, type Reply } from './reply';
+export { decodeRequest, MAX_REQUEST_BYTES, parseRequest, requestTooLarge } from './request';
+export {
+  incompatibility,
+  snapshotManifest,
+  type CommandDefaults,
+  type LayerRef,
+  type SnapshotManifest,
+  type SnapshotOrigin,
+  type VmmIdentity,
+} from './snapshot-manifest';
+
+export {
+  api,
+  isOperation,
+  routeOf,
+  SUBJECT_PREFIX,
+  subjectOf,
+  type OperationName,
+  type OwnedBy,
+  type ParsedRequestOf,
+  type RequestOf,
+  type ResultOf,
+} from './public/api';
+export { SIGNALS, type CommandExit, type ExecResult } from './public/command';
+export {
+  EVENT_STREAM,
+  EVENT_SUBJECT_PREFIX,
+  eventSubject,
+  lifecycleEvent,
+  run,
+  type LifecycleEvent,
+  type Run,
+} from './public/events';
+export { fileEntry, type FileEntry } from './public/file';
+export type { NodeStatus } from './public/operate';
+export type { Owner } from './public/operation';
+export {
+  DEFAULT_SHAPE,
+  MAX_FORK_COUNT,
+  sandbox,
+  type Sandbox,
+  type SandboxState,
+} from './public/sandbox';
+export { streamRoutes, TUNNEL_PROTOCOL } from './public/streams';
+export type { Template } from './public/template';
+
+export {
+  forwarded,
+  INTERNAL_PREFIX,
+  internalSubject,
+  isAbsence,
+  operationsOf,
+  type Absence,
+  type Call,
+  type Caller,
+} from './internal/call';
+export { imageCacheCalls, type Blob, type Image } from './internal/image-cache';
+export {
+  heartbeat,
+  HEARTBEAT_INTERVAL_MS,
+  schedulerCalls,
+  type Heartbeat,
+} from './internal/scheduler';
+export { snapshotStoreCalls } from './internal/snapshot-store';
+export {
+  MISDIRECTED_STATUS,
+  PROJECT_HEADER,
+  vmHostCalls,
+  type CaptureSource,
+  type Lease,
+  type MachineStatus,
+} from './internal/vm-host';

@@ -1,0 +1,28 @@
+import type { z } from 'zod';
+
+/** The service that does the work. `vm-host` means the one that runs the sandbox `id`. */
+export type Owner = 'scheduler' | 'snapshot-store' | 'metering' | 'vm-host';
+
+/** One public capability, served on a NATS subject and on an HTTP route. */
+export interface Operation<
+  Request extends z.ZodType = z.ZodType,
+  Result extends z.ZodType = z.ZodType,
+> {
+  owner: Owner;
+  /** A changing operation runs once for each `Idempotency-Key`. The others are safe to repeat. */
+  changes: boolean;
+  request: Request;
+  result: Result;
+}
+
+const operation =
+  (changes: boolean) =>
+  <Own extends Owner, Request extends z.ZodType, Result extends z.ZodType>(
+    owner: Own,
+    request: Request,
+    result: Result,
+  ) =>
+    ({ owner, changes, request, result }) satisfies Operation<Request, Result>;
+
+export const reads = operation(false);
+export const changes = operation(true);

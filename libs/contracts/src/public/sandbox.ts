@@ -1,0 +1,124 @@
+import { z } from 'zod';
+import {
+  count,
+  durationMs,
+  environment,
+  labels,
+  name,
+  reference,
+  shape,
+  timestamp,
+} from '../fields';
+import { changes, reads } from './operation';
+import { template } from './template';
+
+export const DEFAULT_SHAPE = { vcpus: 1, memoryMib: 512 };
+export const DEFAULT_TIMEOUT_MS = 3600_000;
+export const MAX_FORK_COUNT = 100;
+
+export const sandboxState = z.enum([
+  'starting',
+  'running',
+  'pausing',
+  'paused',
+  'resuming',
+  'deleting',
+  'deleted',
+  'lost',
+]);
+export type SandboxState = z.infer<typeof sandboxState>;
+
+const onTimeout = z.enum(['pause', 'delete']);
+/** Null means no timeout. */
+const timeoutMs = durationMs.nullable();
+
+export const sandbox = z.object({
+  id: z.string(),
+  state: sandboxState,
+  nodeId: z.string(),
+  project: z.string(),
+  template: z.string(),
+  ...shape.shape,
+  labels: z.record(z.string(), z.string()),
+  /** The sandbox that this one was forked from. */
+  parentId: z.string().nullable(),
+  /** Rises each time the sandbox is given to a VM. */
+  epoch: count,
+  /** Rises with each change of this record. */
+  sequence: count,
+  /** The snapshot of the last pause, which stays until the next one succeeds. */
+  snapshotId: z.string().nullable(),
+  /** What that snapshot survives: `node` is any crash or reboot, `store` the node's loss too. */
+  durability: z.enum(['node', 'store']).nullable(),
+  /** Why the sandbox is lost, or why the platform paused or deleted it. */
+  cause: z.string().nullable(),
+  timeoutMs,
+  onTimeout,
+  /** When `onTimeout` happens. Only a running sandbox has one. */
+  deadline: timestamp.nullable(),
+  createdAt: timestamp,
+  updatedAt: timestamp,
+});
+export type Sandbox = z.infer<typeof sandbox>;
+
+const id = reference;
+
+export const sandboxApi = {
+  'sandbox.create': changes(
+    'scheduler',
+    z.strictObject({
+      template: reference,
+      ...shape.partial().shape,
+      env: environment.optional(),
+      labels: labels.optional(),
+      timeoutMs: timeoutMs.default(DEFAULT_TIMEOUT_MS),
+      onTimeout: onTimeout.default('pause'),
+    }),
+    sandbox,
+  ),
+  'sandbox.get': reads('scheduler', z.strictObject({ id }), sandbox),
+  'sandbox.list': reads(
+    'scheduler',
+    z.strictObject({
+      state: sandboxState.exclude(['deleted']).optional(),
+      labels: labels.optional(),
+      limit: z.int().min(1).max(100).default(100),
+      /** The `next` of the page before. */
+      after: reference.optional(),
+    }),
+    z.object({ sandboxes: z.array(sandbox), next: z.string().nullable() }),
+  ),
+  'sandbox.timeout': changes(
+    'scheduler',
+    z.strictObject({ id, timeoutMs, onTimeout: onTimeout.optional() }),
+    sandbox,
+  ),
+  'sandbox.pause': changes(
+    'scheduler',
+    z.strictObject({ id, durable: z.boolean().default(false) }),
+    sandbox,
+  ),
+  'sandbox.resume': changes(
+    'scheduler',
+    z.strictObject({
+      id,
+      timeoutMs: timeoutMs.optional(),
+      /** Accepts a lost sandbox too, and takes it back to its last pause. */
+      recover: z.boolean().default(false),
+    }),
+    sandbox,
+  ),
+  'sandbox.fork': changes(
+    'scheduler',
+    z.strictObject({
+      id,
+      count: z.int().min(1).max(MAX_FORK_COUNT).default(1),
+      labels: labels.optional(),
+      timeoutMs: timeoutMs.optional(),
+      onTimeout: onTimeout.optional(),
+    }),
+    z.object({ sandboxes: z.array(sandbox) }),
+  ),
+  'sandbox.snapshot': changes('scheduler', z.strictObject({ id, name }), template),
+  'sandbox.delete': changes('scheduler', z.strictObject({ id }), sandbox),
+};

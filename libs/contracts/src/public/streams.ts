@@ -1,0 +1,39 @@
+import { z } from 'zod';
+import { count, guestPath, guestUser, reference } from '../fields';
+
+const decimal = z.string().regex(/^\d{1,15}$/, 'must be a whole number');
+const file = { id: reference, path: guestPath, user: guestUser.optional() };
+
+/**
+ * Bulk bytes travel over HTTP alone, with these query parameters. The gateway relays each route
+ * to the same route on the sandbox's node.
+ */
+export const streamRoutes = {
+  /** GET: the body is the file. A failure after the first byte breaks the connection. */
+  download: {
+    path: '/v1/file/content',
+    query: z.strictObject({ ...file, offset: decimal.transform(Number).pipe(count).optional() }),
+  },
+  /** PUT: the body replaces the file once it has all arrived, and the reply is its entry. */
+  upload: {
+    path: '/v1/file/content',
+    query: z.strictObject({
+      ...file,
+      mode: z
+        .string()
+        .regex(/^0?[0-7]{3,4}$/, 'must be octal, such as 644')
+        .transform((octal) => Number.parseInt(octal, 8))
+        .optional(),
+    }),
+  },
+  /** GET with `Upgrade: tcp`: after status 101 the connection carries a guest port's bytes. */
+  tunnel: {
+    path: '/v1/tunnel',
+    query: z.strictObject({
+      id: reference,
+      port: decimal.transform(Number).pipe(z.int().min(1).max(65_535)),
+    }),
+  },
+};
+
+export const TUNNEL_PROTOCOL = 'tcp';

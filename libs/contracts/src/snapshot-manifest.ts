@@ -1,0 +1,69 @@
+import { z } from 'zod';
+import { count, shape, timestamp, token } from './fields';
+
+export const vmmIdentity = z.object({
+  name: z.enum(['firecracker', 'qemu']),
+  version: z.string(),
+  accelerator: z.enum(['kvm', 'tcg']),
+  cpuFeatures: z.string(),
+});
+export type VmmIdentity = z.infer<typeof vmmIdentity>;
+
+export const layerRef = z.object({ id: token, fileBytes: count });
+export type LayerRef = z.infer<typeof layerRef>;
+
+/** What a command gets unless it says otherwise. */
+export const commandDefaults = z.object({
+  user: z.string().optional(),
+  cwd: z.string().optional(),
+  env: z.record(z.string(), z.string()),
+});
+export type CommandDefaults = z.infer<typeof commandDefaults>;
+
+const ofSandbox = { project: token, sandboxId: token, epoch: count };
+
+/** Why a snapshot was made, which decides how long it lives. */
+export const snapshotOrigin = z.discriminatedUnion('kind', [
+  /** An image just after boot. `key` covers all that went into it. */
+  z.object({ kind: z.literal('boot'), image: z.string(), key: z.string() }),
+  z.object({ kind: z.literal('pause'), ...ofSandbox }),
+  z.object({ kind: z.literal('named'), ...ofSandbox, name: z.string() }),
+  /** Never stored: it lasts while the children start. */
+  z.object({ kind: z.literal('fork'), ...ofSandbox }),
+]);
+export type SnapshotOrigin = z.infer<typeof snapshotOrigin>;
+
+/** A stored format. It lists every layer, so a snapshot depends on no other snapshot. */
+export const snapshotManifest = z.object({
+  version: z.literal(1),
+  id: token,
+  origin: snapshotOrigin,
+  /** The snapshot that this one's guest was last restored from, which may be gone. */
+  parentId: token.nullable(),
+  nodeId: token,
+  createdAt: timestamp,
+  shape,
+  diskBytes: count,
+  /** Lowest first. */
+  disk: z.array(layerRef),
+  memory: z.array(layerRef),
+  deviceStateSha256: z.string(),
+  defaults: commandDefaults,
+  vmm: vmmIdentity,
+  kernel: z.string(),
+  agentProtocol: count,
+});
+export type SnapshotManifest = z.infer<typeof snapshotManifest>;
+
+const series = (version: string) => version.replace(/^v/, '').split('.').slice(0, 2).join('.');
+
+/** Why `host` cannot restore what `saved` captured, or null if it can. */
+export function incompatibility(saved: VmmIdentity, host: VmmIdentity): string | null {
+  const label = (vmm: VmmIdentity) => `${vmm.name} ${series(vmm.version)} on ${vmm.accelerator}`;
+  if (label(saved) !== label(host)) {
+    return `it was captured by ${label(saved)}, and the node runs ${label(host)}`;
+  }
+  const offered = new Set(host.cpuFeatures.split(' '));
+  const missing = saved.cpuFeatures.split(' ').filter((feature) => !offered.has(feature));
+  return missing.length > 0 ? `the node's CPU lacks ${missing.join(', ')}` : null;
+}
