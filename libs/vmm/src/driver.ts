@@ -1,0 +1,95 @@
+import type { Duplex } from 'node:stream';
+import type { BlockExport } from '@offshoot/block-client';
+
+/** Empty drives that every guest has after its root disk: four for volumes, one for `/grader`. */
+export const SPARE_DRIVES = 5;
+
+export interface MachineShape {
+  vcpus: number;
+  memoryMib: number;
+}
+
+/** What a snapshot must match to be restored by a driver. */
+export interface VmmIdentity {
+  name: 'firecracker' | 'qemu';
+  version: string;
+  accelerator: 'kvm' | 'tcg';
+  /** The CPU features that guests may rely on, as sorted words. A host needs them all. */
+  cpuFeatures: string;
+}
+
+export interface BootSpec {
+  shape: MachineShape;
+  kernelPath: string;
+  initramfsPath: string;
+  disk: BlockExport;
+  /** An empty memory stack of the guest's size, for a VMM that can only track a mapped file. */
+  memory: BlockExport;
+}
+
+export interface RestoreSpec {
+  shape: MachineShape;
+  disk: BlockExport;
+  memory: BlockExport;
+  deviceState: Buffer;
+}
+
+/** Writes the guest memory that differs from `base` (layer paths, lowest first) to `out`. */
+export interface MemoryCaptureSpec {
+  base: string[];
+  out: string;
+}
+
+export interface VmExit {
+  /** How the process ended, with the tail of its log and of the guest's console. */
+  cause: string;
+}
+
+/**
+ * One VMM process. It is spawned empty, so that a pool can make it ahead, and then runs one
+ * guest by `boot` or `restore`. After either of those fails, only `destroy` may be called.
+ */
+export interface Vm {
+  /** The VMM's own process, as the host sees it. */
+  readonly pid: number;
+  /** Resolves when the process has ended, for any reason. Never rejects. */
+  readonly exited: Promise<VmExit>;
+
+  boot(spec: BootSpec): Promise<void>;
+  /** Loads the state and lets the guest run. */
+  restore(spec: RestoreSpec): Promise<void>;
+
+  /** Opens a byte stream to the guest agent. A capture may close it; open another then. */
+  connect(): Promise<Duplex>;
+
+  /**
+   * Stops the vCPUs, drains and flushes the drives, and saves device state and whatever memory
+   * must be copied before the guest moves. The guest stays stopped until `resume` or `destroy`,
+   * also when this rejects.
+   */
+  freeze(memory: MemoryCaptureSpec): Promise<FrozenState>;
+  /** Lets a stopped guest run. Does nothing to one that is running. */
+  resume(): Promise<void>;
+
+  /** Ends the process and removes its files, cgroup and namespaces. Safe to repeat. */
+  destroy(): Promise<void>;
+}
+
+export interface FrozenState {
+  deviceState: Buffer;
+  /** Completes the memory layer at `out`. The guest may be running again by then. */
+  finishMemory(): Promise<void>;
+  /**
+   * Declares that the layer is now part of the next capture's `base`. If this is never called,
+   * the next capture holds these changes too.
+   */
+  commit(): Promise<void>;
+}
+
+export interface VmmDriver {
+  readonly identity: VmmIdentity;
+  /** Starts an empty VMM process in its own jail, for a guest of this shape. */
+  spawn(shape: MachineShape): Promise<Vm>;
+  /** Ends the processes, and removes the jails and cgroups, that a crashed owner left. */
+  reclaim(): Promise<number>;
+}

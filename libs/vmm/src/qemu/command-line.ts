@@ -1,0 +1,49 @@
+import { SPARE_DRIVES, type MachineShape, type VmmIdentity } from '../driver';
+
+export const QEMU_BINARY = 'qemu-system-x86_64';
+
+/** Sockets that QEMU inherits. */
+export const QMP_FD = 3;
+export const AGENT_FD = 4;
+export const STATE_FD = 5;
+
+/** Emulated `rep movsb` moves a byte at a time, and five-level paging slows every TLB miss. */
+export const EMULATED_CPU = 'max,erms=off,fsrm=off,la57=off';
+
+/**
+ * The machine that every QEMU snapshot is restored onto: changing a device here strands them all.
+ * QEMU stops before it builds the machine, to be told its memory and root disk over QMP.
+ */
+export function qemuArguments(
+  shape: MachineShape,
+  accelerator: VmmIdentity['accelerator'],
+): string[] {
+  const spares = Array.from({ length: SPARE_DRIVES }, (_, index) => [
+    ['-blockdev', `null-co,node-name=spare${index},size=4096,read-zeroes=on`],
+    ['-device', `virtio-blk-device,drive=spare${index},serial=spare${index}`],
+  ]).flat();
+  return [
+    ['-nodefaults', '-no-user-config', '-no-reboot', '--preconfig'],
+    ['-display', 'none'],
+    ['-sandbox', 'on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny'],
+    ['-machine', 'microvm,acpi=on,rtc=on,pcie=off,usb=off,suppress-vmdesc=on'],
+    accelerator === 'kvm'
+      ? ['-accel', 'kvm', '-cpu', 'host']
+      : ['-accel', 'tcg,tb-size=192', '-cpu', EMULATED_CPU],
+    ['-smp', `${shape.vcpus}`, '-m', `${shape.memoryMib}M`],
+    ['-global', 'virtio-mmio.force-legacy=false'],
+    // With these two, a migration stream is just the devices, as xen-save-devices-state writes it.
+    ['-global', 'migration.send-configuration=off', '-global', 'migration.store-global-state=off'],
+    ['-chardev', `socket,id=qmp,fd=${QMP_FD}`, '-mon', 'qmp,mode=control'],
+    ['-chardev', 'stdio,id=console,signal=off', '-serial', 'chardev:console'],
+    ['-chardev', `socket,id=agent,fd=${AGENT_FD}`],
+    ['-device', 'virtio-serial-device,max_ports=2'],
+    ['-device', 'virtserialport,chardev=agent,name=offshoot.agent'],
+    // By default a full host disk would stop the guest, which would still be listed as running.
+    ['-device', 'virtio-blk-device,drive=root,serial=root,werror=report,rerror=report'],
+    ...spares,
+    ['-netdev', 'hubport,id=net,hubid=0'],
+    ['-device', 'virtio-net-device,netdev=net,mac=06:00:00:00:00:02'],
+    ['-device', 'virtio-balloon-device,free-page-reporting=on,deflate-on-oom=on'],
+  ].flat();
+}

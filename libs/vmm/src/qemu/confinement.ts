@@ -1,0 +1,62 @@
+import { execFile } from 'node:child_process';
+import { promisify } from 'node:util';
+import type { Probe } from '../kvm-probe';
+import { QEMU_BINARY } from './command-line';
+
+/** Where QEMU sees its own folder, and blockd's exports. */
+export const WORK_DIR = '/work';
+export const BLOCKS_DIR = '/blocks';
+/** bubblewrap reports QEMU's process id here. */
+export const INFO_FD = 6;
+
+const NAMESPACES = [
+  ['bwrap', '--unshare-net', '--unshare-pid', '--unshare-ipc', '--unshare-uts', '--as-pid-1'],
+  ['--ro-bind', '/usr', '/usr', '--perms', '0755', '--dir', '/dev'],
+  ...['/bin', '/lib', '/lib64'].map((dir) => ['--ro-bind-try', dir, dir]),
+  ...['/dev/null', '/dev/urandom'].map((device) => ['--dev-bind', device, device]),
+].flat();
+
+export interface Confinement {
+  workDir: string;
+  blocksDir: string;
+  uid: number | null;
+  /** A KVM device node that the VMM's user can open. */
+  kvmDevice: string | null;
+}
+
+/**
+ * The command prefix that shows QEMU nothing but the system's programs, its own folder and
+ * blockd's mount, where it can open only the exports whose random names it is told.
+ */
+export function confine({ workDir, blocksDir, uid, kvmDevice }: Confinement): string[] {
+  return [
+    NAMESPACES,
+    ['--info-fd', `${INFO_FD}`],
+    ['--bind', workDir, WORK_DIR, '--bind', blocksDir, BLOCKS_DIR],
+    kvmDevice ? ['--dev-bind', kvmDevice, '/dev/kvm'] : [],
+    ['--remount-ro', '/'],
+    uid === null
+      ? []
+      : [
+          ...['--cap-drop', 'ALL', '--cap-add', 'CAP_SETUID', '--cap-add', 'CAP_SETGID'],
+          ...['setpriv', `--reuid=${uid}`, `--regid=${uid}`, '--clear-groups', '--inh-caps=-all'],
+        ],
+  ].flat();
+}
+
+/** Runs QEMU in its namespaces, to learn its version and that it can be confined here. */
+export async function probeQemu(): Promise<Probe & { version: string }> {
+  try {
+    const [program = '', ...rest] = [...NAMESPACES, QEMU_BINARY, '--version'];
+    const { stdout } = await promisify(execFile)(program, rest, { timeout: 60_000 });
+    const version = /version (\d+\.\d+\.\d+)/.exec(stdout)?.[1] ?? 'unknown';
+    return { usable: true, reason: `QEMU ${version} runs under bubblewrap`, version };
+  } catch (error) {
+    const { code, stderr } = error as { code?: unknown; stderr?: string };
+    const reason =
+      code === 'ENOENT'
+        ? 'bubblewrap is not installed'
+        : `QEMU does not run under bubblewrap, which needs root or user namespaces: ${stderr?.trim()}`;
+    return { usable: false, reason, version: 'unknown' };
+  }
+}
