@@ -1,6 +1,5 @@
 import { spawn, type ChildProcess } from 'node:child_process';
 import { existsSync, realpathSync } from 'node:fs';
-import { availableParallelism } from 'node:os';
 import { dirname, join, resolve } from 'node:path';
 import type { Readable, Writable } from 'node:stream';
 import { cacheDir, checkoutRoot, loadAssets, type Assets } from '@offshoot/assets';
@@ -40,7 +39,6 @@ export async function runInKvmHost(options: KvmHostOptions): Promise<number> {
   const command = machineCommand({
     kernelPath: assets.kernel.path,
     shared,
-    vcpus: Number(process.env.KVCPUS ?? Math.min(availableParallelism(), 2)),
     memoryMib: MEMORY_MIB,
   });
 

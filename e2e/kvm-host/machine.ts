@@ -12,7 +12,6 @@ export interface MachineSpec {
   kernelPath: string;
   /** Shared read-only at the same paths, on top of the system's own folders. */
   shared: string[];
-  vcpus: number;
   memoryMib: number;
 }
 
@@ -55,7 +54,7 @@ function view(prefix: string, shared: string[]): string[] {
   return ['--perms', '0755', '--dir', prefix || '/', ...system, ...others.flatMap(bind)];
 }
 
-function qemuArguments({ kernelPath, vcpus, memoryMib }: MachineSpec): string[] {
+function qemuArguments({ kernelPath, memoryMib }: MachineSpec): string[] {
   const kernelArguments = [
     'console=ttyS0 quiet panic=-1 tsc=reliable no_timer_check nosoftlockup',
     // These only cost time under emulation.
@@ -68,7 +67,9 @@ function qemuArguments({ kernelPath, vcpus, memoryMib }: MachineSpec): string[] 
   return [
     ...['-nodefaults', '-no-user-config', '-no-reboot', '-display', 'none'],
     // This model has the CPUID leaves that Firecracker reads, which `max` lacks.
-    ...['-accel', 'tcg', '-cpu', 'EPYC,+svm,+npt', '-smp', `${vcpus}`],
+    ...['-accel', 'tcg', '-cpu', 'EPYC,+svm,+npt'],
+    // With more, QEMU 7.2 can run stale code while the kernel patches itself, which panics it.
+    ...['-smp', '1'],
     ...['-machine', 'q35,memory-backend=ram,sata=off,smbus=off', '-m', `${memoryMib}`],
     ...['-object', `memory-backend-memfd,id=ram,size=${memoryMib}M,share=on`],
     ...['-kernel', kernelPath, '-initrd', `/proc/self/fd/${FD.initramfs}`],
