@@ -2,6 +2,7 @@ import { spawnSync } from 'node:child_process';
 import { open, readFile, rm, stat, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { checkoutRoot, readImageDir, type ImageManifest } from '@offshoot/assets';
+import { importLayer } from '@offshoot/block-client';
 import { contentKey, ensureArtifact, fileDigest, recipeKey } from './artifact';
 import { archiveAccess, DEBIAN_SUITE, shellWord } from './mmdebstrap';
 import { say, withProgress } from './progress';
@@ -31,7 +32,7 @@ export async function ensureBaseImage(cache: string, blockd: Promise<string>): P
         const script = join(recipe, 'make-disk.sh');
         await run(...fewFiles(['fakeroot', 'sh', script, archive, disk, `${IMAGE.sizeBytes}`]));
         await rm(archive);
-        await run(await blockd, ['import', disk, layer]);
+        await importLayer(await blockd, disk, layer);
         await rm(disk);
         await writeManifest(workDir, layer);
       }),

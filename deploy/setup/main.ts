@@ -1,4 +1,3 @@
-import { existsSync } from 'node:fs';
 import { mkdir, rename, writeFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import {
@@ -36,7 +35,6 @@ async function compile(): Promise<void> {
 }
 
 async function bundle(): Promise<void> {
-  if (!existsSync('deploy/build/main.ts')) return;
   await run(process.execPath, ['--import', 'tsx', 'deploy/build/main.ts'], { cwd: checkoutRoot() });
 }
 

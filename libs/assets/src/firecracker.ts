@@ -21,7 +21,7 @@ export function locateFirecracker(location: string): FirecrackerInstall {
   const stats = statSync(path, { throwIfNoEntry: false });
   if (!stats) throw new Error(`${path} does not exist`);
   const binary = stats.isDirectory() ? binaryIn(path) : path;
-  const version = versionOf(binary, 'Firecracker');
+  const version = firecrackerVersion(binary);
 
   const names = new Set([basename(binary).replace('firecracker', 'jailer'), 'jailer']);
   names.delete(basename(binary));
@@ -34,6 +34,11 @@ export function locateFirecracker(location: string): FirecrackerInstall {
     throw new Error(`${binary} is v${version}, but ${jailer} is v${jailerVersion}`);
   }
   return { binary, jailer, version };
+}
+
+/** Runs a Firecracker binary to learn its version. */
+export function firecrackerVersion(binary: string): string {
+  return versionOf(binary, 'Firecracker');
 }
 
 function binaryIn(dir: string): string {

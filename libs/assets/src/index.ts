@@ -6,7 +6,7 @@ export {
   type Assets,
   type AssetsManifest,
 } from './assets';
-export { locateFirecracker, type FirecrackerInstall } from './firecracker';
+export { firecrackerVersion, locateFirecracker, type FirecrackerInstall } from './firecracker';
 export {
   blockdBinary,
   cacheDir,
