@@ -1,0 +1,164 @@
+import { createReadStream } from 'node:fs';
+import { addAbortSignal, type Duplex } from 'node:stream';
+import type { BlockExport, Blockd } from '@offshoot/block-client';
+import type { BootSpec, FrozenState, MemoryCaptureSpec, RestoreSpec, Vm, VmExit } from '../driver';
+import { poll, type FirecrackerProcess } from './launch';
+import { AGENT_PORT, FILES, machineResources } from './machine';
+import { requestPort } from './vsock';
+
+const MAX_DEVICE_STATE_BYTES = 4 << 20;
+const COPY_CHUNK_BYTES = 4 << 20;
+
+/**
+ * A jailed Firecracker. Each snapshot resets its record of dirty pages, so the diff file carries
+ * that record instead: snapshots merge into it, and only a commit removes it. It therefore always
+ * holds at least the pages that changed since the last committed capture.
+ */
+export class FirecrackerVm implements Vm {
+  readonly pid: number;
+  readonly exited: Promise<VmExit>;
+  private hasGuest = false;
+  private stopped = false;
+  /** A snapshot failed, perhaps after clearing dirty bits, so the next must write every page. */
+  private dirtyPagesLost = false;
+  private latestCapture = 0;
+  /** Readers and removers of the diff file, which the next snapshot must wait for. */
+  private diffInUse: Promise<unknown> = Promise.resolve();
+
+  constructor(
+    private readonly process: FirecrackerProcess,
+    private readonly blockd: Blockd,
+  ) {
+    this.pid = process.pid;
+    this.exited = process.jail.exited;
+  }
+
+  /** Firecracker tracks anonymous memory itself, so a new guest maps no export. */
+  async boot({ kernelPath, initramfsPath, disk }: BootSpec): Promise<void> {
+    const { root, api, shape } = this.process;
+    const source = (path: string) => createReadStream(path, { highWaterMark: COPY_CHUNK_BYTES });
+    await this.step('boot', async () => {
+      await root.create(FILES.kernel, source(kernelPath));
+      await root.create(FILES.initramfs, source(initramfsPath));
+      await this.attach(disk, FILES.disk);
+      for (const [path, body] of machineResources(shape)) await api.call('PUT', path, body);
+      await api.call('PUT', '/actions', { action_type: 'InstanceStart' });
+      await Promise.all([root.remove(FILES.kernel), root.remove(FILES.initramfs)]);
+    });
+    this.hasGuest = true;
+  }
+
+  async restore({ disk, memory, deviceState }: RestoreSpec): Promise<void> {
+    const { root, api } = this.process;
+    await this.step('restore', async () => {
+      await Promise.all([
+        root.create(FILES.loadedState, deviceState),
+        this.attach(disk, FILES.disk),
+        this.attach(memory, FILES.memory),
+      ]);
+      await api.call('PUT', '/snapshot/load', {
+        snapshot_path: `/${FILES.loadedState}`,
+        mem_backend: { backend_type: 'File', backend_path: `/${FILES.memory}` },
+        // A snapshot does not remember this.
+        track_dirty_pages: true,
+        resume_vm: true,
+      });
+    });
+    this.hasGuest = true;
+  }
+
+  /** Waits for the agent to listen, which takes a booting guest a while. */
+  async connect(): Promise<Duplex> {
+    const { root, watch } = this.process;
+    this.requireGuest();
+    return poll(watch, 'connecting to the guest', async (over) => {
+      const socket = await this.step('connecting to the guest', () => root.connect(FILES.vsock));
+      let accepted = false;
+      try {
+        accepted = await requestPort(addAbortSignal(over, socket), AGENT_PORT);
+        return accepted && socket;
+      } finally {
+        if (!accepted) socket.destroy();
+      }
+    });
+  }
+
+  async freeze({ base, out }: MemoryCaptureSpec): Promise<FrozenState> {
+    const { root, api, shape } = this.process;
+    this.requireGuest();
+    const capture = ++this.latestCapture;
+    await this.diffInUse;
+
+    this.stopped = true;
+    // Never one without the other: v1.16.1 hangs vsock after a pause that took no snapshot.
+    await this.step('saving the guest', async () => {
+      await api.call('PATCH', '/vm', { state: 'Paused' });
+      const type = this.dirtyPagesLost ? 'Full' : 'Diff';
+      this.dirtyPagesLost = true;
+      await api.call('PUT', '/snapshot/create', {
+        snapshot_type: type,
+        snapshot_path: `/${FILES.savedState}`,
+        mem_file_path: `/${FILES.diff}`,
+      });
+    });
+    this.dirtyPagesLost = false;
+
+    const sizeBytes = shape.memoryMib * 2 ** 20;
+    return {
+      deviceState: await root.read(FILES.savedState, MAX_DEVICE_STATE_BYTES),
+      finishMemory: async () => {
+        if (capture !== this.latestCapture) throw new Error('a later capture replaced this one');
+        await this.useDiff(() =>
+          root.withFile(FILES.diff, sizeBytes, (path) =>
+            this.blockd.captureFile({ path, sizeBytes, base, out }),
+          ),
+        );
+      },
+      commit: async () => {
+        if (capture !== this.latestCapture) return;
+        // A diff that stays costs only time: pages equal to the base's are never stored.
+        await this.useDiff(() => root.remove(FILES.diff)).catch(() => undefined);
+      },
+    };
+  }
+
+  async resume(): Promise<void> {
+    if (!this.stopped) return;
+    await this.step('resume', () => this.process.api.call('PATCH', '/vm', { state: 'Resumed' }));
+    this.stopped = false;
+  }
+
+  async destroy(): Promise<void> {
+    const { jail, root } = this.process;
+    try {
+      await jail.destroy();
+    } finally {
+      await root.close();
+    }
+  }
+
+  private requireGuest(): void {
+    if (!this.hasGuest) throw new Error('this VMM runs no guest');
+  }
+
+  private attach({ id }: BlockExport, name: string): Promise<void> {
+    return this.blockd.attach({ id, pid: this.pid, path: `/${name}`, uid: this.process.uid });
+  }
+
+  private useDiff<T>(work: () => Promise<T>): Promise<T> {
+    const done = this.diffInUse.then(work);
+    // The caller of `work` gets its error. Those who come after only wait for their turn.
+    this.diffInUse = done.catch(() => undefined);
+    return done;
+  }
+
+  /** Runs `work` under the deadline. If the VMM dies, its last words are the better error. */
+  private step<T>(name: string, work: () => Promise<T>): Promise<T> {
+    const explained = work().catch(async (error: NodeJS.ErrnoException) => {
+      const hungUp = ['ECONNRESET', 'ECONNREFUSED', 'EPIPE'].includes(error.code ?? '');
+      if (!hungUp) throw error;
+      throw new Error(`${name}: ${(await this.exited).cause}`, { cause: error });
+    });
+    return this.process.watch.during(name, explained);
+  }
+}

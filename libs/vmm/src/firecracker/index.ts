@@ -1,0 +1,45 @@
+import { join } from 'node:path';
+import { firecrackerVersion } from '@offshoot/assets';
+import type { Blockd } from '@offshoot/block-client';
+import type { VmmDriver } from '../driver';
+import { hostCpuFeatures } from '../host-cpu';
+import { Jail, reclaimJails } from '../jail';
+import { FirecrackerVm } from './firecracker-vm';
+import { launch } from './launch';
+
+const STEP_TIMEOUT_MS = 120_000;
+
+export interface FirecrackerOptions {
+  binary: string;
+  jailer: string;
+  runDir: string;
+  blockd: Blockd;
+  timeoutScale: number;
+}
+
+/** Stock Firecracker under its jailer, on either block front end. It needs root and KVM. */
+export async function createFirecrackerDriver(options: FirecrackerOptions): Promise<VmmDriver> {
+  const { binary, jailer, blockd } = options;
+  if (process.getuid?.() !== 0) throw new Error("Firecracker's jailer needs root");
+  const jailsDir = join(options.runDir, 'jails');
+  const timeoutMs = STEP_TIMEOUT_MS * options.timeoutScale;
+  return Promise.resolve({
+    identity: {
+      name: 'firecracker',
+      version: firecrackerVersion(binary),
+      accelerator: 'kvm',
+      cpuFeatures: hostCpuFeatures(),
+    },
+    async spawn(shape) {
+      // During a capture the cgroup also pays for the diff, which can be as large as the guest.
+      const jail = await Jail.create(jailsDir, { ...shape, memoryMib: 2 * shape.memoryMib });
+      try {
+        return new FirecrackerVm(await launch(jail, { binary, jailer, shape, timeoutMs }), blockd);
+      } catch (error) {
+        await jail.destroy();
+        throw error;
+      }
+    },
+    reclaim: () => reclaimJails(jailsDir),
+  });
+}

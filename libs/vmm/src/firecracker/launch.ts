@@ -1,0 +1,110 @@
+import { existsSync } from 'node:fs';
+import { mkdir } from 'node:fs/promises';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { MachineShape } from '../driver';
+import type { Jail } from '../jail';
+import { VmWatch } from '../vm-watch';
+import { FirecrackerApi } from './api';
+import { JailRoot } from './jail-root';
+import { SPARE_BYTES, SPARES, TAP } from './machine';
+
+/** Room in the jail beside one diff of guest memory: the VMM's binary, the kernel, the state. */
+const JAIL_FILES_MIB = 192;
+const MAX_POLL_MS = 50;
+
+/**
+ * Runs in new mount and network namespaces, which end with the process.
+ *
+ * The jail is a tmpfs. A diff's holes mean "unchanged", so they must be exact to the page, which
+ * not every filesystem promises; Firecracker syncs the diff while the guest is stopped; and the
+ * jailer's device nodes would not work in a run folder mounted nodev.
+ *
+ * The tap has no address, so the guest's packets go nowhere.
+ */
+const PREPARE = `set -e
+mount --no-mtab -t tmpfs -o "size=$2m,nr_inodes=256,mode=0700,nosuid$3" jail "$1"
+[ ! -d /proc/sys/net/ipv6 ] || echo 1 >/proc/sys/net/ipv6/conf/default/disable_ipv6
+printf 'tuntap add ${TAP} mode tap user %s\\nlink set ${TAP} up\\n' "$4" | ip -batch -
+shift 4; exec "$@"`;
+
+export interface FirecrackerProcess {
+  pid: number;
+  uid: number;
+  jail: Jail;
+  root: JailRoot;
+  api: FirecrackerApi;
+  watch: VmWatch;
+  shape: MachineShape;
+}
+
+export interface LaunchSpec {
+  binary: string;
+  jailer: string;
+  shape: MachineShape;
+  timeoutMs: number;
+}
+
+/** Starts an empty Firecracker under its jailer, and waits until its API answers. */
+export async function launch(jail: Jail, spec: LaunchSpec): Promise<FirecrackerProcess> {
+  const { binary, jailer, shape, timeoutMs } = spec;
+  const { uid } = jail;
+  if (uid === null) throw new Error("Firecracker's jailer needs root");
+  const base = join(jail.dir, 'chroot');
+  await mkdir(base);
+  const apiSocket = `api-${jail.id}.sock`;
+  const noHugePages = existsSync('/sys/kernel/mm/transparent_hugepage') ? ',huge=never' : '';
+
+  // Every program here replaces the one before, so the child's id is Firecracker's.
+  const { pid } = jail.launch([
+    ...['unshare', '--mount', '--net', 'sh', '-c', PREPARE, 'prepare'],
+    ...[base, `${shape.memoryMib + JAIL_FILES_MIB}`, noHugePages, `${uid}`],
+    ...[jailer, '--id', jail.id, '--exec-file', binary, '--chroot-base-dir', base],
+    ...['--uid', `${uid}`, '--gid', `${uid}`],
+    ...['--', '--api-sock', `/${apiSocket}`, '--level', 'Warn'],
+  ]);
+  if (pid === undefined) throw new Error((await jail.exited).cause);
+  const watch = new VmWatch(jail.exited, timeoutMs);
+
+  // Only this jail has a socket of that name, so finding it shows that the root has changed.
+  const rootPath = `/proc/${pid}/root`;
+  await poll(watch, 'starting Firecracker', () => existsSync(join(rootPath, apiSocket)));
+  const root = await JailRoot.open(rootPath, uid);
+  try {
+    const api = new FirecrackerApi(() => root.connect(apiSocket));
+    // The socket's file exists a moment before it listens.
+    const answers = () =>
+      api.call('GET', '/').then(
+        () => true,
+        (error: NodeJS.ErrnoException) => error.code !== 'ECONNREFUSED' && Promise.reject(error),
+      );
+    await poll(watch, 'starting Firecracker', answers);
+    await Promise.all(SPARES.map((name) => root.create(name, Buffer.alloc(SPARE_BYTES))));
+    return { pid, uid, jail, root, api, watch, shape };
+  } catch (error) {
+    await root.close();
+    throw error;
+  }
+}
+
+/** Repeats `attempt`, ever more slowly, until it gives a result or `watch` ends the step. */
+export async function poll<T>(
+  watch: VmWatch,
+  step: string,
+  attempt: (over: AbortSignal) => T | false | Promise<T | false>,
+): Promise<T> {
+  const over = new AbortController();
+  const repeat = async () => {
+    for (let pauseMs = 1; ; pauseMs = Math.min(pauseMs * 1.2, MAX_POLL_MS)) {
+      const result = await attempt(over.signal);
+      if (result !== false) return result;
+      await sleep(pauseMs, undefined, { signal: over.signal });
+    }
+  };
+  try {
+    return await watch.during(step, repeat());
+  } catch (error) {
+    over.abort();
+    throw error;
+  }
+}
