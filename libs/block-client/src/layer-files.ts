@@ -3,7 +3,7 @@ export function sidecarPath(path: string): string {
   return `${path}.sums`;
 }
 
-/** A layer and every companion it may have. A sealed layer has the first two only. */
+/** A layer and every companion it may have. A synced layer has the first two only. */
 export function layerFiles(path: string): string[] {
-  return [path, sidecarPath(path), `${path}.journal`];
+  return [path, sidecarPath(path), `${path}.journal`, `${path}.journal.new`];
 }

@@ -1,0 +1,205 @@
+//! A node's exports, and what each request does to them.
+
+use super::protocol::Request;
+use crate::capture::{capture_file, capture_process};
+use crate::convert::compact;
+use crate::disk::{Disk, recover};
+use crate::error::{Code, Error, Result};
+use crate::export::Export;
+use crate::front::{Device, FrontEnd, attach};
+use crate::layer::cache::Cache;
+use crate::layer::{LayerInfo, files};
+use crate::locks::lock;
+use serde_json::{Value, json};
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+#[derive(Clone)]
+struct Served {
+    export: Arc<Export>,
+    device: Arc<dyn Device>,
+}
+
+pub struct Node {
+    pub cache: Cache,
+    pub front: Box<dyn FrontEnd>,
+    exports: Mutex<HashMap<String, Served>>,
+    /// The export that owns each unfinished top. Their files appear late, so the filesystem
+    /// cannot tell that a path is taken.
+    tops: Mutex<HashMap<PathBuf, Arc<Export>>>,
+}
+
+impl Node {
+    pub fn new(front: Box<dyn FrontEnd>) -> Self {
+        Self {
+            cache: Cache::default(),
+            front,
+            exports: Mutex::default(),
+            tops: Mutex::default(),
+        }
+    }
+
+    pub fn handle(&self, request: Request) -> Result<Value> {
+        let done = |()| json!({});
+        let layer = |info: LayerInfo| json!(info);
+        match request {
+            Request::OpenDisk {
+                layers,
+                top,
+                size_bytes,
+            } => {
+                let disk = Disk::open(self.cache.open(&layers)?, &top, size_bytes)?;
+                let export = Arc::new(Export::of_disk(disk, size_bytes)?);
+                self.claim(&top, &export)?;
+                self.publish(export).inspect_err(|_| self.release(&top))
+            }
+            Request::OpenMemory { layers, size_bytes } => self.publish(Arc::new(
+                Export::of_memory(self.cache.open(&layers)?, size_bytes)?,
+            )),
+            Request::Close { id } => self.close(&id).map(done),
+            Request::Flush { id } => {
+                let Served { export, device } = self.find(&id)?;
+                device.push_cache()?;
+                export.flush().map(done)
+            }
+            Request::Seal { id, next_top } => Ok(json!({ "sealed": self.seal(&id, &next_top)? })),
+            Request::Finish { path } => self.finish(&path).map(layer),
+            Request::Sync { paths } => {
+                paths.iter().try_for_each(|path| self.check_not_top(path))?;
+                files::sync(&paths).map(done)
+            }
+            Request::Rebase { id, replace, with } => self
+                .find(&id)?
+                .export
+                .disk()?
+                .rebase(&replace, &with, &self.cache)
+                .map(done),
+            Request::Compact {
+                layers,
+                out,
+                bottom,
+            } => {
+                self.check_not_top(&out)?;
+                compact(&*self.cache.open(&layers)?, &out, bottom).map(layer)
+            }
+            Request::CaptureProcess {
+                pid,
+                mapped_path,
+                size_bytes,
+                base,
+                out,
+            } => {
+                self.check_not_top(&out)?;
+                capture_process(
+                    pid,
+                    &mapped_path,
+                    size_bytes,
+                    &*self.cache.open(&base)?,
+                    &out,
+                )
+                .map(layer)
+            }
+            Request::CaptureFile {
+                path,
+                size_bytes,
+                base,
+                out,
+            } => {
+                self.check_not_top(&out)?;
+                capture_file(&path, size_bytes, &*self.cache.open(&base)?, &out).map(layer)
+            }
+            Request::Recover { path } => {
+                self.check_not_top(&path)?;
+                recover(&path).map(layer)
+            }
+            Request::Attach { id, pid, path, uid } => {
+                attach(&*self.find(&id)?.device, pid, &path, uid).map(done)
+            }
+            Request::Stats { id } => {
+                let exports = match id {
+                    Some(id) => vec![self.find(&id)?.export.stats()],
+                    None => lock(&self.exports)
+                        .values()
+                        .map(|served| served.export.stats())
+                        .collect(),
+                };
+                Ok(json!({ "exports": exports }))
+            }
+        }
+    }
+
+    fn find(&self, id: &str) -> Result<Served> {
+        let served = lock(&self.exports).get(id).cloned();
+        served.ok_or_else(|| Error::new(Code::NotFound, format!("there is no export {id}")))
+    }
+
+    fn publish(&self, export: Arc<Export>) -> Result<Value> {
+        let device = self.front.publish(export.clone())?;
+        let reply = json!({ "id": export.id, "path": device.path().to_string_lossy(), "sizeBytes": export.size_bytes });
+        lock(&self.exports).insert(export.id.clone(), Served { export, device });
+        Ok(reply)
+    }
+
+    fn close(&self, id: &str) -> Result<()> {
+        let Some(Served { export, device }) = lock(&self.exports).remove(id) else {
+            return Ok(());
+        };
+        device.withdraw();
+        let closed = export.disk().map_or(Ok(()), Disk::close);
+        lock(&self.tops).retain(|_, owner| owner.id != id);
+        closed
+    }
+
+    fn seal(&self, id: &str, next_top: &Path) -> Result<Option<PathBuf>> {
+        let Served { export, device } = self.find(id)?;
+        let disk = export.disk()?;
+        device.push_cache()?;
+        self.claim(next_top, &export)?;
+        let sealed = disk.seal(next_top);
+        if !matches!(sealed, Ok(Some(_))) {
+            self.release(next_top);
+        }
+        sealed
+    }
+
+    fn finish(&self, path: &Path) -> Result<LayerInfo> {
+        let Some(owner) = lock(&self.tops).get(path).cloned() else {
+            return Ok(self.cache.layer(path)?.info());
+        };
+        owner
+            .disk()?
+            .finish(path, &self.cache)
+            .inspect(|_| self.release(path))
+    }
+
+    fn claim(&self, top: &Path, owner: &Arc<Export>) -> Result<()> {
+        match lock(&self.tops).entry(top.into()) {
+            Entry::Occupied(_) => Err(in_use(top)),
+            Entry::Vacant(free) => {
+                free.insert(owner.clone());
+                Ok(())
+            }
+        }
+    }
+
+    fn release(&self, top: &Path) {
+        lock(&self.tops).remove(top);
+    }
+
+    fn check_not_top(&self, path: &Path) -> Result<()> {
+        if lock(&self.tops).contains_key(path) {
+            Err(in_use(path))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+fn in_use(top: &Path) -> Error {
+    Error::invalid(format!(
+        "{} is an unfinished top of an open disk",
+        top.display()
+    ))
+}

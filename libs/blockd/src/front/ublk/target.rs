@@ -1,0 +1,129 @@
+//! An export as the contents of a block device.
+
+use super::abi::{self, Params};
+use super::erofs;
+use super::queue::{MAX_TRANSFER_BYTES, Target};
+use crate::BLOCK;
+use crate::error::{Context, Result, log_failure};
+use crate::export::Export;
+use rustix::fs::{Advice, fadvise};
+use std::fs::File;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, Weak};
+use std::thread::{self, JoinHandle};
+
+const MAX_DISCARD_SECTORS: u32 = (1 << 30) / 512;
+/// The guest caches its disk and so do the layers, so the device's own cache is emptied after
+/// this much traffic.
+const TRIM_AFTER_BYTES: usize = 32 << 20;
+
+/// What a device and its queue's thread both know.
+#[derive(Default)]
+pub struct Link {
+    pub withdrawn: AtomicBool,
+    /// A disk's block device, once it exists.
+    pub block: OnceLock<Weak<File>>,
+}
+
+pub struct Contents {
+    export: Arc<Export>,
+    /// What precedes the export's bytes: a filesystem's metadata for memory, nothing for a disk.
+    prefix: Vec<u8>,
+    link: Arc<Link>,
+    untrimmed_bytes: usize,
+    trim: Option<JoinHandle<()>>,
+}
+
+impl Contents {
+    pub fn new(export: Arc<Export>, link: Arc<Link>) -> Self {
+        let prefix = if export.is_memory() {
+            erofs::metadata(&export.id, export.size_bytes)
+        } else {
+            Vec::new()
+        };
+        Self {
+            export,
+            prefix,
+            link,
+            untrimmed_bytes: 0,
+            trim: None,
+        }
+    }
+
+    pub fn params(&self) -> Params {
+        let block_shift = BLOCK.ilog2() as u8;
+        let memory = Params {
+            len: size_of::<Params>() as u32,
+            types: abi::PARAM_BASIC,
+            attrs: abi::ATTR_READ_ONLY,
+            logical_bs_shift: 9,
+            physical_bs_shift: block_shift,
+            io_opt_shift: block_shift,
+            io_min_shift: block_shift,
+            max_sectors: MAX_TRANSFER_BYTES / 512,
+            dev_sectors: (self.prefix.len() as u64 + self.export.size_bytes) / 512,
+            ..Params::default()
+        };
+        if self.export.is_memory() {
+            return memory;
+        }
+        Params {
+            types: abi::PARAM_BASIC | abi::PARAM_DISCARD,
+            attrs: abi::ATTR_VOLATILE_CACHE,
+            discard_granularity: BLOCK as u32,
+            max_discard_sectors: MAX_DISCARD_SECTORS,
+            max_write_zeroes_sectors: MAX_DISCARD_SECTORS,
+            max_discard_segments: 1,
+            ..memory
+        }
+    }
+
+    fn count_traffic(&mut self, bytes: usize) {
+        self.untrimmed_bytes += bytes;
+        if self.untrimmed_bytes < TRIM_AFTER_BYTES
+            || self.trim.as_ref().is_some_and(|trim| !trim.is_finished())
+        {
+            return;
+        }
+        self.untrimmed_bytes = 0;
+        if let Some(block) = self.link.block.get().and_then(Weak::upgrade) {
+            // Not on this thread: trimming writes dirty pages, and we are the one to take them.
+            let trim = move || {
+                log_failure(
+                    fadvise(&*block, 0, None, Advice::DontNeed).context("trim a disk's cache"),
+                )
+            };
+            // If no thread starts, the next round trims instead.
+            self.trim = thread::Builder::new().spawn(trim).ok();
+        }
+    }
+}
+
+impl Target for Contents {
+    fn read(&mut self, start: u64, buffer: &mut [u8]) -> Result<()> {
+        self.count_traffic(buffer.len());
+        let prefix = self.prefix.get(start as usize..).unwrap_or_default();
+        let (head, rest) = buffer.split_at_mut(prefix.len().min(buffer.len()));
+        head.copy_from_slice(&prefix[..head.len()]);
+        self.export
+            .read(start.saturating_sub(self.prefix.len() as u64), rest)
+    }
+
+    fn write(&mut self, start: u64, data: &[u8]) -> Result<()> {
+        // Removing a device writes out its cache. The top is deleted by then, and errors would
+        // only fill the kernel's log; a flush still fails.
+        if self.link.withdrawn.load(Relaxed) {
+            return Ok(());
+        }
+        self.count_traffic(data.len());
+        self.export.write(start, data)
+    }
+
+    fn discard(&mut self, start: u64, len: u64) -> Result<()> {
+        self.export.discard(start, len)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.export.flush()
+    }
+}
