@@ -1,0 +1,140 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import {
+  forwarded,
+  internalSubject,
+  openReply,
+  operationsOf,
+  type Absence,
+  type Call,
+  type Caller,
+  type OwnedBy,
+  type Owner,
+  type ParsedRequestOf,
+  type ResultOf,
+} from '@offshoot/contracts';
+import { currentTraceparent, inSpan, SpanKind, type Logger } from '@offshoot/telemetry';
+import { connect, Events, headers, type NatsConnection } from 'nats';
+import type { z } from 'zod';
+import { Requester } from './requester';
+import { Responder } from './responder';
+
+const SILENCE_MS = 15_000;
+const FLUSH_MS = 2000;
+
+export interface BusOptions {
+  url: string;
+  user?: string;
+  password?: string;
+  /** Names the connection in NATS's monitoring. */
+  name: string;
+  timeoutScale: number;
+  log: Logger;
+}
+
+type Awaitable<T> = T | Promise<T>;
+
+/** One handler for each public operation that a service owns. */
+export type OwnerHandlers<Own extends Owner> = {
+  [Name in OwnedBy<Own>]: (
+    request: ParsedRequestOf<Name>,
+    caller: Caller,
+  ) => Awaitable<ResultOf<Name> | (Own extends 'vm-host' ? Absence : never)>;
+};
+
+const decode = (bytes: Uint8Array): unknown =>
+  JSON.parse(Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length).toString());
+
+/** Typed calls between services, with the trace carried along. */
+export class Bus {
+  /** False while NATS is out of reach. The connection is retried for ever. */
+  connected = true;
+  private readonly requester: Requester;
+  private readonly responder: Responder;
+
+  private constructor(
+    readonly nats: NatsConnection,
+    { log, timeoutScale }: BusOptions,
+  ) {
+    this.requester = new Requester(nats, SILENCE_MS * timeoutScale);
+    this.responder = new Responder(nats, log, { keepAlive: true });
+    void this.followStatus(log);
+  }
+
+  /** Waits for NATS to come up. Wrong credentials are an error. */
+  static async connect(options: BusOptions): Promise<Bus> {
+    const nats = await connect({
+      servers: options.url.split(','),
+      user: options.user,
+      pass: options.password,
+      name: options.name,
+      waitOnFirstConnect: true,
+      maxReconnectAttempts: -1,
+      reconnectTimeWait: 200,
+    });
+    return new Bus(nats, options);
+  }
+
+  /**
+   * Rejects with the handler's error, or with `unavailable` if nobody answers; the handler may
+   * then have run all the same.
+   */
+  async call<Request extends z.ZodType, Result extends z.ZodType>(
+    call: Call<Request, Result>,
+    request: z.input<Request>,
+    nodeId?: string,
+  ): Promise<z.output<Result>> {
+    const carried = headers();
+    const traceparent = currentTraceparent();
+    if (traceparent) carried.set('traceparent', traceparent);
+    const who = nodeId === undefined ? call.name.replace(/\..*/, '') : `node ${nodeId}`;
+    const subject = internalSubject(call, nodeId);
+    const reply = await this.requester.request(subject, who, JSON.stringify(request), carried);
+    return openReply(decode(reply), call.result);
+  }
+
+  /** A call that comes with no trace, such as a heartbeat, gets no span. */
+  serve<Request extends z.ZodType, Result extends z.ZodType>(
+    call: Call<Request, Result>,
+    handle: (request: z.output<Request>) => Awaitable<z.input<Result>>,
+    nodeId?: string,
+  ): void {
+    this.responder.listen(internalSubject(call, nodeId), (message) => {
+      const run = async () => handle(call.request.parse(decode(message.data)));
+      const parent = message.headers?.get('traceparent');
+      return parent ? inSpan(call.name, run, { parent, kind: SpanKind.SERVER }) : run();
+    });
+  }
+
+  /** Serves the public operations that the gateway forwards to `owner`. */
+  serveOperations<Own extends Owner>(
+    owner: Own,
+    handlers: OwnerHandlers<Own>,
+    nodeId?: string,
+  ): void {
+    for (const name of operationsOf(owner)) {
+      // `forwarded[name]` has checked the request against the schema of this same operation.
+      const handle = handlers[name] as (request: unknown, caller: Caller) => unknown;
+      this.serve(forwarded[name], ({ request, caller }) => handle(request, caller), nodeId);
+    }
+  }
+
+  /** Stops serving. Calls to other services still work. */
+  drain(graceMs: number): Promise<void> {
+    return this.responder.drain(graceMs);
+  }
+
+  async close(): Promise<void> {
+    // With NATS gone there is nobody to flush to, and the callers time out on their own.
+    const flushed = this.nats.flush().catch(() => undefined);
+    await Promise.race([flushed, sleep(FLUSH_MS, undefined, { ref: false })]);
+    await this.nats.close();
+  }
+
+  private async followStatus(log: Logger): Promise<void> {
+    for await (const { type } of this.nats.status()) {
+      if (type !== Events.Disconnect && type !== Events.Reconnect) continue;
+      this.connected = type === Events.Reconnect;
+      log.warn(this.connected ? 'NATS is back' : 'NATS is out of reach');
+    }
+  }
+}

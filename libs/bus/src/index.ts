@@ -1,0 +1,3 @@
+export { Bus, type BusOptions, type OwnerHandlers } from './bus';
+export { consumeEvents, openEventStream, publishEvent, type EventConsumer } from './events';
+export { logFailure, Responder } from './responder';

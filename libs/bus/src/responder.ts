@@ -1,0 +1,91 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { OffshootError, type Reply } from '@offshoot/contracts';
+import type { Logger } from '@offshoot/telemetry';
+import type { Msg, NatsConnection, Subscription } from 'nats';
+import { publish } from './requester';
+
+const STILL_WORKING_MS = 2000;
+/** Beyond this, a flood is refused rather than held in memory. */
+const MAX_IN_FLIGHT = 20_000;
+const MAX_IN_FLIGHT_BYTES = 256 * 2 ** 20;
+
+/** Makes any failure safe to send. One that is the platform's fault is logged with its cause. */
+export function logFailure(log: Logger, what: string, thrown: unknown): OffshootError {
+  const error = OffshootError.from(thrown);
+  if (error.code === 'internal') log.error({ err: thrown, what }, 'request failed');
+  else if (error.status >= 500 && error.cause) log.warn({ err: error, what }, 'request failed');
+  return error;
+}
+
+/** Answers NATS requests in the reply envelope, and knows which are unanswered. */
+export class Responder {
+  private readonly subscriptions: Subscription[] = [];
+  private readonly inFlight = new Set<Msg>();
+  private inFlightBytes = 0;
+  private readonly ticker: NodeJS.Timeout | undefined;
+
+  /** `keepAlive` is for a `Requester`: any other client would take an empty message for the reply. */
+  constructor(
+    private readonly nats: NatsConnection,
+    private readonly log: Logger,
+    { keepAlive }: { keepAlive: boolean },
+  ) {
+    const tick = () => this.inFlight.forEach((message) => this.send(message, ''));
+    if (keepAlive) this.ticker = setInterval(tick, STILL_WORKING_MS).unref();
+  }
+
+  /** Replicas that listen on one subject share its requests. */
+  listen(
+    subject: string,
+    handle: (message: Msg) => Promise<unknown>,
+    accepts: (replyTo: string) => boolean = () => true,
+  ): void {
+    const callback = (error: Error | null, message: Msg) => {
+      if (error) this.log.error({ err: error, subject }, 'subscription failed');
+      else if (accepts(message.reply ?? '')) void this.answer(message, handle);
+    };
+    this.subscriptions.push(this.nats.subscribe(subject, { queue: 'offshoot', callback }));
+  }
+
+  /** Takes no more requests, waits for those in flight, and tells any that remain to retry. */
+  async drain(graceMs: number): Promise<void> {
+    const deadline = performance.now() + graceMs;
+    // This fails, or never ends, only when NATS is gone; and then nothing more can arrive.
+    const drained = Promise.allSettled(this.subscriptions.splice(0).map((each) => each.drain()));
+    await Promise.race([drained, sleep(graceMs, undefined, { ref: false })]);
+    while (this.inFlight.size > 0 && performance.now() < deadline) await sleep(10);
+    const error = new OffshootError('unavailable', 'the service is stopping').toBody();
+    for (const message of this.inFlight) this.finish(message, { ok: false, error });
+    clearInterval(this.ticker);
+  }
+
+  private async answer(message: Msg, handle: (message: Msg) => Promise<unknown>): Promise<void> {
+    this.inFlight.add(message);
+    this.inFlightBytes += message.data.length;
+    try {
+      if (this.inFlight.size > MAX_IN_FLIGHT || this.inFlightBytes > MAX_IN_FLIGHT_BYTES) {
+        throw new OffshootError('limit_exceeded', 'too many requests are in flight');
+      }
+      this.finish(message, { ok: true, result: await handle(message) });
+    } catch (thrown) {
+      const error = logFailure(this.log, message.subject, thrown).toBody();
+      this.finish(message, { ok: false, error });
+    }
+  }
+
+  private finish(message: Msg, reply: Reply): void {
+    if (!this.inFlight.delete(message)) return;
+    this.inFlightBytes -= message.data.length;
+    const refusal = this.send(message, JSON.stringify(reply));
+    if (refusal) this.send(message, JSON.stringify({ ok: false, error: refusal.toBody() }));
+  }
+
+  private send({ reply }: Msg, body: string): OffshootError | undefined {
+    try {
+      if (reply) publish(this.nats, reply, body);
+      return undefined;
+    } catch (error) {
+      return OffshootError.from(error);
+    }
+  }
+}

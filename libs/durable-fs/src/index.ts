@@ -1,0 +1,1 @@
+export { isTemporary, makeDirDurably, removeDurably, syncPath, writeDurably } from './durable';

@@ -1,0 +1,2 @@
+export type { ObjectStore } from './object-store';
+export { openObjectStore } from './open';

@@ -1,0 +1,1 @@
+export { openRedis, viaRedis, type Redis } from './redis';

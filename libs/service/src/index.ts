@@ -1,0 +1,11 @@
+export {
+  bearerCheck,
+  requireClusterToken,
+  sendFailure,
+  refuseUpgrade,
+  upgradeToTunnel,
+} from './http';
+export { KeyedQueue } from './keyed-queue';
+export { repeat, untilAvailable, type Repeating } from './repeat';
+export { runService, UnusableError, type Running, type ServiceContext } from './run-service';
+export { secret, wholeNumber } from './settings';

@@ -1,0 +1,46 @@
+import { LOG_LEVELS } from '@offshoot/telemetry';
+import { z } from 'zod';
+
+export const wholeNumber = (min: number, max: number) =>
+  z
+    .string()
+    .regex(/^\d+$/, 'must be a whole number')
+    .transform(Number)
+    .pipe(z.int().min(min).max(max));
+
+export const secret = z.string().min(16);
+
+/** The settings of every service; docs/settings.md describes them. */
+export const commonSettings = z.object({
+  OFFSHOOT_NATS_URL: z.string(),
+  OFFSHOOT_NATS_USER: z.string().optional(),
+  OFFSHOOT_NATS_PASSWORD: z.string().optional(),
+  OFFSHOOT_HOST: z.string().default('127.0.0.1'),
+  /** 0 takes any free port. */
+  OFFSHOOT_PORT: wholeNumber(0, 65_535).default(0),
+  /** How other services reach this one, where that is not the address it listens on. */
+  OFFSHOOT_ADVERTISE_URL: z.url().optional(),
+  OFFSHOOT_LOG_LEVEL: z.string().toLowerCase().pipe(z.enum(LOG_LEVELS)).default('info'),
+  OFFSHOOT_TIMEOUT_SCALE: z.coerce.number().min(1).max(1000).default(1),
+});
+
+export type CommonSettings = z.output<typeof commonSettings>;
+
+/**
+ * Reads settings from the environment. Space around a value, such as the carriage return of a
+ * file saved on Windows, is dropped, and an empty value counts as unset. Errors show no value.
+ */
+export function parseSettings<Schema extends z.ZodType>(
+  schema: Schema,
+  env: NodeJS.ProcessEnv,
+): { settings: z.output<Schema> } | { problem: string } {
+  const entries = Object.entries(env).map(([name, value]) => [name, value?.trim() || undefined]);
+  const given = Object.fromEntries(entries) as NodeJS.ProcessEnv;
+  const parsed = schema.safeParse(given);
+  if (parsed.success) return { settings: parsed.data };
+  const problems = parsed.error.issues.map(({ path, message }) => {
+    const name = String(path[0]);
+    return given[name] === undefined ? `${name} is not set` : `${name}: ${message}`;
+  });
+  return { problem: problems.join('; ') };
+}
