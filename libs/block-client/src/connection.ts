@@ -8,6 +8,8 @@ import { parseReply, PROTOCOL_VERSION, resultOf, type Reply } from './protocol';
 
 /** Only catches a hung daemon: compacting a large stack on a busy disk takes minutes. */
 const CALL_TIMEOUT_MS = 1_800_000;
+/** blockd cannot say which request a longer line was, so none is sent. */
+const MAX_LINE_BYTES = 1 << 20;
 
 /** Concurrent requests over blockd's socket, matched to their replies by id. */
 export class Connection {
@@ -38,6 +40,10 @@ export class Connection {
   async call<T>(op: string, args: object): Promise<T> {
     if (this.failure) throw unavailable(this.failure);
     const id = this.nextId++;
+    const line = `${JSON.stringify({ version: PROTOCOL_VERSION, id, op, args })}\n`;
+    if (Buffer.byteLength(line) > MAX_LINE_BYTES) {
+      throw new BlockdError('invalid', 'a request is at most 1 MiB long');
+    }
     const outcome = await new Promise<Reply | BlockdError>((settle) => {
       const timer = setTimeout(
         () => this.pending.get(id)?.(unavailable(`no answer to ${op} in ${CALL_TIMEOUT_MS} ms`)),
@@ -48,7 +54,7 @@ export class Connection {
         this.pending.delete(id);
         settle(value);
       });
-      this.socket.write(`${JSON.stringify({ version: PROTOCOL_VERSION, id, op, args })}\n`);
+      this.socket.write(line);
     });
     if (outcome instanceof BlockdError) throw outcome;
     return resultOf<T>(outcome);

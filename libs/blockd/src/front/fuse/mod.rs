@@ -26,6 +26,7 @@ use std::sync::{Arc, RwLock};
 use std::thread;
 
 const ROOT: u64 = 1;
+const NOTIFY_INVAL_INODE: i32 = 2;
 const NOTIFY_INVAL_ENTRY: i32 = 3;
 const MAX_IDLE_WORKERS: usize = 8;
 const MAX_WORKERS: usize = 1024;
@@ -111,10 +112,22 @@ impl Session {
                 log_failure(self.add_worker());
             }
             let unique = u64_at(&buffer, 8);
-            match requests::answer(&self.files, &mut buffer, len) {
+            let written = requests::write_range(&buffer);
+            let outcome = requests::answer(&self.files, &mut buffer, len);
+            match outcome {
                 Some(Ok(len)) => self.send(unique, 0, &mut buffer[..OUT_HEADER + len]),
                 Some(Err(errno)) => self.send(unique, -errno, &mut buffer[..OUT_HEADER]),
                 None => {}
+            }
+            if let (Some(Err(libc::EROFS)), Some(range)) = (outcome, written) {
+                // The kernel copies a write into memory's shared cache before it asks us, and may
+                // leave it there. Only after the reply, since the writer can hold those pages.
+                let fields = range.map(u64::to_le_bytes);
+                self.send(
+                    0,
+                    NOTIFY_INVAL_INODE,
+                    &mut [&[0; OUT_HEADER], fields.as_flattened()].concat(),
+                );
             }
             let stay = |idle| (idle < MAX_IDLE_WORKERS).then_some(idle + 1);
             if self

@@ -82,6 +82,18 @@ pub fn answer(files: &Files, buffer: &mut [u8], len: usize) -> Option<Outcome> {
     }))
 }
 
+/// The node, offset and length of a request that is a write.
+pub fn write_range(request: &[u8]) -> Option<[u64; 3]> {
+    let args = &request[IN_HEADER..];
+    (u32_at(request, 4) == WRITE).then(|| {
+        [
+            u64_at(request, 16),
+            u64_at(args, 8),
+            u32_at(args, 16).into(),
+        ]
+    })
+}
+
 fn init(args: &[u8]) -> Vec<u8> {
     let mut reply = vec![0; 64];
     put(&mut reply, 0, 7u32.to_le_bytes());
