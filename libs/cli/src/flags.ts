@@ -1,0 +1,43 @@
+import { InvalidArgumentError, Option } from 'commander';
+
+const YEAR_SECONDS = 365 * 24 * 3600;
+
+export const jsonFlag = () => new Option('--json', 'print the result as JSON');
+
+export const wholeNumber = (min: number, max: number) => (text: string) => {
+  if (/^\d+$/.test(text) && Number(text) >= min && Number(text) <= max) return Number(text);
+  throw new InvalidArgumentError(`It must be a whole number from ${min} to ${max}.`);
+};
+
+/** Seconds, as milliseconds. */
+export function seconds(text: string): number {
+  const ms = Math.round(Number(text) * 1000);
+  if (/^(\d+\.?\d*|\.\d+)$/.test(text) && ms >= 1 && ms <= YEAR_SECONDS * 1000) return ms;
+  throw new InvalidArgumentError(`It must be a number of seconds from 0.001 to ${YEAR_SECONDS}.`);
+}
+
+/** A sandbox's timeout. Commander cannot hold null, which is how the API says `none`. */
+export type Lifetime = number | 'none';
+export const lifetime = (text: string): Lifetime => (text === 'none' ? text : seconds(text));
+export const lifetimeMs = <T extends Lifetime | undefined>(value: T) =>
+  (value === 'none' ? null : value) as Exclude<T, 'none'> | null;
+
+export type Pairs = Record<string, string>;
+
+/** Collects a repeated `NAME=VALUE`. A bare name takes its value from `fallback`, if given. */
+export const pairs =
+  (fallback?: NodeJS.ProcessEnv) =>
+  (text: string, earlier: Pairs = {}): Pairs => {
+    const split = text.indexOf('=');
+    if (split > 0) return { ...earlier, [text.slice(0, split)]: text.slice(split + 1) };
+    const value = fallback && Object.hasOwn(fallback, text) ? fallback[text] : undefined;
+    if (value !== undefined) return { ...earlier, [text]: value };
+    const other = fallback ? ', or the name of a variable that is set' : '';
+    throw new InvalidArgumentError(`It must be NAME=VALUE${other}.`);
+  };
+
+/** A flag that is reserved for something this release cannot do. */
+export const reserved = (flags: string, feature: string) =>
+  new Option(flags).hideHelp().argParser(() => {
+    throw new Error(`${flags.split(' ')[0]} is not available: this release has no ${feature}`);
+  });

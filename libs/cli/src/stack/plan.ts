@@ -1,0 +1,156 @@
+import { mkdirSync, writeFileSync } from 'node:fs';
+import { join, resolve } from 'node:path';
+import { pathToFileURL } from 'node:url';
+import type { Environment } from '@offshoot/assets';
+import { EVENT_SUBJECT_PREFIX, SUBJECT_PREFIX } from '@offshoot/contracts';
+import type { Home } from './home';
+import { findBundle, findServer, serverVersion } from './programs';
+import { CLIENT_INBOX, LOOPBACK, NATS_USERS, natsUrl, type StackSettings } from './settings';
+
+/** The order of a stop. Each stage needs the later ones while it drains. */
+export const STAGES = ['gateway', 'nodes', 'services', 'servers'] as const;
+export type Stage = (typeof STAGES)[number];
+
+export interface Launch {
+  command: string;
+  args: string[];
+  cwd: string;
+  env: Environment;
+}
+
+/** One process of the stack. */
+export interface Part {
+  name: string;
+  stage: Stage;
+  /** Finds the program and writes its configuration. A stop works without either. */
+  prepare(): Launch;
+  /** For NATS and Redis. A service reports its readiness and URL over IPC. */
+  server?: { url: string; readyLine: string; stopSignal: NodeJS.Signals };
+}
+
+/** What the stack decides for each service itself, and what is meant for clients. */
+const OWN_VARIABLES =
+  /^(E2B_.*|OFFSHOOT_(URL|API_KEY|NATS_.*|REDIS_URL|CLUSTER_TOKEN|HOST|PORT|ADVERTISE_URL|NODE_ID|NODE_DIR|STORE_URL))$/;
+const PATH_VARIABLES = ['OFFSHOOT_HOME', 'OFFSHOOT_CACHE', 'OFFSHOOT_FIRECRACKER'];
+
+/** The user's environment, fit for a process that runs in another folder. */
+export function inheritedEnvironment(env: Environment): Environment {
+  return Object.fromEntries(
+    Object.entries(env)
+      .filter(([name]) => !OWN_VARIABLES.test(name))
+      .map(([name, value]) => [
+        name,
+        value?.trim() && PATH_VARIABLES.includes(name) ? resolve(value) : value,
+      ]),
+  );
+}
+
+export function natsConfig(settings: StackSettings, [major, minor]: readonly number[]): string {
+  const knowsSync = (major ?? 0) > 2 || (major === 2 && (minor ?? 0) >= 10);
+  const permissions = {
+    publish: { allow: [`${SUBJECT_PREFIX}>`] },
+    subscribe: { allow: [`${CLIENT_INBOX}.>`, `${EVENT_SUBJECT_PREFIX}default.>`] },
+  };
+  const users = [
+    { user: NATS_USERS.services, password: settings.natsServicesPassword },
+    { user: NATS_USERS.client, password: settings.natsClientPassword, permissions },
+  ];
+  const config = {
+    listen: `${LOOPBACK}:${settings.ports.nats}`,
+    jetstream: { store_dir: '.', ...(knowsSync && { sync_interval: 'always' }) },
+    authorization: { users, timeout: 30 },
+  };
+  return JSON.stringify(config, null, 2);
+}
+
+const redisConfig = ({ ports, redisPassword }: StackSettings) =>
+  [
+    `bind ${LOOPBACK}`,
+    `port ${ports.redis}`,
+    `requirepass ${redisPassword}`,
+    'appendonly yes',
+    'appendfsync always',
+    'save ""',
+    'maxmemory-policy noeviction',
+  ].join('\n');
+
+/** A server runs in its own folder with relative paths, so the home's name needs no quoting. */
+function serverLaunch(cwd: string, command: string, args: string[], config: string): Launch {
+  mkdirSync(cwd, { recursive: true, mode: 0o700 });
+  writeFileSync(join(cwd, 'server.conf'), `${config}\n`, { mode: 0o600 });
+  return { command, args: [...args, './server.conf'], cwd, env: {} };
+}
+
+export const nodeIds = ({ nodes }: StackSettings) =>
+  Array.from({ length: nodes }, (_, index) => `node-${index + 1}`);
+export const nodePartName = (nodeId: string) => nodeId.replace('node', 'vm-host');
+
+/** Every process of a stack, each with its own secrets and no others. */
+export function planStack(home: Home, settings: StackSettings, env: Environment): Part[] {
+  const { ports } = settings;
+  const common = {
+    ...inheritedEnvironment(env),
+    OFFSHOOT_HOST: LOOPBACK,
+    OFFSHOOT_NATS_URL: natsUrl(settings),
+    OFFSHOOT_NATS_USER: NATS_USERS.services,
+    OFFSHOOT_NATS_PASSWORD: settings.natsServicesPassword,
+  };
+  const redis = {
+    OFFSHOOT_REDIS_URL: `redis://:${settings.redisPassword}@${LOOPBACK}:${ports.redis}`,
+  };
+  const cluster = { OFFSHOOT_CLUSTER_TOKEN: settings.clusterToken };
+  const service = (bundle: string, stage: Stage, own: Environment, name = bundle): Part => ({
+    name,
+    stage,
+    prepare: () => ({
+      command: process.execPath,
+      args: [findBundle(bundle)],
+      cwd: home.dir,
+      env: { ...common, ...own },
+    }),
+  });
+  return [
+    {
+      name: 'nats',
+      stage: 'servers',
+      // On SIGTERM some versions exit with code 1.
+      server: { url: natsUrl(settings), readyLine: 'Server is ready', stopSignal: 'SIGINT' },
+      prepare() {
+        const program = findServer('nats-server');
+        const config = natsConfig(settings, serverVersion(program));
+        return serverLaunch(home.path('nats'), program, ['-c'], config);
+      },
+    },
+    {
+      name: 'redis',
+      stage: 'servers',
+      server: {
+        url: `redis://${LOOPBACK}:${ports.redis}`,
+        readyLine: 'Ready to accept connections',
+        stopSignal: 'SIGTERM',
+      },
+      prepare: () =>
+        serverLaunch(home.path('redis'), findServer('redis-server'), [], redisConfig(settings)),
+    },
+    service('gateway', 'gateway', {
+      ...redis,
+      ...cluster,
+      OFFSHOOT_API_KEY: settings.apiKey,
+      OFFSHOOT_PORT: String(ports.gateway),
+    }),
+    service('scheduler', 'services', redis),
+    service('snapshot-store', 'services', {
+      OFFSHOOT_STORE_URL: pathToFileURL(home.path('store')).href,
+    }),
+    service('image-cache', 'services', cluster),
+    service('metering', 'services', {}),
+    ...nodeIds(settings).map((id) =>
+      service(
+        'vm-host',
+        'nodes',
+        { ...cluster, OFFSHOOT_NODE_ID: id, OFFSHOOT_NODE_DIR: home.path('nodes', id) },
+        nodePartName(id),
+      ),
+    ),
+  ];
+}

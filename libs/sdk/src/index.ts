@@ -1,0 +1,25 @@
+export {
+  hasCode,
+  OffshootError,
+  type CommandExit,
+  type ErrorCode,
+  type ExecResult,
+  type FileEntry,
+  type NodeStatus,
+  type OperationName,
+  type RequestOf,
+  type ResultOf,
+  type Sandbox,
+  type SandboxState,
+  type Template,
+} from '@offshoot/contracts';
+export { connect } from './connect';
+export type {
+  CallOptions,
+  Client,
+  CommandEvent,
+  CommandRef,
+  ConnectOptions,
+  FileRef,
+  StreamOptions,
+} from './types';
