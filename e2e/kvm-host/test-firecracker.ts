@@ -5,7 +5,11 @@ import { checkoutRoot, loadAssets, type Assets } from '@offshoot/assets';
 import { probeMachine } from '@offshoot/vmm';
 import { runSuites } from './run-suites';
 
-const SUITES = ['libs/testing/src/vmm-contract.system.test.ts', 'e2e/lifecycle.e2e.test.ts'];
+const SUITES = [
+  'libs/vmm/src/firecracker/firecracker.system.test.ts',
+  'libs/testing/src/vmm-contract.system.test.ts',
+  'e2e/lifecycle.e2e.test.ts',
+];
 const TIMEOUT_MS = 3 * 3600_000;
 
 function assetsWithFirecracker(): Assets {

@@ -22,6 +22,7 @@ export class FirecrackerVm implements Vm {
   /** A snapshot failed, perhaps after clearing dirty bits, so the next must write every page. */
   private dirtyPagesLost = false;
   private latestCapture = 0;
+  private readonly channels = new Set<Duplex>();
   /** Readers and removers of the diff file, which the next snapshot must wait for. */
   private diffInUse: Promise<unknown> = Promise.resolve();
 
@@ -73,6 +74,7 @@ export class FirecrackerVm implements Vm {
     this.requireGuest();
     return poll(watch, 'connecting to the guest', async (over) => {
       const socket = await this.step('connecting to the guest', () => root.connect(FILES.vsock));
+      this.channels.add(socket.once('close', () => this.channels.delete(socket)));
       let accepted = false;
       try {
         accepted = await requestPort(addAbortSignal(over, socket), AGENT_PORT);
@@ -100,6 +102,9 @@ export class FirecrackerVm implements Vm {
         snapshot_path: `/${FILES.savedState}`,
         mem_file_path: `/${FILES.diff}`,
       });
+    }).finally(() => {
+      // A snapshot makes the guest forget its connections, but Firecracker leaves our ends open.
+      for (const channel of this.channels) channel.destroy();
     });
     this.dirtyPagesLost = false;
 
@@ -109,7 +114,7 @@ export class FirecrackerVm implements Vm {
       finishMemory: async () => {
         if (capture !== this.latestCapture) throw new Error('a later capture replaced this one');
         await this.useDiff(() =>
-          root.withFile(FILES.diff, sizeBytes, (path) =>
+          root.withPath(FILES.diff, (path) =>
             this.blockd.captureFile({ path, sizeBytes, base, out }),
           ),
         );

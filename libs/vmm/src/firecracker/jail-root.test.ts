@@ -3,7 +3,7 @@ import * as fs from 'node:fs';
 import { createServer, type RequestListener } from 'node:http';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { afterEach, beforeEach, expect, onTestFinished, test, vi } from 'vitest';
+import { afterEach, beforeEach, expect, onTestFinished, test } from 'vitest';
 import { FirecrackerApi } from './api';
 import { JailRoot } from './jail-root';
 
@@ -30,25 +30,24 @@ async function fakeFirecracker(listener: RequestListener) {
   return new FirecrackerApi(() => root.connect('api.sock'));
 }
 
-test('a link to a file outside is neither read, written nor lent out', async () => {
+test('a link to a file outside is neither read nor written', async () => {
   fs.writeFileSync(join(outside, 'secret'), 'abc');
   fs.symlinkSync(join(outside, 'secret'), join(inside, 'link'));
   await expect(root.read('link', 100)).rejects.toThrow(/ELOOP/);
   await expect(root.create('link', 'xyz')).rejects.toThrow(/EEXIST/);
-  await expect(root.withFile('link', 3, vi.fn())).rejects.toThrow(/not a regular file/);
   await root.remove('link');
   expect(fs.readFileSync(join(outside, 'secret'), 'utf8')).toBe('abc');
 });
 
-test('a lent file must have the right size, and cannot be swapped meanwhile', async () => {
+test('a lent path outlasts a close, after which no other is lent', async () => {
   fs.writeFileSync(join(inside, 'diff'), 'abc');
-  await expect(root.withFile('diff', 4, vi.fn())).rejects.toThrow(/of 4 bytes/);
-  const seen = await root.withFile('diff', 3, async (path) => {
-    fs.rmSync(join(inside, 'diff'));
-    fs.writeFileSync(join(inside, 'diff'), 'xyz');
-    return fs.readFileSync(path, 'utf8');
+  const reading = root.withPath('diff', async (path) => {
+    await fs.promises.stat(outside);
+    await expect(root.read('diff', 3)).rejects.toThrow(/destroyed/);
+    return fs.promises.readFile(path, 'utf8');
   });
-  expect(seen).toBe('abc');
+  await root.close();
+  expect(await reading).toBe('abc');
 });
 
 test('a socket is reached in a deep folder, but not through a link', async () => {

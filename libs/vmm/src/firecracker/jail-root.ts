@@ -1,20 +1,23 @@
+import { once } from 'node:events';
 import { constants } from 'node:fs';
 import { open, rm, writeFile, type FileHandle } from 'node:fs/promises';
 import { connect, type Socket } from 'node:net';
-import { once } from 'node:events';
 import { readJailFile } from '../jail';
 
 /** Names a file without opening it, which is the only way to hold a socket's. */
 const O_PATH = 0o10000000;
 
 /** A path to an open file that any process of ours can use, and that no rename can redirect. */
-export const pinnedPath = (file: FileHandle) => `/proc/${process.pid}/fd/${file.fd}`;
+const pinnedPath = (file: FileHandle) => `/proc/${process.pid}/fd/${file.fd}`;
 
 /**
  * The root folder of a jailed Firecracker, which exists only in that process's mount namespace.
  * Its owner may be hostile, so a link in it is never followed. Names have no slash.
  */
 export class JailRoot {
+  private readonly users = new Set<Promise<unknown>>();
+  private closed = false;
+
   private constructor(
     private readonly dir: FileHandle,
     private readonly uid: number,
@@ -27,7 +30,7 @@ export class JailRoot {
 
   /** Makes a new file that belongs to the VMM. */
   async create(name: string, content: Parameters<typeof writeFile>[1]): Promise<void> {
-    const file = await open(this.path(name), 'wx', 0o600);
+    const file = await this.withPath(name, (path) => open(path, 'wx', 0o600));
     try {
       await writeFile(file, content);
       await file.chown(this.uid, this.uid);
@@ -36,51 +39,45 @@ export class JailRoot {
     }
   }
 
-  async read(name: string, maxBytes: number): Promise<Buffer> {
-    return readJailFile(this.path(name), maxBytes);
+  read(name: string, maxBytes: number): Promise<Buffer> {
+    return this.withPath(name, (path) => readJailFile(path, maxBytes));
   }
 
-  async remove(name: string): Promise<void> {
-    await rm(this.path(name), { force: true });
-  }
-
-  /** Lends out a path to a regular file of exactly `sizeBytes`. */
-  async withFile<T>(name: string, sizeBytes: number, use: (path: string) => Promise<T>) {
-    const file = await this.pin(name);
-    try {
-      const stats = await file.stat();
-      if (!stats.isFile() || stats.size !== sizeBytes) {
-        throw new Error(`the VMM's ${name} is not a regular file of ${sizeBytes} bytes`);
-      }
-      return await use(pinnedPath(file));
-    } finally {
-      await file.close();
-    }
+  remove(name: string): Promise<void> {
+    return this.withPath(name, (path) => rm(path, { force: true }));
   }
 
   /** The pinned path is also short, so a deep run folder cannot exceed a socket's 108 bytes. */
   async connect(name: string): Promise<Socket> {
-    const file = await this.pin(name);
+    const file = await this.withPath(name, (path) => open(path, O_PATH | constants.O_NOFOLLOW));
+    let socket: Socket;
     try {
       if (!(await file.stat()).isSocket()) throw new Error(`the VMM's ${name} is not a socket`);
-      const socket = connect(pinnedPath(file));
+      // Every error is followed by 'close', which is what the socket's users watch.
+      socket = connect(pinnedPath(file)).on('error', () => undefined);
       await once(socket, 'connect');
-      return socket;
     } finally {
       await file.close();
     }
+    return socket;
   }
 
-  close(): Promise<void> {
-    return this.dir.close();
+  /** Lends out a path that holds until `use` settles. `use` must not follow a link at its end. */
+  async withPath<T>(name: string, use: (path: string) => Promise<T>): Promise<T> {
+    if (this.closed) throw new Error('the VMM has been destroyed');
+    const user = use(`${pinnedPath(this.dir)}/${name}`);
+    this.users.add(user);
+    try {
+      return await user;
+    } finally {
+      this.users.delete(user);
+    }
   }
 
-  private pin(name: string): Promise<FileHandle> {
-    return open(this.path(name), O_PATH | constants.O_NOFOLLOW);
-  }
-
-  private path(name: string): string {
-    if (this.dir.fd < 0) throw new Error('the VMM has been destroyed');
-    return `${pinnedPath(this.dir)}/${name}`;
+  /** Waits for lent paths first: the descriptor's number could next name another VM's jail. */
+  async close(): Promise<void> {
+    this.closed = true;
+    await Promise.allSettled(this.users);
+    await this.dir.close();
   }
 }

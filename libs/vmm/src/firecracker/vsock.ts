@@ -23,8 +23,7 @@ export function requestPort(socket: Duplex, port: number): Promise<boolean> {
         }
       }
     };
-    // Every error is followed by 'close', which is what both we and the stream's user watch.
-    socket.on('error', () => undefined);
+    if (socket.destroyed) return resolve(false);
     socket.on('readable', read).on('close', refused);
     socket.write(`CONNECT ${port}\n`);
   });
