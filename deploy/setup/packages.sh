@@ -89,6 +89,8 @@ install_without_daemons() (
       as_root "/etc/init.d/$daemon" stop >/dev/null
       as_root update-rc.d "$daemon" disable
     fi
+    # This also works where systemd is installed but is not running now.
+    as_root env DPKG_MAINTSCRIPT_PACKAGE="$daemon" deb-systemd-helper disable "$daemon.service"
   done
 )
 
