@@ -1,14 +1,70 @@
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { checkoutRoot } from '@offshoot/assets';
+import { OffshootError } from '@offshoot/sdk';
 import { Command, CommanderError } from 'commander';
+import { addExecCommands, PASS_THROUGH_COMMANDS } from './commands/exec';
+import { addOperateCommands } from './commands/operate';
+import { addSandboxCommands, addStateCommands } from './commands/sandbox';
 import { addStackCommands } from './commands/stack';
+import { addTransferCommands } from './commands/transfer';
+import { EXIT_FAILURE, EXIT_PLATFORM, Interrupted, signalExitCode } from './exit-codes';
 import { note } from './output';
 
-const program = new Command('offshoot').exitOverride();
-addStackCommands(program);
-for (const stream of [process.stdout, process.stderr]) stream.on('error', () => undefined);
-try {
-  await program.parseAsync();
-} catch (error) {
-  if (!(error instanceof CommanderError)) note((error as Error).message);
-  process.exitCode = error instanceof CommanderError ? error.exitCode : 1;
+const manifest = readFileSync(join(checkoutRoot(), 'package.json'), 'utf8');
+const program = new Command('offshoot')
+  .description('microVM sandboxes that start, pause, resume and fork')
+  .version((JSON.parse(manifest) as { version: string }).version)
+  .enablePositionalOptions()
+  .configureOutput({ outputError: (text, write) => write(text.replace(/^error:/, 'offshoot:')) })
+  .exitOverride();
+addStackCommands(program.commandsGroup('Stack:'));
+addExecCommands(program.commandsGroup('Use:'));
+addSandboxCommands(program);
+addTransferCommands(program);
+addStateCommands(program.commandsGroup('State:'));
+addOperateCommands(program.commandsGroup('Operate:'));
+
+const failureCode = PASS_THROUGH_COMMANDS.includes(process.argv[2] ?? '')
+  ? EXIT_PLATFORM
+  : EXIT_FAILURE;
+const isBrokenPipe = (error: unknown) => (error as NodeJS.ErrnoException).code === 'EPIPE';
+
+function report(error: unknown): number {
+  if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : failureCode;
+  if (error instanceof Interrupted) return signalExitCode(error.signal);
+  if (isBrokenPipe(error)) return signalExitCode('SIGPIPE');
+  const code = error instanceof OffshootError ? ` (${error.code})` : '';
+  note(`${error instanceof Error ? error.message : String(error)}${code}`);
+  return failureCode;
 }
-process.stdout.write('', () => process.stderr.write('', () => process.exit()));
+
+// A reader that has gone must not end a supervisor, or a command that has clearing up to do.
+process.stderr.on('error', () => undefined);
+let outputError: Error | undefined;
+process.stdout.on('error', (error: Error) => (outputError ??= error));
+// Node's own code for a crash, 1, could pass for a guest command's.
+process.on('uncaughtException', (error) => {
+  process.stderr.write(`offshoot: an internal error occurred\n${error.stack}\n`);
+  process.exit(failureCode);
+});
+
+const interrupted = await program.parseAsync().then(
+  () => false,
+  (error: unknown) => {
+    process.exitCode = report(error);
+    return error instanceof Interrupted;
+  },
+);
+
+// An open stdin or connection must not keep us, but output still on its way must, unless a signal
+// has said otherwise.
+if (!interrupted) {
+  for (const stream of [process.stdout, process.stderr]) {
+    await new Promise((flushed) => stream.write('', () => setImmediate(flushed)));
+  }
+  if (outputError && !isBrokenPipe(outputError) && !process.exitCode) {
+    process.exitCode = report(outputError);
+  }
+}
+process.exit();

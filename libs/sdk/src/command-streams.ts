@@ -37,6 +37,7 @@ export async function* follow(
       if (!hasCode(error, 'wrong_state')) throw error;
       yield { type: 'paused' };
       await untilRunning(client, id, options);
+      yield { type: 'resumed' };
       continue;
     }
     for (const stream of ['stdout', 'stderr'] as const) {

@@ -55,8 +55,9 @@ export type CommandEvent =
   | { type: 'output'; stream: 'stdout' | 'stderr'; data: Buffer; offset: number }
   /** The guest discarded these bytes before they were read. */
   | { type: 'dropped'; stream: 'stdout' | 'stderr'; bytes: number; offset: number }
-  /** The sandbox is paused. Events continue once it is resumed. */
+  /** The sandbox is paused. The next event is `resumed`. */
   | { type: 'paused' }
+  | { type: 'resumed' }
   /** Always the last event. */
   | { type: 'exit'; exit: CommandExit };
 

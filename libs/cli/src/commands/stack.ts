@@ -20,7 +20,7 @@ function failOn(problems: string[]): void {
   throw new Error('the stack is down, but did not stop cleanly');
 }
 
-async function up(flags: Wanted & JsonFlag & { detach?: boolean }): Promise<void> {
+export async function up(flags: Wanted & JsonFlag & { detach?: boolean }): Promise<void> {
   const { nodes, detach = false } = flags;
   const variable = process.env.OFFSHOOT_PORT?.trim() || '0';
   if (flags.port === undefined && !(/^\d+$/.test(variable) && Number(variable) <= 65_535)) {
@@ -90,7 +90,6 @@ function env(flags: JsonFlag): void {
 }
 
 export function addStackCommands(program: Command): void {
-  program.commandsGroup('Stack:');
   program
     .command('up')
     .description('start the local stack, and supervise it')
@@ -118,6 +117,11 @@ export function addStackCommands(program: Command): void {
     .description('print the settings of a client, as shell exports')
     .addOption(jsonFlag())
     .action(env);
+  program
+    .command('doctor')
+    .description('explain what this machine can do, and what to do about what it cannot')
+    .addOption(jsonFlag())
+    .action(async (flags: JsonFlag) => (await import('../doctor')).doctor(flags));
   program
     .command('supervise <wanted>', { hidden: true })
     .action(async (wanted: string) =>

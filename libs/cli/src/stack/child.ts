@@ -33,7 +33,10 @@ export class Child {
   /** Crashes since the process last ran steadily, and the account of the last one. */
   crashes = 0;
   lastCrash = '';
+  /** The last stop ended in a kill, so the process could not clear up. */
+  wasKilled = false;
   private url: string | null = null;
+  private exitSignal?: Promise<NodeJS.Signals | null>;
   private timer?: NodeJS.Timeout;
 
   constructor(
@@ -66,12 +69,18 @@ export class Child {
     const { identity, part } = this;
     clearTimeout(this.timer);
     const problems: string[] = [];
+    this.wasKilled = false;
     if (identity && isAlive(identity)) {
+      const wasReady = this.state === 'ready';
       this.enter('stopping');
       this.log.mark();
       signalProcess(identity, part.server?.stopSignal ?? 'SIGTERM');
       if (!(await waitUntil(() => !isAlive(identity), deadlineMs))) {
         problems.push(`did not stop within ${deadlineMs / 1000} s, and was killed`);
+        this.wasKilled = true;
+      } else if (wasReady && (await this.exitSignal)) {
+        problems.push(`was ended by ${await this.exitSignal} while it stopped`);
+        this.wasKilled = true;
       }
       const isGone = () => {
         const members = groupMembers(identity);
@@ -124,6 +133,7 @@ export class Child {
     child.on('exit', (code, signal) =>
       ended(signal ? `was ended by ${signal}` : `exited with code ${code}`, code === EXIT_UNUSABLE),
     );
+    this.exitSignal = new Promise((resolve) => child.on('exit', (_, signal) => resolve(signal)));
     child.on('message', (message: { ready?: unknown; url?: unknown } | null) => {
       if (message?.ready === true) ready(String(message.url));
     });

@@ -7,7 +7,7 @@ export interface ProcessIdentity {
   bootId: string;
 }
 
-const bootId = () => readFileSync('/proc/sys/kernel/random/boot_id', 'utf8').trim();
+export const bootId = () => readFileSync('/proc/sys/kernel/random/boot_id', 'utf8').trim();
 
 function readStat(pid: number) {
   let stat: string;

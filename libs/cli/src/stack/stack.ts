@@ -15,7 +15,11 @@ export const STOP_TIMEOUT_MS: Record<Stage, number> = {
   servers: 60_000,
 };
 const MAX_START_CRASHES = 3;
+const NODE_RETURN_TIMEOUT_MS = 60_000;
 const TRIM_INTERVAL_MS = 1000;
+
+const isHopeless = ({ state, crashes }: Child) =>
+  state === 'failed' || (state === 'restarting' && crashes >= MAX_START_CRASHES);
 
 export type Report = (message: string) => void;
 
@@ -23,6 +27,7 @@ export type Report = (message: string) => void;
 export class Stack {
   readonly children: Child[];
   private phase: RunRecord['phase'] = 'starting';
+  private mayHaveGuests = false;
   private readonly problems: string[] = [];
   private readonly trimmer = setInterval(() => this.trimLogs(), TRIM_INTERVAL_MS).unref();
 
@@ -48,7 +53,7 @@ export class Stack {
     const waiting = () => wanted.filter(({ state }) => state !== 'ready');
     const isReady = () => {
       signal.throwIfAborted();
-      const failed = wanted.find((c) => c.state === 'failed' || c.crashes >= MAX_START_CRASHES);
+      const failed = wanted.find(isHopeless);
       if (failed) throw new Error(`${failed.lastCrash} (see ${failed.log.path})`);
       return waiting().length === 0;
     };
@@ -60,18 +65,22 @@ export class Stack {
 
   markRunning(): void {
     this.phase = 'running';
+    this.mayHaveGuests = true;
     this.save();
   }
 
-  /** Stops a dead supervisor's processes, first bringing back what its nodes need for pausing. */
+  /** Stops a dead supervisor's processes, first bringing back its nodes and all they need. */
   async stopLeftovers(leftovers: ProcessRecord[]): Promise<string[]> {
     this.phase = 'stopping';
     for (const child of this.children) {
       const record = leftovers.find(({ name }) => name === child.part.name);
       if (record && isRunning(record)) child.adopt(record);
     }
-    if (this.children.some(({ part, identity }) => part.stage === 'nodes' && identity)) {
-      await this.start(new AbortController().signal, ['services', 'servers']).catch(
+    const nodes = this.children.filter(({ part }) => part.stage === 'nodes');
+    const recorded = leftovers.filter(({ identity }) => identity).map(({ name }) => name);
+    if (nodes.some(({ part }) => recorded.includes(part.name))) {
+      this.mayHaveGuests = true;
+      await this.start(new AbortController().signal, ['nodes', 'services', 'servers']).catch(
         (error: Error) => this.problems.push(error.message),
       );
     }
@@ -83,14 +92,28 @@ export class Stack {
     this.phase = 'stopping';
     for (const stage of STAGES) {
       const children = this.children.filter(({ part }) => part.stage === stage);
-      const deadlineMs = scaled(STOP_TIMEOUT_MS[stage]);
-      const problems = await Promise.all(children.map((child) => child.stop(deadlineMs)));
+      const problems = await Promise.all(children.map((child) => this.stopChild(child)));
       this.problems.push(...problems.flat());
     }
     clearInterval(this.trimmer);
     this.phase = 'stopped';
     this.save();
     return this.problems;
+  }
+
+  /** The VMs of a node that was killed live on until its next process has started. */
+  private async stopChild(child: Child): Promise<string[]> {
+    const deadlineMs = scaled(STOP_TIMEOUT_MS[child.part.stage]);
+    if (child.part.stage !== 'nodes' || !this.mayHaveGuests) return child.stop(deadlineMs);
+    const stopOnceStarted = async () => {
+      const isSettled = () => ['ready', 'stopped'].includes(child.state) || isHopeless(child);
+      await waitUntil(isSettled, scaled(NODE_RETURN_TIMEOUT_MS));
+      return child.stop(deadlineMs);
+    };
+    const problems = await stopOnceStarted();
+    if (!child.wasKilled) return problems;
+    child.start();
+    return [...problems, ...(await stopOnceStarted())];
   }
 
   private save(): void {

@@ -4,7 +4,8 @@ import { scaled, waitUntil } from '../time-scale';
 import type { Home } from './home';
 import { LogFile } from './log-file';
 import { nodeIds, nodePartName, planStack } from './plan';
-import { isRunning, readRun } from './run-record';
+import { bootId } from './process-identity';
+import { readRun } from './run-record';
 import { gatewayUrl, readSettings, settle, type StackSettings, type Wanted } from './settings';
 import { Stack, START_TIMEOUT_MS, type Report } from './stack';
 
@@ -66,9 +67,10 @@ export async function untilUsable(
   }
 }
 
-/** Stops what a killed supervisor left. Null if it left nothing. Needs the home's lock. */
+/** Stops what a killed supervisor left. Null if it left nothing in this boot. Needs the home's lock. */
 export async function stopLeftovers(home: Home, report: Report): Promise<string[] | null> {
-  const leftovers = readRun(home)?.processes.filter(isRunning) ?? [];
+  const leftovers =
+    readRun(home)?.processes.filter(({ identity }) => identity?.bootId === bootId()) ?? [];
   if (leftovers.length === 0) return null;
   const settings = readSettings(home);
   if (!settings) throw new Error(`${home.settingsFile} is missing, but its stack still runs`);

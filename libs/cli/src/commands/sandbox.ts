@@ -1,0 +1,196 @@
+import { MAX_FORK_COUNT, sandbox as sandboxSchema } from '@offshoot/contracts';
+import type { RequestOf, Sandbox } from '@offshoot/sdk';
+import { Option, type Command } from 'commander';
+import { openClient } from '../client';
+import { EXIT_FAILURE } from '../exit-codes';
+import { jsonFlag, lifetime, lifetimeMs, pairs, reserved, wholeNumber } from '../flags';
+import type { Lifetime, Pairs } from '../flags';
+import { note, printResult, table, type JsonFlag } from '../output';
+
+export interface ShapeFlags {
+  cpus?: number;
+  memory?: number;
+  label?: Pairs;
+}
+
+interface LifetimeFlags extends JsonFlag {
+  timeout?: Lifetime;
+  onTimeout?: Sandbox['onTimeout'];
+}
+
+const labelFlag = (help: string) =>
+  new Option('--label <NAME=VALUE>', `${help}; repeatable`).argParser(pairs());
+const timeoutFlag = (otherwise: string) =>
+  new Option(
+    '--timeout <S>',
+    `seconds until --on-timeout, or "none" (default: ${otherwise})`,
+  ).argParser(lifetime);
+const onTimeoutFlag = () =>
+  new Option('--on-timeout <ACTION>', 'what the timeout does').choices(['pause', 'delete']);
+
+export const addShapeFlags = (command: Command) =>
+  command
+    .option('--cpus <N>', 'virtual CPUs (default: 1)', wholeNumber(1, 32))
+    .option('--memory <MIB>', 'memory in MiB (default: 512)', wholeNumber(128, 262_144))
+    .addOption(labelFlag('set a label'));
+
+const printSandbox = (flags: JsonFlag, sandbox: Sandbox) =>
+  printResult(flags, sandbox, [sandbox.id]);
+
+const labelText = ({ labels }: Sandbox) =>
+  Object.entries(labels)
+    .map(([name, value]) => `${name}=${value}`)
+    .join(',') || null;
+
+async function create(template: string, flags: ShapeFlags & LifetimeFlags & { env?: Pairs }) {
+  const { cpus: vcpus, memory: memoryMib, label: labels, env, onTimeout } = flags;
+  const timeoutMs = lifetimeMs(flags.timeout);
+  const request = { template, vcpus, memoryMib, labels, env, timeoutMs, onTimeout };
+  printSandbox(flags, await (await openClient()).call('sandbox.create', request));
+}
+
+async function list(
+  flags: JsonFlag & Pick<RequestOf<'sandbox.list'>, 'state'> & { label?: Pairs; quiet?: boolean },
+) {
+  const client = await openClient();
+  const sandboxes: Sandbox[] = [];
+  let after: string | undefined;
+  do {
+    const request = { state: flags.state, labels: flags.label, after };
+    const page = await client.call('sandbox.list', request);
+    sandboxes.push(...page.sandboxes);
+    after = page.next ?? undefined;
+  } while (after !== undefined);
+  const lines = flags.quiet
+    ? sandboxes.map(({ id }) => id)
+    : table([
+        ['ID', 'STATE', 'TEMPLATE', 'NODE', 'CPUS', 'MIB', 'CREATED', 'LABELS'],
+        ...sandboxes.map((s) => [
+          ...[s.id, s.state, s.template, s.nodeId, s.vcpus, s.memoryMib, s.createdAt],
+          labelText(s),
+        ]),
+      ]);
+  printResult(flags, sandboxes, lines);
+}
+
+async function inspect(id: string, flags: JsonFlag) {
+  const sandbox = await (await openClient()).call('sandbox.get', { id });
+  printResult(flags, sandbox, table(Object.entries({ ...sandbox, labels: labelText(sandbox) })));
+}
+
+async function remove(ids: string[], flags: JsonFlag) {
+  const client = await openClient();
+  const deleted: Sandbox[] = [];
+  for (const id of new Set(ids)) {
+    try {
+      deleted.push(await client.call('sandbox.delete', { id }));
+    } catch (error) {
+      note(`${id}: ${(error as Error).message}`);
+      process.exitCode = EXIT_FAILURE;
+    }
+  }
+  printResult(flags, deleted, []);
+}
+
+async function fork(id: string, flags: LifetimeFlags & { count?: number; label?: Pairs }) {
+  const { count, label: labels, onTimeout } = flags;
+  const request = { id, count, labels, onTimeout, timeoutMs: lifetimeMs(flags.timeout) };
+  const { sandboxes } = await (await openClient()).call('sandbox.fork', request);
+  printResult(
+    flags,
+    sandboxes,
+    sandboxes.map((child) => child.id),
+  );
+}
+
+export function addSandboxCommands(program: Command): void {
+  addShapeFlags(program.command('create <TEMPLATE>'))
+    .description('start a sandbox, and print its id')
+    .option(
+      '--env <NAME[=VALUE]>',
+      'set a variable for all commands; repeatable',
+      pairs(process.env),
+    )
+    .addOption(timeoutFlag('3600'))
+    .addOption(onTimeoutFlag())
+    .addOption(reserved('--volume <NAME:PATH>', 'volumes'))
+    .addOption(reserved('--history', 'history'))
+    .addOption(jsonFlag())
+    .action(create);
+  program
+    .command('ls')
+    .description('list sandboxes')
+    .addOption(
+      new Option('--state <STATE>', 'only those in this state').choices(
+        sandboxSchema.shape.state.exclude(['deleted']).options,
+      ),
+    )
+    .addOption(labelFlag('only those with this label'))
+    .addOption(new Option('-q, --quiet', 'print only ids').conflicts('json'))
+    .addOption(jsonFlag())
+    .action(list);
+  program
+    .command('inspect <ID>')
+    .description('show a sandbox')
+    .addOption(jsonFlag())
+    .action(inspect);
+  program
+    .command('rm <ID...>')
+    .description('delete sandboxes')
+    .addOption(jsonFlag())
+    .action(remove);
+}
+
+export function addStateCommands(program: Command): void {
+  program
+    .command('pause <ID>')
+    .description("save a sandbox's memory and disk, and stop it")
+    .option('--durable', 'wait until the snapshot would survive the loss of its node')
+    .addOption(jsonFlag())
+    .action(async (id: string, flags: JsonFlag & { durable?: boolean }) => {
+      const request = { id, durable: flags.durable };
+      printResult(flags, await (await openClient()).call('sandbox.pause', request), []);
+    });
+  program
+    .command('resume <ID>')
+    .description('continue a paused sandbox')
+    .option('--recover', 'accept a lost sandbox too, and take it back to its last pause')
+    .addOption(timeoutFlag('as before'))
+    .addOption(jsonFlag())
+    .action(async (id: string, flags: LifetimeFlags & { recover?: boolean }) => {
+      const request = { id, recover: flags.recover, timeoutMs: lifetimeMs(flags.timeout) };
+      printResult(flags, await (await openClient()).call('sandbox.resume', request), []);
+    });
+  program
+    .command('snapshot <ID>')
+    .description('save a sandbox as a template, and print its id')
+    .requiredOption('--name <N>', "the template's name")
+    .addOption(jsonFlag())
+    .action(async (id: string, flags: JsonFlag & { name: string }) => {
+      const template = await (
+        await openClient()
+      ).call('sandbox.snapshot', { id, name: flags.name });
+      printResult(flags, template, [template.id]);
+    });
+  program
+    .command('fork <ID>')
+    .description('copy a sandbox with all its processes, and print the ids of the copies')
+    .option('--count <N>', 'how many copies (default: 1)', wholeNumber(1, MAX_FORK_COUNT))
+    .addOption(labelFlag('set a label'))
+    .addOption(timeoutFlag("the parent's"))
+    .addOption(onTimeoutFlag())
+    .addOption(reserved('--spread', 'forks across nodes'))
+    .addOption(reserved('--step <N>', 'history'))
+    .addOption(jsonFlag())
+    .action(fork);
+  program
+    .command('timeout <ID>')
+    .argument('<S>', 'seconds from now, or "none"', lifetime)
+    .description("set a sandbox's timeout anew")
+    .addOption(onTimeoutFlag())
+    .addOption(jsonFlag())
+    .action(async (id: string, timeout: Lifetime, flags: LifetimeFlags) => {
+      const request = { id, timeoutMs: lifetimeMs(timeout), onTimeout: flags.onTimeout };
+      printResult(flags, await (await openClient()).call('sandbox.timeout', request), []);
+    });
+}
