@@ -86,10 +86,12 @@ export interface FrozenState {
   commit(): Promise<void>;
 }
 
+export type Purpose = 'restore' | 'boot';
+
 export interface VmmDriver {
   readonly identity: VmmIdentity;
-  /** Starts an empty VMM process in its own jail, for a guest of this shape. */
-  spawn(shape: MachineShape): Promise<Vm>;
+  /** Starts an empty VMM process in its own jail, to restore a guest of this shape, or to boot one. */
+  spawn(shape: MachineShape, purpose?: Purpose): Promise<Vm>;
   /** Ends the processes, and removes the jails and cgroups, that a crashed owner left. */
   reclaim(): Promise<number>;
 }

@@ -3,12 +3,14 @@ export type {
   FrozenState,
   MachineShape,
   MemoryCaptureSpec,
+  Purpose,
   RestoreSpec,
   Vm,
   VmExit,
   VmmDriver,
   VmmIdentity,
 } from './driver';
+export { reclaimVms } from './jail';
 export type { Probe } from './kvm-probe';
 export {
   createDriver,

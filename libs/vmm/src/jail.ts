@@ -173,3 +173,6 @@ export async function reclaimJails(jailsDir: string): Promise<number> {
   }
   return ids.length;
 }
+
+/** The same for every driver's jails under `runDir`, for use before there is a driver. */
+export const reclaimVms = (runDir: string): Promise<number> => reclaimJails(join(runDir, 'jails'));

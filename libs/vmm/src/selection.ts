@@ -1,6 +1,7 @@
 import { probeFrontEnds, type Blockd, type FrontEnd } from '@offshoot/block-client';
 import type { Assets } from '@offshoot/assets';
 import type { VmmDriver, VmmIdentity } from './driver';
+import { createFirecrackerDriver } from './firecracker';
 import { probeKvm, type Probe } from './kvm-probe';
 import { createQemuDriver } from './qemu';
 import { probeQemu } from './qemu/confinement';
@@ -70,8 +71,10 @@ export interface DriverOptions {
 }
 
 export function createDriver(
-  { accelerator }: Selection,
-  { runDir, blockd, timeoutScale }: DriverOptions,
+  { vmm, accelerator }: Selection,
+  { assets: { firecracker }, ...options }: DriverOptions,
 ): Promise<VmmDriver> {
-  return createQemuDriver({ accelerator, runDir, blockd, timeoutScale });
+  if (vmm === 'qemu') return createQemuDriver({ accelerator, ...options });
+  if (!firecracker) throw new Error('Firecracker is not installed');
+  return createFirecrackerDriver({ ...firecracker, ...options });
 }

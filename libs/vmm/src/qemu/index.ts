@@ -6,7 +6,7 @@ import { json } from 'node:stream/consumers';
 import { promisify } from 'node:util';
 import type { Blockd } from '@offshoot/block-client';
 import { z } from 'zod';
-import type { MachineShape, Vm, VmmDriver, VmmIdentity } from '../driver';
+import type { MachineShape, Purpose, Vm, VmmDriver, VmmIdentity } from '../driver';
 import { hostCpuFeatures } from '../host-cpu';
 import { Jail, reclaimJails } from '../jail';
 import { VmWatch } from '../vm-watch';
@@ -40,7 +40,12 @@ async function kvmDeviceFor(jail: Jail): Promise<string> {
   return node;
 }
 
-async function start(jail: Jail, shape: MachineShape, options: QemuOptions): Promise<Vm> {
+async function start(
+  jail: Jail,
+  shape: MachineShape,
+  purpose: Purpose,
+  options: QemuOptions,
+): Promise<Vm> {
   const { accelerator, blockd } = options;
   const workDir = join(jail.dir, 'work');
   await mkdir(workDir, { mode: 0o700 });
@@ -49,7 +54,9 @@ async function start(jail: Jail, shape: MachineShape, options: QemuOptions): Pro
   const child = jail.launch(
     [
       ...confine({ workDir, blocksDir: blockd.mountDir, uid: jail.uid, kvmDevice }),
-      ...[QEMU_BINARY, ...qemuArguments(shape, accelerator), '-incoming', 'defer'],
+      ...[QEMU_BINARY, ...qemuArguments(shape, accelerator)],
+      // A QEMU that waits for state loads no firmware, so it cannot boot.
+      ...(purpose === 'restore' ? ['-incoming', 'defer'] : []),
     ],
     4,
   );
@@ -64,7 +71,7 @@ async function start(jail: Jail, shape: MachineShape, options: QemuOptions): Pro
   await watch.during('starting QEMU', qmp.execute('qmp_capabilities'));
   const { 'child-pid': pid } = z.object({ 'child-pid': z.number() }).parse(await info);
   return new QemuVm(
-    { pid, jail, workDir, watch, qmp, agentSocket, stateSocket, accelerator },
+    { pid, jail, workDir, watch, qmp, agentSocket, stateSocket, accelerator, purpose },
     blockd,
   );
 }
@@ -82,10 +89,10 @@ export async function createQemuDriver(options: QemuOptions): Promise<VmmDriver>
       accelerator,
       cpuFeatures: accelerator === 'kvm' ? hostCpuFeatures() : EMULATED_CPU,
     },
-    async spawn(shape) {
+    async spawn(shape, purpose = 'restore') {
       const jail = await Jail.create(jailsDir, shape);
       try {
-        return await start(jail, shape, options);
+        return await start(jail, shape, purpose, options);
       } catch (error) {
         await jail.destroy();
         throw error;

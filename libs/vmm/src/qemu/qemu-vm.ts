@@ -6,6 +6,7 @@ import type {
   BootSpec,
   FrozenState,
   MemoryCaptureSpec,
+  Purpose,
   RestoreSpec,
   Vm,
   VmExit,
@@ -29,6 +30,7 @@ export interface QemuProcess {
   qmp: Qmp;
   agentSocket: Duplex;
   stateSocket: Duplex;
+  purpose: Purpose;
   accelerator: VmmIdentity['accelerator'];
 }
 
@@ -54,6 +56,7 @@ export class QemuVm implements Vm {
 
   async boot(spec: BootSpec): Promise<void> {
     const { qmp, watch, workDir, accelerator } = this.process;
+    if (this.process.purpose !== 'boot') throw new Error("only spawn(shape, 'boot') can boot");
     const files = { kernel: spec.kernelPath, initrd: spec.initramfsPath };
     for (const [name, path] of Object.entries(files)) {
       await copyFile(path, join(workDir, name));

@@ -1,0 +1,139 @@
+import { execFile } from 'node:child_process';
+import { mkdtemp, rm } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { promisify } from 'node:util';
+import { checkoutRoot } from '@offshoot/assets';
+import { connect, type Client, type ExecResult, type RequestOf } from '@offshoot/sdk';
+import { waitFor } from './wait';
+
+export interface StackOptions {
+  nodes?: number;
+  /** Settings for the stack's services. */
+  env?: Record<string, string>;
+  /** Runs on the empty home, before `up`. */
+  prepare?(home: string): Promise<void> | void;
+}
+
+export interface StackProcess {
+  name: string;
+  state: string;
+  pid: number | null;
+  url: string | null;
+}
+
+/** A real local stack in a home of its own, started and stopped by the CLI as a user would. */
+export class Stack {
+  /** What `offshoot env` prints. */
+  variables: Record<string, string> = {};
+  /** Calls go over NATS, and are never retried, so that a test sees each failure. */
+  client!: Client;
+
+  constructor(
+    readonly home: string,
+    /** The environment in which the CLI finds this stack. */
+    readonly env: NodeJS.ProcessEnv,
+  ) {}
+
+  /** Runs the CLI, and returns its stdout. A failure throws. */
+  async cli(...words: string[]): Promise<string> {
+    const program = [join(checkoutRoot(), 'bin/offshoot.js'), ...words];
+    return (await promisify(execFile)(process.execPath, program, { env: this.env })).stdout;
+  }
+
+  async up(nodes = 1): Promise<void> {
+    await this.cli('up', '--detach', '--nodes', `${nodes}`);
+    this.variables = JSON.parse(await this.cli('env', '--json')) as Record<string, string>;
+    this.client = await this.connect('nats');
+  }
+
+  async down(): Promise<void> {
+    await (this.client as Client | undefined)?.close();
+    await this.cli('down');
+  }
+
+  connect(transport: 'nats' | 'http', retryForMs = 0): Promise<Client> {
+    const variable = (name: string) => this.variables[`OFFSHOOT_${name}`];
+    return connect({
+      transport,
+      retryForMs,
+      url: variable('URL'),
+      apiKey: variable('API_KEY'),
+      natsUrl: variable('NATS_URL'),
+      user: variable('NATS_USER'),
+      password: variable('NATS_PASSWORD'),
+      inbox: variable('NATS_INBOX'),
+    });
+  }
+
+  async create(request: Partial<RequestOf<'sandbox.create'>> = {}): Promise<string> {
+    return (await this.client.call('sandbox.create', { template: 'base', ...request })).id;
+  }
+
+  exec(
+    id: string,
+    script: string,
+    more: Partial<RequestOf<'sandbox.exec'>> = {},
+  ): Promise<ExecResult> {
+    return this.client.call('sandbox.exec', { id, script, ...more });
+  }
+
+  /** Runs shell text, and returns its stdout, trimmed. Anything but exit code 0 throws. */
+  async sh(...command: Parameters<Stack['exec']>): Promise<string> {
+    const result = await this.exec(...command);
+    if (result.exitCode === 0) return result.stdout.trim();
+    throw new Error(`${command[1]} ended with ${JSON.stringify(result)}`);
+  }
+
+  async deleteAll(): Promise<void> {
+    for (;;) {
+      const { sandboxes } = await this.client.call('sandbox.list', {});
+      if (sandboxes.length === 0) return;
+      await Promise.all(sandboxes.map(({ id }) => this.client.call('sandbox.delete', { id })));
+    }
+  }
+
+  async processes(): Promise<StackProcess[]> {
+    return JSON.parse(await this.cli('status', '--json')) as StackProcess[];
+  }
+
+  /** Waits until the process of this name is ready, and is not the process `other`. */
+  ready(name: string, other?: number): Promise<{ pid: number; url: string }> {
+    return waitFor(async () => {
+      const { state, pid, url } = (await this.processes()).find((each) => each.name === name) ?? {};
+      return state === 'ready' && !!pid && !!url && pid !== other && { pid, url };
+    });
+  }
+
+  /** Signals one of the stack's processes, and waits until the supervisor has replaced it. */
+  async restart(name: string, signal: NodeJS.Signals = 'SIGKILL'): Promise<void> {
+    const { pid } = await this.ready(name);
+    process.kill(pid, signal);
+    await this.ready(name, pid);
+  }
+
+  /** Stops everything. Sandboxes are deleted first, since pausing them would only take time. */
+  async stop(beforeRemoval?: () => Promise<void> | void): Promise<void> {
+    // A test may have left the stack down or broken, and `down` still has to run.
+    await this.deleteAll().catch(() => undefined);
+    await this.down();
+    await beforeRemoval?.();
+    await rm(this.home, { recursive: true, force: true });
+  }
+}
+
+export async function startStack(options: StackOptions = {}): Promise<Stack> {
+  const home = await mkdtemp(join(tmpdir(), 'offshoot-'));
+  await options.prepare?.(home);
+  // A developer's own `offshoot env` must not lead a test to their stack.
+  const inherited = Object.entries(process.env).filter(
+    ([name]) => !/^OFFSHOOT_(URL|PORT|API_KEY|NATS_.*)$/.test(name),
+  );
+  const stack = new Stack(home, {
+    ...Object.fromEntries(inherited),
+    ...options.env,
+    OFFSHOOT_HOME: home,
+  });
+  await stack.up(options.nodes);
+  return stack;
+}
