@@ -9,3 +9,7 @@ export const randomId = (): string => randomBytes(ID_LENGTH / 2).toString('hex')
 export function derivedId(operationId: string, what: string): string {
   return createHash('sha256').update(`${operationId}/${what}`).digest('hex').slice(0, ID_LENGTH);
 }
+
+/** The command that an exec runs, which the gateway must know even when the guest is gone. */
+export const commandIdOf = ({ operationId }: { operationId: string }): string =>
+  derivedId(operationId, 'command');

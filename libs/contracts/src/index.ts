@@ -1,8 +1,14 @@
 export { ERROR_CODES, hasCode, OffshootError, type ErrorBody, type ErrorCode } from './errors';
 export { MAX_CHUNK_BYTES, MAX_OUTPUT_BYTES, MAX_WAIT_MS, token, type Shape } from './fields';
-export { derivedId, randomId } from './ids';
+export { commandIdOf, derivedId, randomId } from './ids';
 export { openReply, type Reply } from './reply';
-export { decodeRequest, MAX_REQUEST_BYTES, parseRequest, requestTooLarge } from './request';
+export {
+  decodeRequest,
+  MAX_REQUEST_BYTES,
+  parseQuery,
+  parseRequest,
+  requestTooLarge,
+} from './request';
 export {
   incompatibility,
   snapshotManifest,
@@ -45,6 +51,7 @@ export {
   type Sandbox,
   type SandboxState,
 } from './public/sandbox';
+export { stateError } from './public/state-error';
 export { streamRoutes, TUNNEL_PROTOCOL } from './public/streams';
 export type { Template } from './public/template';
 
@@ -67,7 +74,6 @@ export {
 } from './internal/scheduler';
 export { snapshotStoreCalls } from './internal/snapshot-store';
 export {
-  MISDIRECTED_STATUS,
   PROJECT_HEADER,
   vmHostCalls,
   type CaptureSource,

@@ -44,3 +44,16 @@ export function parseRequest<Schema extends z.ZodType>(
     .map((issue) => describe(issue).slice(0, MAX_PROBLEM_LENGTH));
   throw new OffshootError('invalid_request', problems.join('; '));
 }
+
+/** Checks a URL's query against a schema. A repeated parameter is refused, not resolved. */
+export function parseQuery<Schema extends z.ZodType>(
+  schema: Schema,
+  url: string,
+): z.output<Schema> {
+  const query = new URLSearchParams(url.includes('?') ? url.slice(url.indexOf('?')) : '');
+  const repeated = [...query.keys()].find((name) => query.getAll(name).length > 1);
+  if (repeated !== undefined) {
+    throw new OffshootError('invalid_request', `${JSON.stringify(repeated)} is given twice`);
+  }
+  return parseRequest(schema, Object.fromEntries(query));
+}

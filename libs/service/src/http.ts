@@ -27,20 +27,17 @@ export function requireClusterToken(token: string): RequestHandler {
 const envelope = (error: OffshootError) => JSON.stringify({ ok: false, error: error.toBody() });
 
 /** Once a body has begun, only a broken connection can tell the client that it is incomplete. */
-export function sendFailure(
-  response: ServerResponse,
-  error: OffshootError,
-  status = error.status,
-): void {
+export function sendFailure(response: ServerResponse, error: OffshootError): void {
+  if (response.writableEnded) return;
   if (response.headersSent) return void response.destroy();
-  response.writeHead(status, { 'content-type': 'application/json' }).end(envelope(error));
+  response.writeHead(error.status, { 'content-type': 'application/json' }).end(envelope(error));
 }
 
 /** Answers a request to upgrade with an ordinary error. */
-export function refuseUpgrade(socket: Duplex, error: OffshootError, status = error.status): void {
+export function refuseUpgrade(socket: Duplex, error: OffshootError): void {
   const body = envelope(error);
   const head = [
-    `HTTP/1.1 ${status} ${STATUS_CODES[status]}`,
+    `HTTP/1.1 ${error.status} ${STATUS_CODES[error.status]}`,
     'content-type: application/json',
     `content-length: ${Buffer.byteLength(body)}`,
     'connection: close',

@@ -20,8 +20,6 @@ export type CaptureSource = z.infer<typeof source>;
 
 /** Bulk requests carry the caller's project in this header. */
 export const PROJECT_HEADER = 'offshoot-project';
-/** The status of a bulk request for a sandbox that the node does not run. */
-export const MISDIRECTED_STATUS = 421;
 
 export const vmHostCalls = {
   /** Restores a guest, and answers once its clock and identity are set. */

@@ -4,11 +4,8 @@ import type { z } from 'zod';
 export type Owner = 'scheduler' | 'snapshot-store' | 'metering' | 'vm-host';
 
 /** One public capability, served on a NATS subject and on an HTTP route. */
-export interface Operation<
-  Request extends z.ZodType = z.ZodType,
-  Result extends z.ZodType = z.ZodType,
-> {
-  owner: Owner;
+export interface Operation<Own extends Owner, Request extends z.ZodType, Result extends z.ZodType> {
+  owner: Own;
   /** A changing operation runs once for each `Idempotency-Key`. The others are safe to repeat. */
   changes: boolean;
   request: Request;
@@ -21,8 +18,7 @@ const operation =
     owner: Own,
     request: Request,
     result: Result,
-  ) =>
-    ({ owner, changes, request, result }) satisfies Operation<Request, Result>;
+  ): Operation<Own, Request, Result> => ({ owner, changes, request, result });
 
 export const reads = operation(false);
 export const changes = operation(true);
