@@ -1,0 +1,22 @@
+import { statfs } from 'node:fs/promises';
+import { OffshootError } from '@offshoot/contracts';
+
+const NEARLY_FULL_BYTES = 8 * 2 ** 20;
+
+/** Turns a failed step into an error that tells the caller what they can act on. */
+export async function explain(step: string, cause: unknown, dir: string): Promise<OffshootError> {
+  if (cause instanceof OffshootError) return cause;
+  const { code } = cause as { code?: unknown };
+  if (code === 'corrupt') {
+    return new OffshootError('corrupt', `${step} failed: a layer is damaged`, { cause });
+  }
+  // A VMM does not say why its write failed, so look at the disk as well.
+  const { bavail, bsize } = await statfs(dir);
+  if (code === 'no_space' || code === 'ENOSPC' || bavail * bsize < NEARLY_FULL_BYTES) {
+    return new OffshootError('no_space', `${step} failed: the node's disk is full`, { cause });
+  }
+  if (code === 'unresponsive') {
+    return new OffshootError('unavailable', `${step} failed: the guest did not answer`, { cause });
+  }
+  return new OffshootError('internal', `${step} failed; the node's log has the cause`, { cause });
+}

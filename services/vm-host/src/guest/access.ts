@@ -1,0 +1,41 @@
+import { OffshootError, type Absence, type ErrorCode } from '@offshoot/contracts';
+import { GuestError, type GuestClient, type GuestErrorCode } from '@offshoot/guest-client';
+import type { Roster } from '../roster';
+
+const MAX_MESSAGE_LENGTH = 1000;
+
+const CODES: Record<GuestErrorCode, ErrorCode> = {
+  not_found: 'not_found',
+  already_exists: 'already_exists',
+  invalid_argument: 'invalid_request',
+  permission_denied: 'permission_denied',
+  no_space: 'no_space',
+  limit_exceeded: 'limit_exceeded',
+  wrong_state: 'wrong_state',
+  connection_refused: 'connection_refused',
+  internal: 'internal',
+  protocol: 'internal',
+  closed: 'unavailable',
+  unresponsive: 'unavailable',
+};
+
+/** Runs `work` on a sandbox's guest, if this node runs it for this project. */
+export type GuestAccess = <T>(
+  project: string,
+  sandboxId: string,
+  work: (guest: GuestClient) => Promise<T>,
+) => Promise<T | Absence>;
+
+export function guestAccess(roster: Roster): GuestAccess {
+  return async (project, sandboxId, work) => {
+    const tenant = roster.find(sandboxId);
+    if (tenant?.project !== project) return { absent: true, interrupted: false };
+    try {
+      return await work(tenant.machine.guest);
+    } catch (error) {
+      if (!(error instanceof GuestError)) throw error;
+      if (error.code === 'closed') return { absent: true, interrupted: true };
+      throw new OffshootError(CODES[error.code], error.message.slice(0, MAX_MESSAGE_LENGTH));
+    }
+  };
+}

@@ -1,0 +1,114 @@
+import {
+  commandIdOf,
+  MAX_OUTPUT_BYTES,
+  MAX_WAIT_MS,
+  type Caller,
+  type ExecResult,
+  type ParsedRequestOf,
+} from '@offshoot/contracts';
+import type { GuestClient } from '@offshoot/guest-client';
+import type { GuestOperations } from './operations';
+import { headAsText, page, splitOutput } from './output';
+
+type CommandRequest = ParsedRequestOf<'sandbox.exec'> | ParsedRequestOf<'command.start'>;
+
+function describe(request: CommandRequest, caller: Caller) {
+  const { argv, script, env, cwd, user, timeoutMs, pty, shell, stdin, stdinEncoding } = request;
+  return {
+    command: { id: commandIdOf(caller), argv, script, env, cwd, user, timeoutMs, pty, shell },
+    payload: Buffer.from(stdin ?? '', stdinEncoding),
+  };
+}
+
+/** The guest keeps the command and its output, so calling this again reattaches. */
+async function exec(
+  guest: GuestClient,
+  request: CommandRequest,
+  caller: Caller,
+): Promise<ExecResult> {
+  const { command, payload } = describe(request, caller);
+  const wait = { maxBytes: MAX_OUTPUT_BYTES, waitMs: MAX_WAIT_MS };
+  const fromStart = { id: command.id, stdoutOffset: 0, stderrOffset: 0, until: 'end' } as const;
+  let reply = await guest.call(
+    'command.start',
+    { ...command, ...wait, stdin: 'closed' },
+    { payload },
+  );
+  while (!reply.exit) reply = await guest.call('command.read', { ...fromStart, ...wait });
+
+  const bytes = splitOutput(reply);
+  const stdout = headAsText(bytes.stdout, reply.stdout.total);
+  const stderr = headAsText(bytes.stderr, reply.stderr.total);
+  return {
+    commandId: command.id,
+    ...reply.exit,
+    stdout: stdout.text,
+    stderr: stderr.text,
+    truncated: stdout.cut || stderr.cut,
+    stdoutBytes: reply.stdout.total,
+    stderrBytes: reply.stderr.total,
+    cause: null,
+  };
+}
+
+export const commandOperations = {
+  'sandbox.exec': exec,
+
+  async 'command.start'(guest, request, caller) {
+    const { command, payload } = describe(request, caller);
+    const stdin = request.openStdin ? 'open' : 'closed';
+    const options = { stdin, lossless: request.lossless, waitMs: 0, maxBytes: 0 } as const;
+    const { pid } = await guest.call('command.start', { ...command, ...options }, { payload });
+    return { commandId: command.id, pid };
+  },
+
+  async 'command.read'(guest, { id, commandId, ...position }) {
+    const reply = await guest.call('command.read', { id: commandId, ...position });
+    const bytes = splitOutput(reply);
+    const stdout = page(bytes.stdout, reply.stdout);
+    const stderr = page(bytes.stderr, reply.stderr);
+    const atEnd = [stdout, stderr].every(({ next, totalBytes }) => next >= totalBytes);
+    return { stdout, stderr, exit: reply.exit, done: reply.exit !== null && atEnd };
+  },
+
+  async 'command.write'(guest, { commandId, data, encoding, offset, close, waitMs }, caller) {
+    const reply = await guest.call(
+      'command.write',
+      { id: commandId, offset, close, waitMs },
+      { payload: Buffer.from(data, encoding), key: caller.operationId },
+    );
+    return { acceptedBytes: reply.accepted, offset: reply.offset };
+  },
+
+  async 'command.signal'(guest, { commandId, signal, tree }, caller) {
+    await guest.call(
+      'command.signal',
+      { id: commandId, signal, tree },
+      { key: caller.operationId },
+    );
+    return {};
+  },
+
+  async 'command.resize'(guest, { commandId, cols, rows }) {
+    await guest.call('command.resize', { id: commandId, cols, rows });
+    return {};
+  },
+
+  async 'command.list'(guest) {
+    const { commands } = await guest.call('command.list', {});
+    return {
+      commands: commands.map(({ id, pid, argv, shell, user, cwd, exit }) => {
+        return { commandId: id, pid, argv, shell, user, cwd, exit };
+      }),
+    };
+  },
+
+  async 'shell.list'(guest) {
+    return { shells: (await guest.call('shell.list', {})).shells };
+  },
+
+  async 'shell.close'(guest, { name }, caller) {
+    await guest.call('shell.close', { name }, { key: caller.operationId });
+    return {};
+  },
+} satisfies Partial<GuestOperations>;

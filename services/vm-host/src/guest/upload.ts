@@ -1,0 +1,80 @@
+import { posix } from 'node:path';
+import { pipeline } from 'node:stream/promises';
+import { OffshootError, randomId } from '@offshoot/contracts';
+import {
+  GuestError,
+  MAX_CHUNK_BYTES,
+  writeFileStream,
+  type Entry,
+  type GuestClient,
+} from '@offshoot/guest-client';
+
+const MAX_LINKS = 16;
+
+interface Target {
+  path: string;
+  user?: string;
+  mode?: number;
+}
+
+/** Where a write to `path` would land, and the file that is there now. */
+async function resolve(guest: GuestClient, { path, user }: Target) {
+  for (let links = 0; links < MAX_LINKS; links++) {
+    let entry: Entry;
+    try {
+      ({ entry } = await guest.call('file.stat', { path, user, follow: false }));
+    } catch (error) {
+      if (error instanceof GuestError && error.code === 'not_found') return { path };
+      throw error;
+    }
+    if (entry.type === 'file') return { path, replaced: entry };
+    const target = entry.symlinkTarget;
+    if (target === null) throw new OffshootError('invalid_request', `${entry.path} is not a file`);
+    path = target.startsWith('/') ? target : `${posix.dirname(entry.path)}/${target}`;
+  }
+  throw new OffshootError('invalid_request', `${path} is behind too many links`);
+}
+
+/** Streams to a file beside the target, which takes its place, owner and mode when it is whole. */
+async function replace(guest: GuestClient, target: Target, body: AsyncIterable<Buffer>) {
+  const { user } = target;
+  const { path, replaced } = await resolve(guest, target);
+  const partial = { path: `${posix.dirname(path)}/.upload-${randomId()}`, user };
+  const mode = target.mode ?? replaced?.mode;
+  try {
+    await pipeline(body, writeFileStream(guest, { ...partial, mode }));
+    if (replaced) {
+      await guest.call('file.change', { ...partial, uid: replaced.uid, gid: replaced.gid, mode });
+    }
+    return (await guest.call('file.move', { from: partial.path, to: path, user })).entry;
+  } catch (error) {
+    // The first failure is the one to report, and may well be why this fails too.
+    await guest.call('file.remove', { ...partial, recursive: false }).catch(() => undefined);
+    throw error;
+  }
+}
+
+/** Writes a body of any size to a guest file. An upload that breaks off changes nothing. */
+export async function upload(
+  guest: GuestClient,
+  target: Target,
+  body: AsyncIterable<Buffer>,
+): Promise<Entry> {
+  const chunks = body[Symbol.asyncIterator]();
+  const first: Buffer[] = [];
+  for (let bytes = 0; bytes <= MAX_CHUNK_BYTES;) {
+    const next = await chunks.next();
+    if (next.done) {
+      // One write is all or nothing too, and works where a rename does not, such as in /proc.
+      const payload = Buffer.concat(first);
+      return (await guest.call('file.write', { ...target, truncate: true }, { payload })).entry;
+    }
+    first.push(next.value);
+    bytes += next.value.length;
+  }
+  async function* whole() {
+    yield* first;
+    for (let next = await chunks.next(); !next.done; next = await chunks.next()) yield next.value;
+  }
+  return replace(guest, target, whole());
+}

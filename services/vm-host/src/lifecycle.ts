@@ -1,0 +1,211 @@
+import { availableParallelism } from 'node:os';
+import {
+  incompatibility,
+  OffshootError,
+  randomId,
+  type CaptureSource,
+  type Lease,
+  type MachineStatus,
+  type SnapshotOrigin,
+  type vmHostCalls,
+} from '@offshoot/contracts';
+import { inSpan } from '@offshoot/telemetry';
+import pLimit from 'p-limit';
+import type { z } from 'zod';
+import type { BootSnapshots } from './boot-snapshots';
+import type { Capacity } from './capacity';
+import type { Catalogue } from './catalogue';
+import { explain } from './failures';
+import { capture } from './machine/capture';
+import { newIdentity } from './machine/identity';
+import { Machine, type Host, type Launch } from './machine/machine';
+import type { Roster, Tenant } from './roster';
+import type { Snapshot, Snapshots } from './storage/snapshots';
+
+type StartRequest = z.output<typeof vmHostCalls.start.request>;
+type SandboxOrigin = (of: Lease & { project: string }) => SnapshotOrigin;
+
+export interface LifecycleParts {
+  host: Host;
+  nodeDir: string;
+  roster: Roster;
+  capacity: Capacity;
+  snapshots: Snapshots;
+  bootSnapshots: BootSnapshots;
+  catalogue: Catalogue;
+}
+
+/** What the scheduler asks of this node: start, capture and end guests. */
+export class Lifecycle {
+  draining = false;
+  /** Past this many at once, restores or pauses only slow each other. */
+  private readonly limit = pLimit(Math.max(16, 2 * availableParallelism()));
+
+  constructor(private readonly parts: LifecycleParts) {}
+
+  start(request: StartRequest): Promise<void> {
+    const { host, roster, capacity, snapshots, bootSnapshots } = this.parts;
+    const { sandboxId, epoch, from } = request;
+    return this.step('start', sandboxId, async () => {
+      if (this.draining) throw new OffshootError('unavailable', 'the node is stopping');
+      roster.checkFresh(request);
+      const earlier = roster.find(sandboxId);
+      if (earlier?.epoch === epoch) return;
+      if (earlier) await roster.end(earlier, 'a later epoch replaced it');
+      const restore = (snapshot: Snapshot) => this.limit(() => this.restore(request, snapshot));
+      await host.pool.quietly(() =>
+        'image' in from
+          ? capacity.admit(from.shape, roster.size, async () =>
+              snapshots.use(await bootSnapshots.obtain(from.image, from.shape), restore),
+            )
+          : snapshots.use(from.snapshotId, (snapshot) =>
+              capacity.admit(snapshot.manifest.shape, roster.size, () => restore(snapshot)),
+            ),
+      );
+    });
+  }
+
+  /** Unless `unasked`, the pause fails if the catalogue cannot be told of it. */
+  pause(lease: Lease, unasked = false): Promise<MachineStatus> {
+    const { roster, snapshots, catalogue } = this.parts;
+    return this.step('pause', lease.sandboxId, async () => {
+      if (roster.find(lease.sandboxId)?.epoch !== lease.epoch) return this.ended(lease);
+      const tenant = roster.require(lease);
+      const { project, sandboxId, epoch } = tenant;
+      const id = randomId();
+      const keep = async (snapshot: Snapshot) => {
+        await snapshots.keep(snapshot);
+        await catalogue.enter(snapshot.manifest).catch(async (error: unknown) => {
+          if (unasked) return;
+          await snapshots.drop(id);
+          throw error;
+        });
+      };
+      const origin = { kind: 'pause', project, sandboxId, epoch } as const;
+      await this.limit(() => capture(tenant.machine, { id, origin, final: true, keep }));
+      const status = { state: 'paused', snapshotId: id, at: new Date().toISOString() } as const;
+      await inSpan('end guest', () => roster.end(tenant, status));
+      return status;
+    });
+  }
+
+  async snapshot(source: CaptureSource, id: string, name: string): Promise<void> {
+    const { snapshots, catalogue } = this.parts;
+    await this.step('snapshot', source.sandboxId, async () => {
+      // A retry finds the snapshot that the first try made.
+      if (!snapshots.find(id))
+        await this.copy(source, id, (of) => ({ kind: 'named', ...of, name }));
+      await snapshots.use(id, ({ manifest }) => catalogue.enter(manifest));
+    });
+  }
+
+  async forkPoint(source: CaptureSource): Promise<string> {
+    const id = randomId();
+    await this.step('fork', source.sandboxId, () =>
+      this.copy(source, id, (of) => ({ kind: 'fork', ...of })),
+    );
+    return id;
+  }
+
+  async drop(snapshotId: string): Promise<void> {
+    const { host, snapshots } = this.parts;
+    const manifest = snapshots.find(snapshotId);
+    await snapshots.drop(snapshotId);
+    if (manifest) await host.memoryExports.forget(manifest);
+  }
+
+  destroy(lease: Lease): Promise<void> {
+    const { roster } = this.parts;
+    return roster.turns.run(lease.sandboxId, async () => {
+      const tenant = roster.find(lease.sandboxId);
+      if (tenant && tenant.epoch <= lease.epoch) await roster.end(tenant, 'it was deleted');
+      roster.fence(lease, { state: 'gone', cause: 'it was deleted', at: null });
+    });
+  }
+
+  status(lease: Lease): Promise<MachineStatus> {
+    const { roster } = this.parts;
+    return roster.turns.run(lease.sandboxId, (): MachineStatus => {
+      const running = roster.find(lease.sandboxId)?.epoch === lease.epoch;
+      return running ? { state: 'running' } : this.ended(lease);
+    });
+  }
+
+  /** Starts nothing more, and pauses every guest. Returns those that could not be paused. */
+  async pauseAll(onPaused: (sandboxId: string) => void): Promise<Tenant[]> {
+    const { host, roster } = this.parts;
+    this.draining = true;
+    await roster.turns.idle();
+    await Promise.all(
+      roster.all().map(({ sandboxId, epoch }) =>
+        this.pause({ sandboxId, epoch }, true).then(
+          () => onPaused(sandboxId),
+          (err: unknown) => host.log.error({ err, sandboxId }, 'a sandbox could not be paused'),
+        ),
+      ),
+    );
+    return roster.all();
+  }
+
+  private async restore(request: StartRequest, { manifest, deviceState }: Snapshot): Promise<void> {
+    const { host, roster } = this.parts;
+    const { sandboxId, epoch, project, clone } = request;
+    const { shape, origin } = manifest;
+    const problem = incompatibility(manifest.vmm, host.vmm);
+    if (problem)
+      throw new OffshootError('incompatible', `the snapshot cannot run here: ${problem}`);
+    const defaults = { ...manifest.defaults, env: { ...manifest.defaults.env, ...clone?.env } };
+    const fromTemplate = origin.kind === 'boot' || origin.kind === 'named';
+    const spec = { ...manifest, defaults, parentId: manifest.id, fromTemplate };
+    const launch: Launch = (vm, served) =>
+      inSpan('restore guest', () => vm.restore({ shape, deviceState, ...served }));
+    const identity = clone ? newIdentity(sandboxId, defaults) : undefined;
+    const machine = await Machine.start(host, spec, launch, identity);
+    roster.add({ sandboxId, epoch, project, machine });
+  }
+
+  /** Makes snapshot `id` of a guest that goes on, or of a paused one, whose layers it shares. */
+  private async copy(source: CaptureSource, id: string, originOf: SandboxOrigin): Promise<void> {
+    const { host, roster, snapshots } = this.parts;
+    const { sandboxId, epoch, pausedAs } = source;
+    if (pausedAs === null) {
+      const { project, machine } = roster.require(source);
+      const origin = originOf({ project, sandboxId, epoch });
+      const keep = (snapshot: Snapshot) => snapshots.keep(snapshot);
+      return host.pool.quietly(() => capture(machine, { id, origin, final: false, keep }));
+    }
+    await snapshots.use(pausedAs, ({ manifest, deviceState }) => {
+      if (manifest.origin.kind !== 'pause') throw new Error(`${pausedAs} is not a pause`);
+      const origin = originOf({ project: manifest.origin.project, sandboxId, epoch });
+      const createdAt = new Date().toISOString();
+      const copied = { ...manifest, id, origin, parentId: pausedAs, createdAt };
+      return snapshots.keep({ manifest: copied, deviceState });
+    });
+  }
+
+  /** What became of a lease that does not run here, even before this process started. */
+  private ended(lease: Lease): MachineStatus {
+    const { roster, snapshots } = this.parts;
+    const seen = roster.ending(lease);
+    if (seen) return seen;
+    const pause = snapshots
+      .all()
+      .find(
+        ({ origin }) =>
+          origin.kind === 'pause' &&
+          origin.sandboxId === lease.sandboxId &&
+          origin.epoch === lease.epoch,
+      );
+    const status: MachineStatus = pause
+      ? { state: 'paused', snapshotId: pause.id, at: pause.createdAt }
+      : { state: 'gone', cause: 'its node restarted while it ran', at: null };
+    roster.fence(lease, status);
+    return status;
+  }
+
+  private step<T>(name: string, sandboxId: string, work: () => Promise<T>): Promise<T> {
+    return this.parts.roster.turns.run(sandboxId, work).catch(async (cause: unknown) => {
+      throw await explain(`the ${name}`, cause, this.parts.nodeDir);
+    });
+  }
+}

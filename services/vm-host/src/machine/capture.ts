@@ -1,0 +1,104 @@
+import { stat } from 'node:fs/promises';
+import type { SnapshotOrigin } from '@offshoot/contracts';
+import { GuestError } from '@offshoot/guest-client';
+import { inSpan } from '@offshoot/telemetry';
+import type { FrozenState } from '@offshoot/vmm';
+import { sha256, type Snapshot } from '../storage/snapshots';
+import type { Machine } from './machine';
+
+const FREEZE_DEADLINE_MS = 30_000;
+
+export interface CapturePlan {
+  id: string;
+  origin: SnapshotOrigin;
+  /** Leaves the guest stopped after a success, for a caller that is about to destroy it. */
+  final: boolean;
+  /** Takes hold of the snapshot. If it throws, the capture has failed. */
+  keep(snapshot: Snapshot): Promise<void>;
+}
+
+/**
+ * Stops the guest's programs, so that none runs in a restored guest before its clock and identity
+ * are set. A pause goes ahead without that, because saving a hung guest beats losing it.
+ */
+async function freezePrograms({ guest, host }: Machine, { origin }: CapturePlan): Promise<void> {
+  try {
+    await guest.call('freeze', {}, { deadlineMs: FREEZE_DEADLINE_MS * host.timeoutScale });
+  } catch (error) {
+    const hung = error instanceof GuestError && error.code === 'unresponsive';
+    if (!hung || origin.kind !== 'pause') throw error;
+  }
+}
+
+/** Lets the guest go on. One that cannot is ended, so that it is reported lost and not running. */
+async function release(machine: Machine): Promise<void> {
+  try {
+    await machine.vm.resume();
+    await machine.hello();
+    machine.guest.resume();
+  } catch (err) {
+    machine.host.log.error({ err }, 'a guest did not go on after a capture');
+    await machine.destroy();
+  }
+}
+
+/**
+ * Captures a running guest. Its memory layer joins the guest's stack only when all has succeeded,
+ * so a failure leaves the guest running, and the next capture holds these changes too.
+ */
+export async function capture(machine: Machine, plan: CapturePlan): Promise<void> {
+  const { host, spec, vm, disk, memory } = machine;
+  await inSpan('prepare capture', () => Promise.all([disk.prepare(), memory.applyMerge()]));
+
+  const layer = host.layers.reserve();
+  const out = host.layers.pathOf(layer);
+  let released: Promise<void> | undefined;
+  try {
+    const frozen = await inSpan('guest stall', async (): Promise<FrozenState> => {
+      machine.guest.suspend();
+      await freezePrograms(machine, plan);
+      const state = await vm.freeze({ base: memory.paths, out });
+      await disk.seal();
+      if (!plan.final) await (released = release(machine));
+      return state;
+    });
+    const diskLayers = await inSpan('finish layers', async () => {
+      await frozen.finishMemory();
+      return disk.finish();
+    });
+    const memoryLayer = { id: layer.id, fileBytes: (await stat(out)).size };
+    const { deviceState } = frozen;
+    await inSpan('keep snapshot', () =>
+      plan.keep({
+        deviceState,
+        manifest: {
+          version: 1,
+          id: plan.id,
+          origin: plan.origin,
+          parentId: spec.parentId,
+          nodeId: host.nodeId,
+          createdAt: new Date().toISOString(),
+          shape: spec.shape,
+          diskBytes: spec.diskBytes,
+          disk: diskLayers,
+          memory: [...memory.refs, memoryLayer],
+          deviceStateSha256: sha256(deviceState),
+          defaults: spec.defaults,
+          vmm: host.vmm,
+          kernel: spec.kernel,
+          agentProtocol: machine.agentProtocol,
+        },
+      }),
+    );
+    if (plan.final) return;
+    memory.push(memoryLayer);
+    // Uncommitted, these changes are only compared once more by the next capture.
+    await frozen.commit().catch((err: unknown) => host.log.warn({ err }, 'a commit failed'));
+    machine.compactIfDeep();
+  } catch (error) {
+    await (released ?? release(machine));
+    throw error;
+  } finally {
+    host.layers.release([layer]);
+  }
+}

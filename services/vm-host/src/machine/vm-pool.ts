@@ -1,0 +1,82 @@
+import type { Shape } from '@offshoot/contracts';
+import { repeat, type Repeating } from '@offshoot/service';
+import { inSpan, type Logger } from '@offshoot/telemetry';
+import type { Purpose, Vm, VmmDriver } from '@offshoot/vmm';
+
+const SHAPES_KEPT = 2;
+const CHECK_MS = 1000;
+
+interface Shelf {
+  shape: Shape;
+  ready: Vm[];
+}
+
+const same = (a: Shape, b: Shape) => a.vcpus === b.vcpus && a.memoryMib === b.memoryMib;
+
+/** Empty VMM processes made ahead, so that a start does not wait for one. */
+export class VmPool {
+  /** Most recently used first. */
+  private shelves: Shelf[];
+  private busy = 0;
+  private closed = false;
+  private readonly refilling: Repeating;
+
+  constructor(
+    private readonly driver: VmmDriver,
+    private readonly size: number,
+    firstShape: Shape,
+    log: Logger,
+  ) {
+    this.shelves = [{ shape: firstShape, ready: [] }];
+    this.refilling = repeat('refilling the pool', CHECK_MS, log, () => this.refill());
+  }
+
+  /** The caller owns the VM. */
+  take(shape: Shape, purpose: Purpose): Promise<Vm> {
+    const shelf = this.shelves.find((each) => same(each.shape, shape)) ?? { shape, ready: [] };
+    this.shelves = [shelf, ...this.shelves.filter((each) => each !== shelf)];
+    const vm = purpose === 'restore' ? shelf.ready.shift() : undefined;
+    return inSpan('take VMM', async () => vm ?? this.driver.spawn(shape, purpose), {
+      attributes: { 'offshoot.pool.hit': vm !== undefined },
+    });
+  }
+
+  /** Holds off refilling during `work`, since a spawn takes CPU from a start that somebody awaits. */
+  async quietly<T>(work: () => Promise<T>): Promise<T> {
+    this.busy++;
+    try {
+      return await work();
+    } finally {
+      this.busy--;
+      setTimeout(() => this.refilling.soon(), 20).unref();
+    }
+  }
+
+  async close(): Promise<void> {
+    this.closed = true;
+    await this.refilling.stop();
+    await this.empty(this.shelves);
+  }
+
+  private async refill(): Promise<void> {
+    await this.empty(this.shelves.splice(SHAPES_KEPT));
+    while (this.busy === 0 && !this.closed) {
+      const shelf = this.shelves
+        .slice(0, SHAPES_KEPT)
+        .find(({ ready }) => ready.length < this.size);
+      if (!shelf) return;
+      const vm = await this.driver.spawn(shelf.shape);
+      shelf.ready.push(vm);
+      void vm.exited.then(() => {
+        if (!shelf.ready.includes(vm)) return;
+        shelf.ready = shelf.ready.filter((each) => each !== vm);
+        // What cannot be removed now is reclaimed at the next start.
+        vm.destroy().catch(() => undefined);
+      });
+    }
+  }
+
+  private async empty(shelves: Shelf[]): Promise<void> {
+    await Promise.all(shelves.flatMap(({ ready }) => ready.splice(0)).map((vm) => vm.destroy()));
+  }
+}

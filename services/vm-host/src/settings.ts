@@ -1,0 +1,20 @@
+import { token } from '@offshoot/contracts';
+import { secret, wholeNumber } from '@offshoot/service';
+import { z } from 'zod';
+
+const oneOf = <const Values extends [string, ...string[]]>(values: Values) =>
+  z.string().toLowerCase().pipe(z.enum(values));
+
+export const settings = z.object({
+  OFFSHOOT_NODE_ID: token,
+  /** Layers and snapshots live here, so it must outlast a reboot. */
+  OFFSHOOT_NODE_DIR: z.string(),
+  OFFSHOOT_CLUSTER_TOKEN: secret,
+  OFFSHOOT_VMM: oneOf(['auto', 'firecracker', 'qemu']).default('auto'),
+  OFFSHOOT_FRONT_END: oneOf(['auto', 'ublk', 'fuse']).default('auto'),
+  /** Empty VMM processes kept ready, for each of the two sizes of guest that were used last. */
+  OFFSHOOT_POOL_SIZE: wholeNumber(0, 1000).default(8),
+  OFFSHOOT_MAX_SANDBOXES: wholeNumber(1, 100_000).default(1000),
+  /** No guest starts while the machine has less than this available. */
+  OFFSHOOT_RESERVED_MEMORY_MIB: wholeNumber(0, 2 ** 30).default(256),
+});

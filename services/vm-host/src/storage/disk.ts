@@ -1,0 +1,76 @@
+import type { BlockExport } from '@offshoot/block-client';
+import type { LayerRef } from '@offshoot/contracts';
+import { LayerStack, type Storage } from './layer-stack';
+
+/** A guest's root disk: sealed layers under one writable top. */
+export class Disk {
+  /** Tops that were switched out but whose files are not complete. A full disk leaves them so. */
+  private readonly unfinished: { id: string }[] = [];
+
+  private constructor(
+    private readonly storage: Storage,
+    readonly served: BlockExport,
+    readonly stack: LayerStack,
+    private top: { id: string },
+  ) {}
+
+  static async open(storage: Storage, lower: LayerRef[], sizeBytes: number): Promise<Disk> {
+    const { blockd, layers } = storage;
+    const stack = new LayerStack(storage, lower);
+    const top = layers.reserve();
+    try {
+      const served = await blockd.openDisk({
+        layers: stack.paths,
+        top: layers.pathOf(top),
+        sizeBytes,
+      });
+      return new Disk(storage, served, stack, top);
+    } catch (error) {
+      layers.release([top]);
+      stack.release();
+      throw error;
+    }
+  }
+
+  /** Does ahead of a capture's stall what would otherwise lengthen it. */
+  async prepare(): Promise<void> {
+    const { blockd } = this.storage;
+    await this.stack.applyMerge((swap) => blockd.rebase(this.served.id, swap));
+    await blockd.flush(this.served.id);
+  }
+
+  /** Ends the top layer. The guest must be stopped. */
+  async seal(): Promise<void> {
+    const { blockd, layers } = this.storage;
+    let spare = layers.reserve();
+    try {
+      const { sealed } = await blockd.seal(this.served.id, layers.pathOf(spare));
+      if (sealed === null) return;
+      this.unfinished.push(this.top);
+      layers.hold([this.top]);
+      [this.top, spare] = [spare, this.top];
+    } finally {
+      layers.release([spare]);
+    }
+  }
+
+  /** Completes the sealed tops, oldest first, and returns the stack that they are now part of. */
+  async finish(): Promise<LayerRef[]> {
+    const { blockd, layers } = this.storage;
+    for (const layer of [...this.unfinished]) {
+      const { fileBytes } = await blockd.finish(layers.pathOf(layer));
+      this.stack.push({ id: layer.id, fileBytes });
+      layers.release(this.unfinished.splice(0, 1));
+    }
+    return this.stack.refs;
+  }
+
+  async close(): Promise<void> {
+    try {
+      await this.storage.blockd.close(this.served.id);
+    } finally {
+      this.storage.layers.release([this.top, ...this.unfinished]);
+      this.stack.release();
+    }
+  }
+}

@@ -1,0 +1,116 @@
+import type { Blockd } from '@offshoot/block-client';
+import type { LayerRef } from '@offshoot/contracts';
+import type { Logger } from '@offshoot/telemetry';
+import type { Layers } from './layers';
+
+/** A stack deeper than this is compacted in the background, down to half of it or less. */
+export const COMPACT_ABOVE = 16;
+/** At this depth a capture waits for that compaction. */
+export const MAX_DEPTH = 32;
+
+/**
+ * Where the run of layers to merge starts; it ends at the top. A layer joins only if it is not
+ * much larger than all those above it, so that each byte is rewritten a few times at most. The
+ * lowest layer is shared with the template, and is left alone.
+ */
+export function mergeStart(stack: LayerRef[]): number {
+  let start = stack.length;
+  let bytesAbove = 0;
+  for (const { fileBytes } of stack.slice(1).reverse()) {
+    if (start < COMPACT_ABOVE / 2 && fileBytes > 2 * bytesAbove) break;
+    bytesAbove += fileBytes;
+    start--;
+  }
+  return start;
+}
+
+interface Merge {
+  start: number;
+  inputs: LayerRef[];
+  /** Null if it failed. */
+  output: Promise<LayerRef | null>;
+  ended: boolean;
+}
+
+export interface Storage {
+  layers: Layers;
+  blockd: Blockd;
+  log: Logger;
+}
+
+/** The sealed layers of one guest's disk or memory, lowest first. It holds them all. */
+export class LayerStack {
+  private stack: LayerRef[];
+  private merge: Merge | undefined;
+
+  constructor(
+    private readonly storage: Storage,
+    initial: LayerRef[],
+  ) {
+    this.stack = [...initial];
+    storage.layers.hold(initial);
+  }
+
+  get refs(): LayerRef[] {
+    return [...this.stack];
+  }
+
+  get paths(): string[] {
+    return this.stack.map(this.storage.layers.pathOf);
+  }
+
+  push(layer: LayerRef): void {
+    this.storage.layers.hold([layer]);
+    this.stack.push(layer);
+  }
+
+  /** Starts a merge if the stack is deep. `applyMerge` puts it to use. */
+  compactIfDeep(): void {
+    if (this.merge || this.stack.length <= COMPACT_ABOVE) return;
+    const { layers, blockd, log } = this.storage;
+    const start = mergeStart(this.stack);
+    const inputs = this.stack.slice(start);
+    const out = layers.reserve();
+    layers.hold(inputs);
+    const output = blockd
+      .compact({ layers: inputs.map(layers.pathOf), out: layers.pathOf(out), bottom: false })
+      .then(
+        ({ fileBytes }) => ({ id: out.id, fileBytes }),
+        (err: unknown) => {
+          log.warn({ err }, 'a compaction failed; the stack stays as it is');
+          layers.release([out]);
+          return null;
+        },
+      )
+      .finally(() => {
+        layers.release(inputs);
+        merge.ended = true;
+      });
+    const merge = { start, inputs, output, ended: false };
+    this.merge = merge;
+  }
+
+  /** Swaps in a merge that has ended. `swap` does the same for whoever reads the stack now. */
+  async applyMerge(swap?: (paths: { replace: string[]; with: string }) => Promise<void>) {
+    const { merge } = this;
+    if (!merge || (!merge.ended && this.stack.length < MAX_DEPTH)) return;
+    this.merge = undefined;
+    const output = await merge.output;
+    if (!output) return;
+    const { layers } = this.storage;
+    try {
+      await swap?.({ replace: merge.inputs.map(layers.pathOf), with: layers.pathOf(output) });
+    } catch (error) {
+      layers.release([output]);
+      throw error;
+    }
+    layers.release(this.stack.splice(merge.start, merge.inputs.length, output));
+  }
+
+  release(): void {
+    const { layers } = this.storage;
+    void this.merge?.output.then((output) => output && layers.release([output]));
+    this.merge = undefined;
+    layers.release(this.stack.splice(0));
+  }
+}

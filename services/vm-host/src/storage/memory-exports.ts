@@ -1,0 +1,88 @@
+import type { BlockExport } from '@offshoot/block-client';
+import type { LayerRef, Shape } from '@offshoot/contracts';
+import type { Storage } from './layer-stack';
+
+/** Templates whose pages stay cached although no clone of them runs. */
+const MAX_IDLE = 32;
+
+interface Shared {
+  key: string;
+  layers: LayerRef[];
+  served: Promise<BlockExport>;
+  users: number;
+  linger: boolean;
+}
+
+interface MemoryStack {
+  memory: LayerRef[];
+  shape: Shape;
+}
+
+export interface MemoryLease {
+  served: BlockExport;
+  release(): Promise<void>;
+}
+
+const keyOf = ({ memory, shape }: MemoryStack) =>
+  [shape.memoryMib, ...memory.map(({ id }) => id)].join();
+
+/** One export for each memory stack, however many guests map it: they share its page cache. */
+export class MemoryExports {
+  /** Least recently used first. */
+  private readonly open = new Map<string, Shared>();
+
+  constructor(private readonly storage: Storage) {}
+
+  /** With `linger`, the export outlives its last guest, for the next one. */
+  async acquire(stack: MemoryStack, linger: boolean): Promise<MemoryLease> {
+    const key = keyOf(stack);
+    const shared = this.open.get(key) ?? this.create(key, stack);
+    this.open.delete(key);
+    this.open.set(key, shared);
+    shared.users++;
+    shared.linger ||= linger;
+    const release = () => {
+      shared.users--;
+      return this.closeIdle();
+    };
+    try {
+      return { served: await shared.served, release };
+    } catch (error) {
+      shared.linger = false;
+      await release();
+      throw error;
+    }
+  }
+
+  /** No more guests will come for this stack. */
+  forget(stack: MemoryStack): Promise<void> {
+    const shared = this.open.get(keyOf(stack));
+    if (shared) shared.linger = false;
+    return this.closeIdle();
+  }
+
+  private create(key: string, { memory, shape }: MemoryStack): Shared {
+    const { blockd, layers } = this.storage;
+    layers.hold(memory);
+    const sizeBytes = shape.memoryMib * 2 ** 20;
+    const served = blockd.openMemory({ layers: memory.map(layers.pathOf), sizeBytes });
+    return { key, layers: memory, served, users: 0, linger: false };
+  }
+
+  private async closeIdle(): Promise<void> {
+    const idle = [...this.open.values()].filter(({ users }) => users === 0);
+    const kept = new Set(idle.filter(({ linger }) => linger).slice(-MAX_IDLE));
+    await Promise.all(idle.filter((each) => !kept.has(each)).map((each) => this.close(each)));
+  }
+
+  private async close({ key, layers, served }: Shared): Promise<void> {
+    this.open.delete(key);
+    try {
+      // An export that never opened has already failed the guest that asked for it.
+      const opened = await served.catch(() => undefined);
+      if (opened) await this.storage.blockd.close(opened.id);
+    } finally {
+      this.storage.layers.release(layers);
+    }
+  }
+}

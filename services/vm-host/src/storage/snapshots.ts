@@ -1,0 +1,143 @@
+import { createHash } from 'node:crypto';
+import { readdir, readFile, rm } from 'node:fs/promises';
+import { join } from 'node:path';
+import { OffshootError, snapshotManifest, type SnapshotManifest } from '@offshoot/contracts';
+import { isTemporary, removeDurably, writeDurably } from '@offshoot/durable-fs';
+import type { Logger } from '@offshoot/telemetry';
+import { LRUCache } from 'lru-cache';
+import { z } from 'zod';
+import type { Layers } from './layers';
+
+const CACHED_STATES = 256;
+/** A fork point that nobody drops, because the scheduler crashed, goes after this long unused. */
+const FORK_POINT_IDLE_MS = 10 * 60_000;
+
+/** A stored format. One file, so that one rename commits the snapshot. */
+const snapshotFile = z.object({
+  version: z.literal(1),
+  manifest: snapshotManifest,
+  deviceState: z.base64(),
+});
+
+export interface Snapshot {
+  manifest: SnapshotManifest;
+  deviceState: Buffer;
+}
+
+export const sha256 = (bytes: Buffer | string) => createHash('sha256').update(bytes).digest('hex');
+const layersOf = ({ disk, memory }: SnapshotManifest) => [...disk, ...memory];
+
+/** The snapshots on this node. Each holds its layers until it is dropped. */
+export class Snapshots {
+  private readonly manifests = new Map<string, SnapshotManifest>();
+  private readonly states = new LRUCache<string, Buffer>({ max: CACHED_STATES });
+  private readonly forkPoints = new Map<string, { deviceState: Buffer; expiry: NodeJS.Timeout }>();
+
+  constructor(
+    private readonly dir: string,
+    private readonly layers: Layers,
+    private readonly log: Logger,
+  ) {}
+
+  /** Reads the stored snapshots. Returns false if any is unreadable: its layers are then unknown. */
+  async load(): Promise<boolean> {
+    let whole = true;
+    for (const name of await readdir(this.dir)) {
+      const path = join(this.dir, name);
+      try {
+        if (isTemporary(name)) await rm(path);
+        else {
+          const { manifest } = await this.read(path);
+          this.enter(manifest);
+          this.layers.markSynced(layersOf(manifest));
+        }
+      } catch (err) {
+        this.log.error(
+          { err, path },
+          'no layer is deleted until this snapshot is mended or removed',
+        );
+        whole = false;
+      }
+    }
+    return whole;
+  }
+
+  all(): SnapshotManifest[] {
+    return [...this.manifests.values()];
+  }
+
+  find(id: string): SnapshotManifest | undefined {
+    return this.manifests.get(id);
+  }
+
+  /** Runs `work` with the snapshot's layers held, so that a drop meanwhile does it no harm. */
+  async use<T>(id: string, work: (snapshot: Snapshot) => Promise<T> | T): Promise<T> {
+    const manifest = this.manifests.get(id);
+    if (!manifest) throw new OffshootError('not_found', `snapshot ${id} is not on its node`);
+    this.layers.hold(layersOf(manifest));
+    try {
+      return await work({ manifest, deviceState: await this.deviceState(manifest) });
+    } finally {
+      this.layers.release(layersOf(manifest));
+    }
+  }
+
+  /** Once this returns, the snapshot survives a power cut; except a fork point, which is not written. */
+  async keep({ manifest, deviceState }: Snapshot): Promise<void> {
+    const { id } = manifest;
+    if (manifest.origin.kind === 'fork') {
+      const expiry = setTimeout(() => void this.drop(id), FORK_POINT_IDLE_MS).unref();
+      this.forkPoints.set(id, { deviceState, expiry });
+    } else {
+      await this.layers.sync(layersOf(manifest));
+      const file = { version: 1, manifest, deviceState: deviceState.toString('base64') };
+      await writeDurably(this.pathOf(id), JSON.stringify(file)).catch(async (error: unknown) => {
+        // The last step syncs the folder, so the file may be in place although the write failed.
+        await rm(this.pathOf(id), { force: true });
+        throw error;
+      });
+      this.states.set(id, deviceState);
+    }
+    this.enter(manifest);
+  }
+
+  /** Safe to repeat. The file goes before the layers, so no stored snapshot ever lacks one. */
+  async drop(id: string): Promise<void> {
+    const manifest = this.manifests.get(id);
+    if (!manifest) return;
+    clearTimeout(this.forkPoints.get(id)?.expiry);
+    if (!this.forkPoints.delete(id)) await removeDurably(this.pathOf(id));
+    this.states.delete(id);
+    if (this.manifests.delete(id)) this.layers.release(layersOf(manifest));
+  }
+
+  private enter(manifest: SnapshotManifest): void {
+    if (!this.manifests.has(manifest.id)) this.layers.hold(layersOf(manifest));
+    this.manifests.set(manifest.id, manifest);
+  }
+
+  private async deviceState({ id, deviceStateSha256 }: SnapshotManifest): Promise<Buffer> {
+    const forkPoint = this.forkPoints.get(id);
+    forkPoint?.expiry.refresh();
+    const cached = forkPoint?.deviceState ?? this.states.get(id);
+    if (cached) return cached;
+    const damaged = (cause?: unknown) =>
+      new OffshootError('corrupt', `the device state of snapshot ${id} is damaged`, { cause });
+    const file = await this.read(this.pathOf(id)).catch((cause: unknown) => {
+      if (this.manifests.has(id)) throw damaged(cause);
+      throw new OffshootError('not_found', `snapshot ${id} has been deleted`);
+    });
+    const state = Buffer.from(file.deviceState, 'base64');
+    if (sha256(state) !== deviceStateSha256) throw damaged();
+    this.states.set(id, state);
+    return state;
+  }
+
+  private async read(path: string) {
+    return snapshotFile.parse(JSON.parse(await readFile(path, 'utf8')));
+  }
+
+  private pathOf(id: string): string {
+    return join(this.dir, `${id}.json`);
+  }
+}
