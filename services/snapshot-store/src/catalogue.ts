@@ -1,0 +1,131 @@
+import { OffshootError, snapshotManifest, type SnapshotManifest } from '@offshoot/contracts';
+import type { ObjectStore } from '@offshoot/object-store';
+import { KeyedQueue } from '@offshoot/service';
+import type { Logger } from '@offshoot/telemetry';
+import { z } from 'zod';
+
+const FOLDER = 'catalogue';
+
+/** A stored format: one object for each snapshot. A name lives in its snapshot's manifest. */
+const catalogueEntry = z.object({
+  version: z.literal(1),
+  manifest: snapshotManifest,
+  /** Out of use, and listed only until its node has deleted it. */
+  discarded: z.boolean(),
+});
+type Entry = z.infer<typeof catalogueEntry>;
+
+const keyOf = (id: string) => `${FOLDER}/${id}.json`;
+const nameKey = (project: string, name: string) => `${project}/${name}`;
+const nameKeyOf = ({ origin }: SnapshotManifest) =>
+  origin.kind === 'named' ? nameKey(origin.project, origin.name) : undefined;
+
+/** Every stored snapshot of the cluster: in the object store, and indexed in memory. */
+export class Catalogue {
+  private readonly entries = new Map<string, Entry>();
+  private readonly idsByName = new Map<string, string>();
+  private readonly pausesBySandbox = new Map<string, Set<SnapshotManifest>>();
+  private readonly discardedIds = new Set<string>();
+  private readonly turns = new KeyedQueue();
+
+  private constructor(private readonly store: ObjectStore) {}
+
+  /** An entry that cannot be read is left alone, and its node enters that snapshot again. */
+  static async open(store: ObjectStore, log: Pick<Logger, 'error'>): Promise<Catalogue> {
+    const catalogue = new Catalogue(store);
+    for (const key of await store.list(FOLDER)) {
+      const body = await store.get(key);
+      try {
+        catalogue.index(catalogueEntry.parse(JSON.parse(String(body))));
+      } catch (err) {
+        log.error({ err, key }, 'an entry of the catalogue cannot be read');
+      }
+    }
+    return catalogue;
+  }
+
+  knows(id: string): boolean {
+    return this.entries.has(id);
+  }
+
+  /** A project's named snapshot, by its name or else by its id. */
+  findNamed(project: string, nameOrId: string): SnapshotManifest | undefined {
+    const entry = this.entries.get(this.idsByName.get(nameKey(project, nameOrId)) ?? nameOrId);
+    const origin = entry?.discarded === false ? entry.manifest.origin : undefined;
+    return origin?.kind === 'named' && origin.project === project ? entry?.manifest : undefined;
+  }
+
+  named(project: string): SnapshotManifest[] {
+    return [...this.idsByName.values()].flatMap((id) => this.findNamed(project, id) ?? []);
+  }
+
+  pausesOf(sandboxId: string): SnapshotManifest[] {
+    return [...(this.pausesBySandbox.get(sandboxId) ?? [])];
+  }
+
+  discarded(): SnapshotManifest[] {
+    return [...this.discardedIds].flatMap((id) => this.entries.get(id)?.manifest ?? []);
+  }
+
+  /** Safe to repeat. A name goes to the first snapshot that asks for it. */
+  commit(manifest: SnapshotManifest): Promise<void> {
+    const name = nameKeyOf(manifest);
+    return this.turns.run(name ?? manifest.id, async () => {
+      if (this.entries.has(manifest.id)) return;
+      if (manifest.origin.kind === 'named' && this.idsByName.has(name ?? '')) {
+        throw new OffshootError(
+          'already_exists',
+          `there is already a template "${manifest.origin.name}"`,
+        );
+      }
+      await this.write({ version: 1, manifest, discarded: false });
+    });
+  }
+
+  /** Safe to repeat. The name is free at once. */
+  async discard(id: string): Promise<void> {
+    const manifest = this.entries.get(id)?.manifest;
+    if (!manifest) return;
+    await this.turns.run(nameKeyOf(manifest) ?? id, async () => {
+      if (this.entries.get(id)?.discarded !== false) return;
+      await this.write({ version: 1, manifest, discarded: true });
+    });
+  }
+
+  /** Removes a discarded snapshot that its node no longer has. */
+  async forget(id: string): Promise<void> {
+    await this.store.delete(keyOf(id));
+    this.entries.delete(id);
+    this.discardedIds.delete(id);
+  }
+
+  private async write(entry: Entry): Promise<void> {
+    try {
+      await this.store.put(keyOf(entry.manifest.id), Buffer.from(JSON.stringify(entry)));
+    } catch (cause) {
+      const full = (cause as NodeJS.ErrnoException).code === 'ENOSPC';
+      throw full
+        ? new OffshootError('no_space', 'the object store is full', { cause })
+        : new OffshootError('unavailable', 'the object store refused a write', { cause });
+    }
+    this.index(entry);
+  }
+
+  private index(entry: Entry): void {
+    const { manifest, discarded } = entry;
+    const { id, origin } = manifest;
+    this.entries.set(id, entry);
+    if (discarded) this.discardedIds.add(id);
+
+    const name = nameKeyOf(manifest);
+    if (name !== undefined && !discarded) this.idsByName.set(name, id);
+    else if (name !== undefined && this.idsByName.get(name) === id) this.idsByName.delete(name);
+
+    if (origin.kind !== 'pause') return;
+    const pauses = this.pausesBySandbox.get(origin.sandboxId) ?? new Set();
+    if (discarded) pauses.delete(manifest);
+    else pauses.add(manifest);
+    if (pauses.size > 0) this.pausesBySandbox.set(origin.sandboxId, pauses);
+    else this.pausesBySandbox.delete(origin.sandboxId);
+  }
+}
