@@ -1,0 +1,99 @@
+import type { Bus } from '@offshoot/bus';
+import {
+  api,
+  commandIdOf,
+  decodeRequest,
+  forwarded,
+  isOperation,
+  OffshootError,
+  parseRequest,
+  randomId,
+  type Caller,
+  type ExecResult,
+  type OperationName,
+  type ResultOf,
+  type Sandbox,
+} from '@offshoot/contracts';
+import { inSpan, SpanKind } from '@offshoot/telemetry';
+import type { Authenticate } from './auth';
+import { fingerprintOf, type Idempotency } from './idempotency';
+import type { Interruptible, Router } from './router';
+
+/** A request as either door received it. */
+export interface Incoming {
+  /** `<resource>.<verb>`, unchecked. */
+  name: string;
+  /** Takes a lower-case name. */
+  header(name: string): string | undefined;
+  /** Called only once the key is known to be good. */
+  body(): Promise<Uint8Array> | Uint8Array;
+}
+
+/** An exec's outcome may be that its sandbox is gone. That is never shown as an exit code. */
+function execInterruption(caller: Caller): Interruptible<ExecResult> {
+  const commandId = commandIdOf(caller);
+  return {
+    advice: `after a resume, read command ${commandId} or repeat this request with its key`,
+    onGone: ({ cause }) => ({
+      commandId,
+      outcome: 'sandbox_lost',
+      ...{ exitCode: null, signal: null, durationMs: 0 },
+      ...{ stdout: '', stderr: '', truncated: false, stdoutBytes: 0, stderrBytes: 0 },
+      cause: cause ?? 'it was deleted',
+    }),
+  };
+}
+
+/** The one path of every public request: key, schema, idempotency, and on to its owner. */
+export class Dispatcher {
+  constructor(
+    private readonly bus: Bus,
+    private readonly authenticate: Authenticate,
+    private readonly idempotency: Idempotency,
+    private readonly router: Router,
+  ) {}
+
+  async handle(incoming: Incoming): Promise<unknown> {
+    const project = this.authenticate(incoming.header('authorization'));
+    const { name } = incoming;
+    if (!isOperation(name)) {
+      throw new OffshootError(
+        'not_found',
+        `there is no operation ${JSON.stringify(name.slice(0, 100))}`,
+      );
+    }
+    const run = async () => {
+      const request: object = parseRequest(api[name].request, decodeRequest(await incoming.body()));
+      const forward = (operationId: string) =>
+        this.forward(name, request, { project, operationId });
+      const key = incoming.header('idempotency-key');
+      if (key === undefined || !api[name].changes) return forward(randomId());
+      return this.idempotency.once(
+        { project, key, fingerprint: fingerprintOf(name, request) },
+        forward,
+      );
+    };
+    const parent = incoming.header('traceparent') ?? '';
+    return inSpan(`gateway.${name}`, run, { parent, kind: SpanKind.SERVER });
+  }
+
+  private async forward(name: OperationName, request: object, caller: Caller): Promise<unknown> {
+    const send = (nodeId?: string) => this.bus.call(forwarded[name], { caller, request }, nodeId);
+    if (api[name].owner === 'vm-host') {
+      const interruptible = name === 'sandbox.exec' ? execInterruption(caller) : undefined;
+      return this.router.deliver(
+        caller.project,
+        (request as { id: string }).id,
+        send,
+        interruptible,
+      );
+    }
+    const result = await send();
+    // The first command usually follows at once, and need not ask where the sandbox is.
+    if (name === 'sandbox.create') this.router.remember(result as Sandbox);
+    if (name === 'sandbox.fork') {
+      for (const child of (result as ResultOf<typeof name>).sandboxes) this.router.remember(child);
+    }
+    return result;
+  }
+}

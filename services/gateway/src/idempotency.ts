@@ -1,0 +1,70 @@
+import { createHash } from 'node:crypto';
+import { OffshootError, randomId } from '@offshoot/contracts';
+import { viaRedis, type Redis } from '@offshoot/redis';
+import { z } from 'zod';
+
+const KEPT_SECONDS = 24 * 3600;
+const MAX_KEY_LENGTH = 256;
+/** A larger result is not stored. Its owner recognises the operation's id and gives it again. */
+const MAX_STORED_BYTES = 256 * 1024;
+
+/** A stored format. */
+const claim = z.object({
+  version: z.literal(1),
+  fingerprint: z.string(),
+  operationId: z.string(),
+  result: z.unknown().optional(),
+});
+
+const sha256 = (text: string) => createHash('sha256').update(text).digest('hex');
+
+/** The same for the same request, in whatever order its fields were written. */
+export function fingerprintOf(name: string, request: unknown): string {
+  const sorted = (_key: string, value: unknown) =>
+    value !== null && typeof value === 'object' && !Array.isArray(value)
+      ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1)))
+      : value;
+  return sha256(JSON.stringify([name, request], sorted));
+}
+
+/**
+ * Runs a request once for each key. The key is bound to an operation id before any work starts,
+ * and the owners derive what they make from that id. So even a retry that arrives while the first
+ * try runs, or after a crash, finds the same sandbox or command.
+ */
+export class Idempotency {
+  constructor(private readonly redis: Redis) {}
+
+  async once(
+    { project, key, fingerprint }: { project: string; key: string; fingerprint: string },
+    run: (operationId: string) => Promise<unknown>,
+  ): Promise<unknown> {
+    if (key.length === 0 || key.length > MAX_KEY_LENGTH) {
+      throw new OffshootError(
+        'invalid_request',
+        `an Idempotency-Key has 1 to ${MAX_KEY_LENGTH} characters`,
+      );
+    }
+    const slot = `gateway:idempotency:${project}:${sha256(key)}`;
+    const fresh = JSON.stringify({ version: 1, fingerprint, operationId: randomId() });
+    const [, stored] = await viaRedis(
+      Promise.all([this.redis.set(slot, fresh, 'EX', KEPT_SECONDS, 'NX'), this.redis.get(slot)]),
+    );
+    const held = claim.parse(JSON.parse(stored ?? fresh));
+    if (held.fingerprint !== fingerprint) {
+      throw new OffshootError(
+        'idempotency_conflict',
+        'this Idempotency-Key was used for a different request',
+      );
+    }
+    if (held.result !== undefined) return held.result;
+
+    const result = await run(held.operationId);
+    const completed = JSON.stringify({ ...held, result });
+    // Not awaited: a retry reads on the same connection, and without this it has the operation id.
+    if (completed.length <= MAX_STORED_BYTES) {
+      this.redis.set(slot, completed, 'EX', KEPT_SECONDS).catch(() => undefined);
+    }
+    return result;
+  }
+}

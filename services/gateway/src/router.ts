@@ -1,0 +1,107 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Bus } from '@offshoot/bus';
+import {
+  hasCode,
+  isAbsence,
+  OffshootError,
+  schedulerCalls,
+  stateError,
+  type Absence,
+  type Sandbox,
+} from '@offshoot/contracts';
+import { untilAvailable } from '@offshoot/service';
+import { LRUCache } from 'lru-cache';
+
+const ROUTES_KEPT = 100_000;
+/** Enough for a supervisor to restart a crashed service. */
+const OUTAGE_MS = 15_000;
+const MAX_FAILURES = 3;
+/** Each miss means that the sandbox stopped and started again in between. */
+const MAX_MISSES = 1000;
+const PAUSE_POLL_MS = 250;
+export const MAX_PAUSE_WAIT_MS = 3600_000;
+
+export interface Route {
+  nodeId: string;
+  nodeUrl: string | null;
+}
+
+/** What to do when a sandbox stops under a request that had reached it. */
+export interface Interruptible<T> {
+  /** Gives the result for a sandbox that is lost or deleted. */
+  onGone(sandbox: Sandbox): T;
+  /** Completes "the sandbox is still paused; ...". */
+  advice: string;
+}
+
+/** Sends requests straight to a sandbox's node, and asks the scheduler only when that fails. */
+export class Router {
+  private readonly nodeIds = new LRUCache<string, string>({ max: ROUTES_KEPT });
+
+  constructor(
+    private readonly bus: Bus,
+    private readonly timeoutScale: number,
+  ) {}
+
+  remember({ id, nodeId }: Sandbox): void {
+    this.nodeIds.set(id, nodeId);
+  }
+
+  /** Where the sandbox runs, once any operation on it has ended. Throws if it does not run. */
+  async locateRunning(project: string, id: string): Promise<Route> {
+    const { sandbox, nodeUrl } = await this.locate(project, id, true);
+    if (sandbox.state !== 'running') throw stateError(sandbox, 'running');
+    return { nodeId: sandbox.nodeId, nodeUrl };
+  }
+
+  /**
+   * Calls `send` until the sandbox's node answers it, so `send` must be safe to repeat. With
+   * `interruptible`, a request that a pause cut short goes on after the resume.
+   */
+  async deliver<T>(
+    project: string,
+    id: string,
+    send: (nodeId: string) => Promise<T | Absence>,
+    interruptible?: Interruptible<T>,
+  ): Promise<T> {
+    let nodeId = this.nodeIds.get(id) ?? (await this.locate(project, id, false)).sandbox.nodeId;
+    let reached = false;
+    for (let misses = 0, failures = 0; misses < MAX_MISSES; misses++) {
+      try {
+        const answer = await send(nodeId);
+        if (!isAbsence(answer)) return answer;
+        reached ||= answer.interrupted;
+      } catch (error) {
+        if (!hasCode(error, 'unavailable') || ++failures >= MAX_FAILURES) throw error;
+      }
+      let { sandbox } = await this.locate(project, id, true);
+      if (interruptible && reached) sandbox = await this.afterPause(sandbox, interruptible.advice);
+      const gone = sandbox.state === 'lost' || (sandbox.state === 'deleted' && reached);
+      if (interruptible && gone) return interruptible.onGone(sandbox);
+      if (sandbox.state !== 'running') throw stateError(sandbox, 'running');
+      ({ nodeId } = sandbox);
+    }
+    throw new OffshootError('unavailable', `sandbox ${id} keeps stopping`);
+  }
+
+  private async afterPause(sandbox: Sandbox, advice: string): Promise<Sandbox> {
+    const deadline = performance.now() + MAX_PAUSE_WAIT_MS;
+    while (sandbox.state === 'paused') {
+      if (performance.now() > deadline) {
+        const message = `sandbox ${sandbox.id} is still paused; ${advice}`;
+        throw new OffshootError('wrong_state', message);
+      }
+      await sleep(PAUSE_POLL_MS);
+      ({ sandbox } = await this.locate(sandbox.project, sandbox.id, true));
+    }
+    return sandbox;
+  }
+
+  private async locate(project: string, id: string, verify: boolean) {
+    const located = await untilAvailable(OUTAGE_MS * this.timeoutScale, () =>
+      this.bus.call(schedulerCalls.locate, { project, id, verify }),
+    );
+    this.remember(located.sandbox);
+    return located;
+  }
+}
