@@ -269,7 +269,15 @@ describe.each(frontEnds)('%s', (frontEnd) => {
     await disk.file.sync();
     await expect(rig.blockd.recover(top)).rejects.toEqual(code('invalid'));
 
+    // The worst moment: blockd is itself waiting for writes to one of its devices.
+    const busy = await rig.disk([], Buffer.alloc(32 * MIB));
+    await busy.write(0, busy.model);
+    await busy.file.close();
+    const written = (await stats(busy.disk.id)).writtenBytes;
+    const flush = rig.blockd.flush(busy.disk.id).catch(() => 'cut short');
+    if (written < 32 * MIB) while ((await stats(busy.disk.id)).writtenBytes === written);
     process.kill(rig.blockd.pid, 'SIGKILL');
+    await flush;
     expect(await rig.blockd.exited).toContain('SIGKILL');
     await expect(rig.blockd.stats()).rejects.toEqual(code('unavailable'));
     await disk.file.close().catch(() => 'a dead mount cannot be told');

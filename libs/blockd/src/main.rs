@@ -25,7 +25,7 @@ fn main() -> ExitCode {
     }
 }
 
-/// `None` when the command has printed its own line.
+/// `None` when the command has no result to print.
 fn run() -> Result<Option<Value>> {
     let args: Vec<_> = std::env::args_os().skip(1).collect();
     let args: Option<Vec<&str>> = args.iter().map(|arg| arg.to_str()).collect();
@@ -51,6 +51,7 @@ fn run() -> Result<Option<Value>> {
             let virtual_bytes = convert::flatten(&stack, Path::new(out))?;
             Ok(Some(json!({ "path": out, "virtualBytes": virtual_bytes })))
         }
+        [front::keeper::COMMAND] => front::keeper::run().map(|()| None),
         ["probe"] => Ok(Some(front::probe())),
         _ => Err(Error::invalid(USAGE)),
     }

@@ -1,12 +1,13 @@
 //! The ways in which the kernel is given an export.
 
 mod attach;
+mod descriptor;
 mod fuse;
 mod ublk;
 
 pub use attach::attach;
 pub use fuse::Fuse;
-pub use ublk::Ublk;
+pub use ublk::{Ublk, keeper};
 
 use crate::error::{Context, Error, Result, log_failure};
 use crate::export::Export;

@@ -1,14 +1,13 @@
 //! Mounting and unmounting: directly as root, and through fusermount3 as anyone else.
 
 use crate::error::{Code, Context, Error, Result};
+use crate::front::descriptor;
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, UnmountFlags};
-use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 use rustix::process::geteuid;
 use std::ffi::CString;
 use std::fs::{self, File};
-use std::io::{self, IoSliceMut};
-use std::mem::MaybeUninit;
+use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -44,19 +43,7 @@ fn mount_as_user(folder: &Path) -> Result<File> {
         folder,
         OwnedFd::from(theirs).into(),
     )?;
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut control = RecvAncillaryBuffer::new(&mut space);
-    recvmsg(
-        &ours,
-        &mut [IoSliceMut::new(&mut [0])],
-        &mut control,
-        RecvFlags::CMSG_CLOEXEC | RecvFlags::DONTWAIT,
-    )
-    .context("hear from fusermount3")?;
-    let device = control.drain().find_map(|message| match message {
-        RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
-        _ => None,
-    });
+    let device = descriptor::receive(&ours).context("hear from fusermount3")?;
     device
         .map(File::from)
         .ok_or_else(|| Error::new(Code::Io, "fusermount3 sent no descriptor"))

@@ -68,15 +68,18 @@ impl Control {
             .context("start a ublk device")
     }
 
-    /// Removes the block device, which ends its queue, and then the character device.
+    /// Writes out the block device's cache and removes it, which ends its queue. Safe to repeat.
+    pub fn stop(&mut self, number: u32) -> Result<()> {
+        self.run::<()>(abi::STOP_DEV, number, None, 0)
+            .context(format_args!("stop ublk device {number}"))
+    }
+
     pub fn remove(&mut self, number: u32) -> Result<()> {
         // Deleting would stop it too, but under a lock that every new device needs.
-        self.run::<()>(abi::STOP_DEV, number, None, 0)
-            .and_then(|()| {
-                // The older command also waits until the device's last user has closed it.
-                self.run::<()>(abi::DEL_DEV_ASYNC, number, None, 0)
-                    .or_else(|_| self.run::<()>(abi::DEL_DEV, number, None, 0))
-            })
+        self.stop(number)?;
+        // The older command also waits until the device's last user has closed it.
+        self.run::<()>(abi::DEL_DEV_ASYNC, number, None, 0)
+            .or_else(|_| self.run::<()>(abi::DEL_DEV, number, None, 0))
             .context(format_args!("remove ublk device {number}"))
     }
 

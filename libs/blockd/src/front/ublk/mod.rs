@@ -3,29 +3,28 @@
 mod abi;
 mod control;
 mod erofs;
+pub mod keeper;
 mod queue;
 mod target;
 
 use super::{Device, FrontEnd, Graft};
-use crate::disk::write_out;
 use crate::error::{Code, Context, Error, Result, log, log_failure};
 use crate::export::Export;
 use crate::locks::lock;
 use control::Control;
-use rustix::fs::{major, minor};
+use keeper::{Hold, Keeper, Order};
+use rustix::process::{Signal, getpid, kill_process};
 use std::collections::HashMap;
-use std::fs::{self, File};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 use target::{Contents, Link};
 
-const MAX_DIRTY_BYTES: u64 = 64 << 20;
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(45);
 const POLL: Duration = Duration::from_millis(5);
 
@@ -85,58 +84,74 @@ pub fn clear_stale(socket: &Path) -> Result<()> {
 #[derive(Default)]
 struct Registry {
     closing: bool,
+    keeper_gone: bool,
     /// `None` while the device is being set up.
     devices: HashMap<String, Option<Arc<UblkDevice>>>,
 }
 
 pub struct Ublk {
     owner: u64,
+    keeper: Keeper,
     registry: Arc<Mutex<Registry>>,
 }
 
 impl Ublk {
     pub fn start(socket: &Path) -> Result<Self> {
         Control::open()?;
+        let (keeper, mut child) = Keeper::spawn().context("start the keeper of ublk devices")?;
+        let registry = Arc::<Mutex<Registry>>::default();
+        let watched = registry.clone();
+        let watch = move || {
+            let ending = child.wait();
+            let mut registry = lock(&watched);
+            registry.keeper_gone = true;
+            if !registry.closing {
+                log(format_args!(
+                    "stopping, since the keeper of ublk devices ended: {ending:?}"
+                ));
+                log_failure(kill_process(getpid(), Signal::TERM).context("stop"));
+            }
+        };
+        thread::Builder::new()
+            .spawn(watch)
+            .context("start a thread")?;
         Ok(Self {
             owner: owner_mark(socket),
-            registry: Arc::default(),
+            keeper,
+            registry,
         })
     }
 
     fn create(&self, export: Arc<Export>) -> Result<Arc<UblkDevice>> {
+        let keeper = self
+            .keeper
+            .channel()
+            .context("reach the keeper of ublk devices")?;
+        let link = Arc::new(Link {
+            withdrawn: AtomicBool::new(false),
+            keeper,
+        });
+        let (id, is_memory) = (export.id.clone(), export.is_memory());
         let mut control = Control::open()?;
         let number = control.add(self.owner)?;
-        let (id, is_memory) = (export.id.clone(), export.is_memory());
-        let link = Arc::new(Link::default());
         let set_up = || {
             let contents = Contents::new(export, link.clone());
             control.configure(number, contents.params())?;
             queue::spawn(number, contents)?;
             control.start(number)?;
-            let node = block_path(number);
-            if is_memory {
-                let mount = erofs::mount(&node)?;
-                let path = format!("/proc/{}/fd/{}/{id}", std::process::id(), mount.as_raw_fd());
-                return Ok((
-                    path.into(),
-                    Handle::Memory {
-                        _mount: Arc::new(mount),
-                    },
-                ));
-            }
-            let block = Arc::new(File::open(&node).on("open", &node)?);
-            link.block.get_or_init(|| Arc::downgrade(&block));
-            limit_dirty_cache(block.metadata().on("inspect", &node)?.rdev());
-            Ok((node, Handle::Disk(block)))
+            link.keeper.ask(&Hold {
+                number,
+                file: is_memory.then(|| id.clone()),
+            })
         };
-        let (path, handle) =
-            set_up().inspect_err(|_: &Error| log_failure(control.remove(number)))?;
-        let (handle, registry) = (Mutex::new(Some(handle)), self.registry.clone());
+        let path = set_up().inspect_err(|_| log_failure(control.remove(number)))?;
+        let (present, registry) = (Mutex::new(true), self.registry.clone());
         Ok(Arc::new(UblkDevice {
             id,
             number,
+            is_memory,
             path,
-            handle,
+            present,
             link,
             registry,
         }))
@@ -167,7 +182,7 @@ impl FrontEnd for Ublk {
         loop {
             let devices: Vec<_> = lock(&self.registry).devices.values().cloned().collect();
             if devices.is_empty() {
-                return;
+                break;
             }
             if Instant::now() > deadline {
                 return log(format_args!(
@@ -178,43 +193,38 @@ impl FrontEnd for Ublk {
             devices.iter().flatten().for_each(|device| device.remove());
             thread::sleep(POLL);
         }
+        log_failure(
+            self.keeper
+                .dismiss()
+                .context("dismiss the keeper of ublk devices"),
+        );
+        while !lock(&self.registry).keeper_gone && Instant::now() < deadline {
+            thread::sleep(POLL);
+        }
     }
-}
-
-#[derive(Clone)]
-enum Handle {
-    Disk(Arc<File>),
-    /// The detached mount that the export's path leads through.
-    Memory {
-        _mount: Arc<OwnedFd>,
-    },
 }
 
 struct UblkDevice {
     id: String,
     number: u32,
+    is_memory: bool,
     path: PathBuf,
-    /// `None` once removal has begun. Holding it open keeps the device's number from reuse.
-    handle: Mutex<Option<Handle>>,
+    /// False once removal has begun, after which `number` may name another device.
+    present: Mutex<bool>,
     link: Arc<Link>,
     registry: Arc<Mutex<Registry>>,
 }
 
 impl UblkDevice {
-    fn handle(&self) -> Result<Handle> {
-        lock(&self.handle)
-            .clone()
-            .ok_or_else(|| Error::new(Code::NotFound, "the export is closed"))
-    }
-
     /// Begins removal, once. It takes the kernel several grace periods, so nobody waits for it.
     fn remove(&self) {
-        let Some(handle) = lock(&self.handle).take() else {
+        if !std::mem::take(&mut *lock(&self.present)) {
             return;
-        };
-        let (id, number, registry) = (self.id.clone(), self.number, self.registry.clone());
+        }
+        let (id, number) = (self.id.clone(), self.number);
+        let (link, registry) = (self.link.clone(), self.registry.clone());
         let remove = move || {
-            drop(handle);
+            log_failure(link.keeper.ask::<()>(&Order::Stop));
             log_failure(Control::open().and_then(|mut control| control.remove(number)));
             let _gone = lock(&registry).devices.remove(&id);
         };
@@ -232,21 +242,16 @@ impl Device for UblkDevice {
     }
 
     fn push_cache(&self) -> Result<()> {
-        match self.handle()? {
-            Handle::Disk(block) => write_out(&block).on("write out the cache of", &self.path),
-            Handle::Memory { .. } => Ok(()),
-        }
+        self.link.keeper.ask(&Order::Push)
     }
 
     fn graft(&self) -> Result<Graft> {
-        match &self.handle()? {
-            Handle::Disk(block) => Ok(Graft::Node(
-                block.metadata().on("inspect", &self.path)?.rdev(),
-            )),
-            Handle::Memory { .. } => Ok(Graft::FileIn(
-                erofs::mount(&block_path(self.number))?,
-                self.id.clone(),
-            )),
+        let (present, node) = (lock(&self.present), block_path(self.number));
+        match (*present, self.is_memory) {
+            (false, _) => Err(Error::new(Code::NotFound, "the export is closed")),
+            (true, false) => Ok(Graft::Node(node.metadata().on("inspect", &node)?.rdev())),
+            // The keeper's mount has read all that this one needs.
+            (true, true) => Ok(Graft::FileIn(erofs::mount(&node)?, self.id.clone())),
         }
     }
 
@@ -258,13 +263,4 @@ impl Device for UblkDevice {
 
 fn block_path(number: u32) -> PathBuf {
     format!("/dev/ublkb{number}").into()
-}
-
-/// Bounds what a seal has to push down within the guest's stall.
-fn limit_dirty_cache(device: u64) {
-    let knobs = format!("/sys/class/bdi/{}:{}", major(device), minor(device));
-    // The kernel refuses a bound above its global one, which then serves as well. Where /sys is
-    // read-only, the periodic trim still starts writeback.
-    let _ = fs::write(format!("{knobs}/max_bytes"), MAX_DIRTY_BYTES.to_string())
-        .and_then(|()| fs::write(format!("{knobs}/strict_limit"), "1"));
 }

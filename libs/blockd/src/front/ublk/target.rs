@@ -2,15 +2,13 @@
 
 use super::abi::{self, Params};
 use super::erofs;
+use super::keeper::Channel;
 use super::queue::{MAX_TRANSFER_BYTES, Target};
 use crate::BLOCK;
-use crate::error::{Context, Result, log_failure};
+use crate::error::Result;
 use crate::export::Export;
-use rustix::fs::{Advice, fadvise};
-use std::fs::File;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock, Weak};
-use std::thread::{self, JoinHandle};
 
 const MAX_DISCARD_SECTORS: u32 = (1 << 30) / 512;
 /// The guest caches its disk and so do the layers, so the device's own cache is emptied after
@@ -18,11 +16,9 @@ const MAX_DISCARD_SECTORS: u32 = (1 << 30) / 512;
 const TRIM_AFTER_BYTES: usize = 32 << 20;
 
 /// What a device and its queue's thread both know.
-#[derive(Default)]
 pub struct Link {
     pub withdrawn: AtomicBool,
-    /// A disk's block device, once it exists.
-    pub block: OnceLock<Weak<File>>,
+    pub keeper: Channel,
 }
 
 pub struct Contents {
@@ -31,7 +27,8 @@ pub struct Contents {
     prefix: Vec<u8>,
     link: Arc<Link>,
     untrimmed_bytes: usize,
-    trim: Option<JoinHandle<()>>,
+    /// The end of the highest request so far. A trim stops there, or it would chase a writer.
+    reached: u64,
 }
 
 impl Contents {
@@ -46,7 +43,7 @@ impl Contents {
             prefix,
             link,
             untrimmed_bytes: 0,
-            trim: None,
+            reached: 0,
         }
     }
 
@@ -78,30 +75,19 @@ impl Contents {
         }
     }
 
-    fn count_traffic(&mut self, bytes: usize) {
+    fn count_traffic(&mut self, start: u64, bytes: usize) {
+        self.reached = self.reached.max(start + bytes as u64);
         self.untrimmed_bytes += bytes;
-        if self.untrimmed_bytes < TRIM_AFTER_BYTES
-            || self.trim.as_ref().is_some_and(|trim| !trim.is_finished())
-        {
-            return;
-        }
-        self.untrimmed_bytes = 0;
-        if let Some(block) = self.link.block.get().and_then(Weak::upgrade) {
-            // Not on this thread: trimming writes dirty pages, and we are the one to take them.
-            let trim = move || {
-                log_failure(
-                    fadvise(&*block, 0, None, Advice::DontNeed).context("trim a disk's cache"),
-                )
-            };
-            // If no thread starts, the next round trims instead.
-            self.trim = thread::Builder::new().spawn(trim).ok();
+        if self.untrimmed_bytes >= TRIM_AFTER_BYTES && !self.export.is_memory() {
+            self.untrimmed_bytes = 0;
+            self.link.keeper.trim(self.reached);
         }
     }
 }
 
 impl Target for Contents {
     fn read(&mut self, start: u64, buffer: &mut [u8]) -> Result<()> {
-        self.count_traffic(buffer.len());
+        self.count_traffic(start, buffer.len());
         let prefix = self.prefix.get(start as usize..).unwrap_or_default();
         let (head, rest) = buffer.split_at_mut(prefix.len().min(buffer.len()));
         head.copy_from_slice(&prefix[..head.len()]);
@@ -115,7 +101,7 @@ impl Target for Contents {
         if self.link.withdrawn.load(Relaxed) {
             return Ok(());
         }
-        self.count_traffic(data.len());
+        self.count_traffic(start, data.len());
         self.export.write(start, data)
     }
 
