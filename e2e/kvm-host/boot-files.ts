@@ -68,7 +68,8 @@ function jobScript({ argv, cwd, env, shared }: Job): string {
   // The inner shell keeps `env` from taking a program whose name has `=` for an assignment.
   const command = ['env', '-i', ...assignments, '/bin/sh', '-c', 'exec "$@"', 'kvm-host', ...argv];
   return [
-    `run_job() { cd ${quoted(cwd)} && exec ${command.map(quoted).join(' ')}; }`,
+    `checkout=${quoted(cwd)}`,
+    `run_job() { cd "$checkout" && exec ${command.map(quoted).join(' ')}; }`,
     `shared_under_tmp() { :; ${[...underTmp].map((name) => `printf '%s\\n' ${quoted(name)};`).join(' ')} }`,
     '',
   ].join('\n');

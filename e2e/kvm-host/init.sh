@@ -1,5 +1,5 @@
 #!/bin/busybox sh
-# PID 1 of the emulated KVM host. `job` defines run_job and shared_under_tmp.
+# PID 1 of the emulated KVM host. `job` defines checkout, run_job and shared_under_tmp.
 set -eu
 /bin/busybox --install -s /bin
 mount -t devtmpfs devtmpfs /dev
@@ -19,11 +19,20 @@ mkdir -p dev proc sys run tmp root var/tmp /scratch
 chmod 1777 var/tmp
 ln -s /run var/run
 
+# The overlay opens files with O_NOATIME, which an ordinary user's virtiofsd may not do to root's.
+# So the system's folders go around it, read-only. A checkout inside one stays writable.
+mkdir /checkout
+mount --bind "/root$checkout" /checkout
+for dir in usr etc opt bin sbin lib lib64; do
+  [ -L $dir ] || [ ! -d $dir ] || mount --bind /lower/$dir $dir
+done
+mount --move /checkout "/root$checkout"
+
 mount -t ext4 -o noatime,noinit_itable /dev/vda /scratch
 chmod 1777 /scratch
 shared_under_tmp | while IFS= read -r name; do
   if [ -d "tmp/$name" ]; then mkdir "/scratch/$name"; else touch "/scratch/$name"; fi
-  mount --bind "tmp/$name" "/scratch/$name"
+  mount --rbind "tmp/$name" "/scratch/$name"
 done
 mount --move /scratch tmp
 mount -t tmpfs -o mode=0755 tmpfs run

@@ -36,7 +36,7 @@ export async function runInKvmHost(options: KvmHostOptions): Promise<number> {
   const assets = loadAssets({ ...process.env, ...options.env });
   const env = { ...assetEnvironment(assets), ...options.env };
   const shared = sharedPaths(assets, options.share ?? []);
-  const command = machineCommand({
+  const [program = '', ...args] = machineCommand({
     kernelPath: assets.kernel.path,
     shared,
     memoryMib: MEMORY_MIB,
@@ -46,7 +46,7 @@ export async function runInKvmHost(options: KvmHostOptions): Promise<number> {
   const { initramfs, scratchDisk } = await makeBootFiles(assets.kernel, job);
   try {
     const pipes = ['pipe', 'pipe', 'pipe', 'pipe', 'pipe'] as const;
-    const machine = spawn('bwrap', command, {
+    const machine = spawn(program, args, {
       stdio: ['ignore', 'ignore', ...pipes, initramfs.fd, scratchDisk.fd],
     });
     return await supervise(machine, options);
@@ -125,7 +125,9 @@ function supervise(machine: ChildProcess, options: KvmHostOptions): Promise<numb
   }, timeoutMs);
 
   return new Promise<number>((resolveExit, reject) => {
-    machine.on('error', (cause) => reject(new Error('cannot run bwrap', { cause })));
+    machine.on('error', (cause) =>
+      reject(new Error(`cannot start the KVM host: ${cause.message}`, { cause })),
+    );
     // This comes once QEMU, the last holder of the pipes, is gone.
     machine.on('close', () => {
       if (exitCode !== undefined) return resolveExit(exitCode);

@@ -16,17 +16,22 @@ export interface MachineSpec {
 }
 
 /**
- * bubblewrap's arguments. It runs QEMU and virtiofsd with no network and a read-only view of the
- * files, and ends both when its parent dies.
+ * The command that runs QEMU and virtiofsd with no network and a read-only view of the files,
+ * and ends both when its parent dies.
  */
 export function machineCommand(spec: MachineSpec): string[] {
   const virtiofsd = VIRTIOFSD.find((path) => existsSync(path));
   if (!virtiofsd) throw new Error('virtiofsd is missing: run `npm run setup -- --tests`');
-  // QEMU's own virtiofsd insists on being root, if only in a user namespace.
-  const asRoot = ['--unshare-user', '--uid', '0', '--gid', '0', '--cap-add', 'ALL'];
+  // virtiofsd must be root, if only in a user namespace. QEMU's own also drops its groups, which
+  // a namespace allows only if it maps the account's range from /etc/subgid.
+  const asRoot = [
+    'unshare',
+    '--map-root-user',
+    ...(virtiofsd.includes('qemu') ? ['--map-auto'] : []),
+  ];
   return [
-    ...['--die-with-parent', '--unshare-pid', '--unshare-net'],
     ...(process.getuid?.() === 0 ? [] : asRoot),
+    ...['bwrap', '--die-with-parent', '--unshare-pid', '--unshare-net'],
     ...['--proc', '/proc', '--dev', '/dev', '--dir', '/run', '--dir', '/var/run'],
     ...view('', spec.shared),
     ...view('/share', spec.shared),
