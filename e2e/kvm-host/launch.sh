@@ -6,7 +6,11 @@ shift
 
 case $virtiofsd in
 */qemu/virtiofsd) options='-o source=/share,cache=always,sandbox=chroot,log_level=err' ;;
-*) options='--shared-dir=/share --cache=always --sandbox=none --log-level=error' ;;
+*)
+  options='--shared-dir=/share --cache=always --sandbox=none --log-level=error'
+  # An overlay cannot cross submounts, which newer releases announce unless told not to.
+  options="$options $("$virtiofsd" --help | grep -o -m 1 -e --no-announce-submounts || true)"
+  ;;
 esac
 "$virtiofsd" --socket-path=/run/virtiofsd.sock --rlimit-nofile=0 $options 3<&- 4<&- 5<&- 6<&- &
 # The socket's file exists a moment before it listens, which the flag 00010000 shows.

@@ -8,6 +8,13 @@ export const FD = { stdout: 3, stderr: 4, status: 5, console: 6, initramfs: 7, s
 const SYSTEM_FOLDERS = ['/usr', '/etc', '/opt', '/bin', '/sbin', '/lib', '/lib64'];
 const VIRTIOFSD = ['/usr/libexec/virtiofsd', '/usr/lib/qemu/virtiofsd'];
 
+/**
+ * This model has the CPUID leaves that Firecracker reads, which `max` lacks. Its name tells the
+ * Firecracker driver to keep guests off XSAVE. Some programs use AVX on its flag alone, without
+ * asking whether XSAVE is on, so that goes too.
+ */
+const CPU = 'EPYC,+svm,+npt,-avx,-avx2,-fma,-f16c,model-id=QEMU TCG CPU';
+
 export interface MachineSpec {
   kernelPath: string;
   /** Shared read-only at the same paths, on top of the system's own folders. */
@@ -71,8 +78,7 @@ function qemuArguments({ kernelPath, memoryMib }: MachineSpec): string[] {
   ]);
   return [
     ...['-nodefaults', '-no-user-config', '-no-reboot', '-display', 'none'],
-    // This model has the CPUID leaves that Firecracker reads, which `max` lacks.
-    ...['-accel', 'tcg', '-cpu', 'EPYC,+svm,+npt'],
+    ...['-accel', 'tcg', '-cpu', CPU],
     // With more, QEMU 7.2 can run stale code while the kernel patches itself, which panics it.
     ...['-smp', '1'],
     ...['-machine', 'q35,memory-backend=ram,sata=off,smbus=off', '-m', `${memoryMib}`],

@@ -1,3 +1,4 @@
+import { cpus } from 'node:os';
 import { SPARE_DRIVES, type MachineShape } from '../driver';
 import { kernelArguments } from '../kernel-arguments';
 
@@ -17,6 +18,14 @@ export const SPARES = Array.from({ length: SPARE_DRIVES }, (_, index) => `spare$
 export const SPARE_BYTES = 4096;
 export const TAP = 'tap0';
 export const AGENT_PORT = 1024;
+
+/**
+ * For a host that QEMU emulates. KVM there never learns which registers a guest has enabled for
+ * XSAVE, so a guest that uses it loses its SSE state. Mitigations protect nothing there.
+ */
+function emulationArguments(): string[] {
+  return cpus()[0]?.model.startsWith('QEMU TCG') ? ['noxsave', 'mitigations=off'] : [];
+}
 
 /** The API requests, in order, that describe a new guest. A snapshot keeps all of it for ever. */
 export function machineResources(shape: MachineShape): [path: string, body: object][] {
@@ -42,7 +51,11 @@ export function machineResources(shape: MachineShape): [path: string, body: obje
         initrd_path: `/${FILES.initramfs}`,
         // The keyboard controller's reset line is how a guest ends Firecracker. The machine has
         // one serial port, and each probe for another would be logged as an error.
-        boot_args: kernelArguments('vsock', ['reboot=k', '8250.nr_uarts=1']),
+        boot_args: kernelArguments('vsock', [
+          'reboot=k',
+          '8250.nr_uarts=1',
+          ...emulationArguments(),
+        ]),
       },
     ],
     drive('root', FILES.disk),
