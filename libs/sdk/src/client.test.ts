@@ -50,10 +50,11 @@ describe('call', () => {
     await client.call('shell.close', shell);
     await client.call('shell.close', shell);
     await client.call('shell.close', shell, { idempotencyKey: 'mine' });
+    await client.call('shell.close', shell, { idempotencyKey: null });
     expect([requests[0].url, bodies[0]]).toEqual(['/v1/shell/list', '{"id":"a"}']);
     expect(requests[0].headers).toMatchObject({ authorization: 'Bearer key', traceparent: 'tp' });
     const keys = requests.map(({ headers }) => headers['idempotency-key']);
-    expect(keys).toEqual([undefined, expect.any(String), expect.any(String), 'mine']);
+    expect(keys).toEqual([undefined, expect.any(String), expect.any(String), 'mine', undefined]);
     expect(keys[1]).not.toBe(keys[2]);
   });
 

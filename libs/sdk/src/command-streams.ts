@@ -63,6 +63,8 @@ export async function feed(
 ): Promise<void> {
   const { id, commandId } = command;
   let offset = command.offset ?? 0;
+  // The offset makes a write safe to repeat, and a key would be stored for each keystroke.
+  const unkeyed = { ...options, idempotencyKey: null };
 
   /** Returns how many bytes were taken, or null if the command takes no more. */
   const write = async (bytes: Uint8Array, close: boolean): Promise<number | null> => {
@@ -72,7 +74,7 @@ export async function feed(
     // running, in one epoch, from before a refusal until after it.
     for (let runningAt: number | undefined; ;) {
       try {
-        return (await client.call('command.write', request, options)).offset - offset;
+        return (await client.call('command.write', request, unkeyed)).offset - offset;
       } catch (error) {
         if (!hasCode(error, 'wrong_state')) throw error;
       }

@@ -104,9 +104,9 @@ function createClient(
       }
       const body = Buffer.from(JSON.stringify(request ?? {}));
       if (body.length > MAX_REQUEST_BYTES) throw requestTooLarge();
-      const key = options.idempotencyKey ?? (api[name].changes ? randomUUID() : undefined);
+      const { idempotencyKey: key = api[name].changes ? randomUUID() : null } = options;
       const keyed: Headers = {};
-      if (key !== undefined) keyed['Idempotency-Key'] = headerValue('idempotencyKey', key);
+      if (key !== null) keyed['Idempotency-Key'] = headerValue('idempotencyKey', key);
       const limitMs = name === 'sandbox.exec' ? undefined : CALL_LIMIT_MS;
       return perform(options, { limitMs }, async (headers, signal) => {
         const reply = await transport.send(name, body, { ...headers, ...keyed }, signal);

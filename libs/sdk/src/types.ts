@@ -35,8 +35,11 @@ export interface StreamOptions {
 }
 
 export interface CallOptions extends StreamOptions {
-  /** A changing call runs once for each key. The default is a new key for each call. */
-  idempotencyKey?: string;
+  /**
+   * A changing call runs once for each key. The default is a new key for each call. Null sends
+   * none, for a call that is safe to repeat as it is, and spares the server storing one.
+   */
+  idempotencyKey?: string | null;
 }
 
 export interface CommandRef {
