@@ -147,7 +147,7 @@ export async function down(
     if (asked) return !isAlive(asked);
     asked = run.supervisor;
     report('stopping: running sandboxes are paused first');
-    if (run.phase === 'starting' || run.phase === 'running') signalProcess(asked, 'SIGTERM');
+    signalProcess(asked, 'SIGTERM');
     return false;
   });
   if (lock === null) return { wasUp: true, problems: [] };
