@@ -244,6 +244,7 @@ describe.each(frontEnds)('%s', (frontEnd) => {
     await expect(run('dd', ['if=/dev/urandom', 'seek=99', ...direct])).rejects.toThrow(/No space/);
     await disk.write(PAGE, noise(2, PAGE));
     expect(await rig.blockd.seal(disk.disk.id, next)).toEqual({ sealed: top });
+    expect((await stats(disk.disk.id)).failedWrites).toBeGreaterThan(0);
     await expect(rig.blockd.finish(top)).rejects.toEqual(code('no_space'));
     expect(await disk.served()).toBe(digest(disk.model));
     const diff = rig.path();

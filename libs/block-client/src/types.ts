@@ -30,6 +30,8 @@ export interface ExportStats {
   errors: number;
   /** Reads that failed a checksum; they count as errors too. */
   corruptReads: number;
+  /** Writes that failed, which also count as errors. On ublk their writer was told they succeeded. */
+  failedWrites: number;
 }
 
 /** What a memory capture compares with, and where it writes. */

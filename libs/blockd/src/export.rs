@@ -28,6 +28,7 @@ struct Counters {
     flushes: AtomicU64,
     errors: AtomicU64,
     corrupt_reads: AtomicU64,
+    failed_writes: AtomicU64,
 }
 
 pub struct Export {
@@ -94,7 +95,8 @@ impl Export {
     }
 
     pub fn write(&self, start: u64, data: &[u8]) -> Result<()> {
-        self.serve(start, data.len() as u64, || self.disk()?.write(start, data))?;
+        self.serve(start, data.len() as u64, || self.disk()?.write(start, data))
+            .inspect_err(|_| _ = self.counters.failed_writes.fetch_add(1, Relaxed))?;
         self.counters
             .written_bytes
             .fetch_add(data.len() as u64, Relaxed);
@@ -122,6 +124,7 @@ impl Export {
             "flushes": counters.flushes,
             "errors": counters.errors,
             "corruptReads": counters.corrupt_reads,
+            "failedWrites": counters.failed_writes,
         })
     }
 

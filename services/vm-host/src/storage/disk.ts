@@ -1,5 +1,5 @@
 import type { BlockExport } from '@offshoot/block-client';
-import type { LayerRef } from '@offshoot/contracts';
+import { OffshootError, type LayerRef } from '@offshoot/contracts';
 import { LayerStack, type Storage } from './layer-stack';
 
 /** A guest's root disk: sealed layers under one writable top. */
@@ -57,6 +57,7 @@ export class Disk {
   /** Completes the sealed tops, oldest first, and returns the stack that they are now part of. */
   async finish(): Promise<LayerRef[]> {
     const { blockd, layers } = this.storage;
+    await this.refuseIfWritesWereLost();
     for (const layer of [...this.unfinished]) {
       const { fileBytes } = await blockd.finish(layers.pathOf(layer));
       this.stack.push({ id: layer.id, fileBytes });
@@ -72,5 +73,20 @@ export class Disk {
       this.storage.layers.release([this.top, ...this.unfinished]);
       this.stack.release();
     }
+  }
+
+  /**
+   * On ublk the host's cache acknowledges a write before blockd sees it. If storage then refused
+   * it, the guest believes in data that no layer has, and a snapshot would pass that on in silence.
+   */
+  private async refuseIfWritesWereLost(): Promise<void> {
+    const { blockd } = this.storage;
+    if (blockd.frontEnd !== 'ublk') return;
+    const { exports } = await blockd.stats(this.served.id);
+    if (exports.every(({ failedWrites }) => failedWrites === 0)) return;
+    throw new OffshootError(
+      'corrupt',
+      "the node's disk refused some of this sandbox's writes, so it can no longer be captured",
+    );
   }
 }
