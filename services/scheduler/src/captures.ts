@@ -83,19 +83,24 @@ export function fork(
   const ids = Array.from({ length: request.count }, (_, n) =>
     derivedId(caller.operationId, `child ${n}`),
   );
+  const from = { snapshotId: derivedId(caller.operationId, 'fork point') };
+  // If this fails, the node drops the fork point by itself later.
+  const dropForkPoint = (nodeId: string) =>
+    void bus.call(vmHostCalls.drop, from, nodeId).catch(() => undefined);
   return settler.turns.run(`fork ${caller.operationId}`, async () => {
     const earlier = await Promise.all(
       ids.map((id) => settler.turns.run(id, () => earlierTry(parts, id))),
     );
     const made = earlier.flatMap((child) => (child && !child.abandoned ? [child.sandbox] : []));
+    if (made[0]) dropForkPoint(made[0].nodeId);
     if (made.length === ids.length) return made;
     // Siblings must come from one moment, so a fork that a crash cut short starts over.
     if (made.length > 0) await abandon(parts, ids);
 
-    const { parent, from } = await capture(parts, request.id, caller, async (source, parent) => ({
-      parent,
-      from: await bus.call(vmHostCalls.forkPoint, source, parent.nodeId),
-    }));
+    const parent = await capture(parts, request.id, caller, async (source, sandbox) => {
+      await bus.call(vmHostCalls.forkPoint, { ...source, ...from }, sandbox.nodeId);
+      return sandbox;
+    });
     const { project, nodeId, template, vcpus, memoryMib } = parent;
     const {
       timeoutMs = parent.timeoutMs,
@@ -121,8 +126,7 @@ export function fork(
       }),
     );
     const results = await Promise.allSettled(starts);
-    // The node drops a forgotten fork point by itself.
-    bus.call(vmHostCalls.drop, from, nodeId).catch(() => undefined);
+    dropForkPoint(nodeId);
     if (results.some(({ status }) => status === 'rejected')) await abandon(parts, ids);
     return Promise.all(starts);
   });

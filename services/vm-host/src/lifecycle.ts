@@ -99,12 +99,11 @@ export class Lifecycle {
     });
   }
 
-  async forkPoint(source: CaptureSource): Promise<string> {
-    const id = randomId();
-    await this.step('fork', source.sandboxId, () =>
-      this.copy(source, id, (of) => ({ kind: 'fork', ...of })),
-    );
-    return id;
+  forkPoint(source: CaptureSource, id: string): Promise<void> {
+    return this.step('fork', source.sandboxId, async () => {
+      await this.drop(id);
+      await this.copy(source, id, (of) => ({ kind: 'fork', ...of }));
+    });
   }
 
   async drop(snapshotId: string): Promise<void> {

@@ -41,8 +41,8 @@ export const vmHostCalls = {
     source.extend({ snapshotId: token, name: z.string() }),
     nothing,
   ),
-  /** Makes a snapshot that `start` accepts until `drop`, or until it has been unused for a while. */
-  forkPoint: call('vm-host.fork-point', source, z.object({ snapshotId: token })),
+  /** Makes, or makes anew, a snapshot that lasts until `drop` or until it has long been unused. */
+  forkPoint: call('vm-host.fork-point', source.extend({ snapshotId: token }), nothing),
   drop: call('vm-host.drop', z.object({ snapshotId: token }), nothing),
   /** Ends this epoch or any earlier one. Safe to repeat. */
   destroy: call('vm-host.destroy', lease, nothing),
