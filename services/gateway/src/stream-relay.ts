@@ -93,7 +93,10 @@ export function relayStreams(app: Express, server: Server, parts: RelayParts): v
     if (request.get('content-encoding')) {
       throw new OffshootError('unsupported', 'Content-Encoding: send the file as it is');
     }
-    const upstream = await open(request, streamRoutes.upload, response);
+    // A node that closed after refusing would reset the connection, and lose its reason with it.
+    const upstream = await open(request, streamRoutes.upload, response, {
+      connection: 'keep-alive',
+    });
     try {
       await passOn(await answerTo(request.pipe(upstream)), response);
     } finally {

@@ -39,7 +39,8 @@ async function resolve(guest: GuestClient, { path, user }: Target) {
 async function replace(guest: GuestClient, target: Target, body: AsyncIterable<Buffer>) {
   const { user } = target;
   const { path, replaced } = await resolve(guest, target);
-  const partial = { path: `${posix.dirname(path)}/.upload-${randomId()}`, user };
+  const partialName = `.upload-${randomId()}`;
+  const partial = { path: `${posix.dirname(path)}/${partialName}`, user };
   const mode = target.mode ?? replaced?.mode;
   try {
     await pipeline(body, writeFileStream(guest, { ...partial, mode }));
@@ -50,6 +51,10 @@ async function replace(guest: GuestClient, target: Target, body: AsyncIterable<B
   } catch (error) {
     // The first failure is the one to report, and may well be why this fails too.
     await guest.call('file.remove', { ...partial, recursive: false }).catch(() => undefined);
+    // The caller knows only the name that they asked for.
+    if (error instanceof GuestError) {
+      error.message = error.message.replaceAll(partialName, () => posix.basename(path));
+    }
     throw error;
   }
 }
