@@ -1,0 +1,316 @@
+import { execFileSync } from 'node:child_process';
+import { randomUUID } from 'node:crypto';
+import * as fs from 'node:fs';
+import { join } from 'node:path';
+import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
+import { nodeResources, startStack, waitFor, type Stack } from '@offshoot/testing';
+
+// With no pool, every VMM process and jail on a node belongs to a sandbox.
+const env = { OFFSHOOT_POOL_SIZE: '0', OFFSHOOT_MAX_SANDBOXES: '6' };
+const isRoot = process.getuid!() === 0;
+
+let stack: Stack;
+const call: Stack['client']['call'] = (...args) => stack.client.call(...args);
+const get = (id: string) => call('sandbox.get', { id });
+const nodeDir = () => join(stack.home, 'nodes/node-1');
+const resources = async () => nodeResources(nodeDir(), (await stack.ready('vm-host-1')).pid);
+const isAlive = (pid: number) => {
+  try {
+    return !/\) Z /.test(fs.readFileSync(`/proc/${pid}/stat`, 'utf8'));
+  } catch {
+    return false;
+  }
+};
+
+/** A sandbox with a mark in its memory, and a check that some sandbox still has that mark. */
+async function marked() {
+  const id = await stack.create();
+  const file = { path: '/dev/shm/mark' };
+  await call('file.write', { id, ...file, data: id });
+  const intact = async (holder = id) =>
+    expect(atob((await call('file.read', { id: holder, ...file })).data)).toBe(id);
+  return { id, intact };
+}
+
+/** Starts an exec that never ends, and returns once it runs. */
+async function endlessExec(id: string) {
+  const result = call('sandbox.exec', { id, script: 'touch started; sleep 1000' });
+  await waitFor(() => call('file.stat', { id, path: 'started' }));
+  return { result };
+}
+
+/** After each test, everything but the base image and its boot snapshot must be gone. */
+function expectNoLeaks(options: () => Parameters<typeof startStack>[0]) {
+  let atRest: object;
+  const counted = async () => {
+    const { blockdPids, ...rest } = await resources();
+    return { ...rest, blockds: blockdPids.length };
+  };
+  beforeAll(async () => {
+    stack = await startStack(options());
+    await call('sandbox.delete', { id: await stack.create() });
+    atRest = await waitFor(async () => {
+      const held = await counted();
+      expect(held).toMatchObject({
+        vmmPids: [],
+        jails: [],
+        blockds: 1,
+        snapshots: [expect.anything()],
+      });
+      return held;
+    });
+  });
+  afterEach(async () => {
+    await waitFor(() => stack.deleteAll());
+    await waitFor(async () => expect(await counted()).toEqual(atRest));
+    await waitFor(() =>
+      expect(fs.readdirSync(join(stack.home, 'store/catalogue'))).toHaveLength(1),
+    );
+  });
+}
+
+describe('when a process dies', () => {
+  expectNoLeaks(() => ({ env }));
+  afterAll(() => stack?.stop());
+
+  test('a killed VMM ends its exec and its stream, and the record says why', async () => {
+    const { id, intact } = await marked();
+    await call('sandbox.pause', { id });
+    await call('sandbox.resume', { id });
+    const { result } = await endlessExec(id);
+    const { commandId } = (await call('command.list', { id })).commands.find(({ exit }) => !exit)!;
+    const stream = stack.client
+      .follow({ id, commandId })
+      .next()
+      .catch((error) => error);
+
+    process.kill((await resources()).vmmPids[0]!, 'SIGKILL');
+    expect(await result).toMatchObject({ commandId, outcome: 'sandbox_lost', exitCode: null });
+    expect(await stream).toMatchObject({ code: 'sandbox_lost' });
+    expect(await get(id)).toMatchObject({ state: 'lost', cause: expect.stringMatching(/VMM/) });
+    await expect(call('sandbox.resume', { id })).rejects.toMatchObject({ code: 'sandbox_lost' });
+
+    // The resume did not use up the last good snapshot.
+    await call('sandbox.resume', { id, recover: true });
+    await intact();
+  });
+
+  test('deleting a sandbox under an exec is no result of the command', async () => {
+    const id = await stack.create();
+    const { result } = await endlessExec(id);
+    await call('sandbox.delete', { id });
+    expect(await result).toMatchObject({ outcome: 'sandbox_lost', cause: 'it was deleted' });
+  });
+
+  test.each(['vm-host', 'blockd'])(
+    'a killed %s loses running guests alone, and leaks nothing',
+    async (victim) => {
+      const [running, paused] = [await marked(), await marked()];
+      await call('sandbox.pause', { id: paused.id });
+      const { result } = await endlessExec(running.id);
+      const before = await resources();
+      const { pid } = await stack.ready('vm-host-1');
+
+      process.kill(victim === 'blockd' ? before.blockdPids[0]! : pid, 'SIGKILL');
+      await stack.ready('vm-host-1', pid);
+      expect(await result).toMatchObject({ outcome: 'sandbox_lost' });
+      const cause = expect.stringMatching(victim === 'blockd' ? /blockd|VMM/ : /restarted/);
+      expect(await get(running.id)).toMatchObject({ state: 'lost', cause });
+      await waitFor(() =>
+        expect([...before.vmmPids, ...before.blockdPids].filter(isAlive)).toEqual([]),
+      );
+      expect(before.cgroups.filter((dir) => fs.existsSync(dir))).toEqual([]);
+
+      await call('sandbox.resume', { id: paused.id });
+      await paused.intact();
+    },
+  );
+
+  test('a vm-host that is told to stop pauses its guests first', async () => {
+    const { id, intact } = await marked();
+    await stack.restart('vm-host-1', 'SIGTERM');
+    expect(await get(id)).toMatchObject({ state: 'paused', cause: 'its node stopped' });
+    await call('sandbox.resume', { id });
+    await intact();
+  });
+
+  test('no other process takes a guest or a snapshot with it, and a retry reattaches', async () => {
+    const [running, paused] = [await marked(), await marked()];
+    await call('sandbox.pause', { id: paused.id });
+    const request = { id: running.id, script: 'echo ran >>runs; mkfifo gate; cat gate runs' };
+    const idempotencyKey = randomUUID();
+    // Its reply is lost with the gateway.
+    call('sandbox.exec', request, { idempotencyKey }).catch(() => undefined);
+    await waitFor(() => call('file.stat', { id: running.id, path: 'gate' }));
+
+    for (const name of [
+      'gateway',
+      'scheduler',
+      'snapshot-store',
+      'image-cache',
+      'metering',
+      'redis',
+      'nats',
+    ]) {
+      await stack.restart(name);
+    }
+    await waitFor(() => running.intact());
+    const retry = waitFor(() => call('sandbox.exec', request, { idempotencyKey }));
+    await waitFor(() => stack.sh(running.id, 'echo open >gate'));
+    expect((await retry).stdout).toBe('open\nran\n');
+    await waitFor(() => call('sandbox.resume', { id: paused.id }));
+    await paused.intact();
+    await waitFor(
+      async () => (await call('usage.get', { sandboxId: paused.id })).runningSeconds > 0,
+    );
+  });
+
+  test.each(['create', 'pause', 'fork'] as const)(
+    'a %s that the scheduler dies in completes on retry',
+    async (verb) => {
+      const { id, intact } = await marked();
+      const http = await stack.connect('http', 120_000);
+      const [node, scheduler] = [await stack.ready('vm-host-1'), await stack.ready('scheduler')];
+      const request = { create: { template: 'base' }, pause: { id }, fork: { id, count: 3 } }[verb];
+      const underWay = async () => {
+        const { sandboxes } = await call('sandbox.list', {});
+        return sandboxes.some(({ state }) => state === 'starting' || state === 'pausing');
+      };
+      // Holding the node still keeps a create or a pause open. A fork is open while a child starts.
+      if (verb !== 'fork') process.kill(node.pid, 'SIGSTOP');
+      const reply = http.call(`sandbox.${verb}`, request as any);
+      await Promise.race([waitFor(underWay), reply]).finally(() => {
+        process.kill(scheduler.pid, 'SIGKILL');
+        process.kill(node.pid, 'SIGCONT');
+      });
+      await reply;
+      await http.close();
+      await stack.ready('scheduler', scheduler.pid);
+
+      const { sandboxes } = await call('sandbox.list', {});
+      const states = {
+        create: ['running', 'running'],
+        pause: ['paused'],
+        fork: Array(4).fill('running'),
+      };
+      expect(sandboxes.map(({ state }) => state)).toEqual(states[verb]);
+      expect((await resources()).vmmPids).toHaveLength(verb === 'pause' ? 0 : sandboxes.length);
+      if (verb === 'pause') await call('sandbox.resume', { id });
+      await intact(verb === 'fork' ? sandboxes.at(-1)!.id : id);
+    },
+  );
+
+  test('a fork that the node has no room for leaves no child', async () => {
+    const { id, intact } = await marked();
+    await expect(call('sandbox.fork', { id, count: 8 })).rejects.toMatchObject({
+      code: 'no_capacity',
+      retryable: true,
+    });
+    expect((await call('sandbox.list', {})).sandboxes).toMatchObject([{ id, state: 'running' }]);
+    expect((await resources()).vmmPids).toHaveLength(1);
+    await intact();
+  });
+
+  test('a damaged layer fails its readers alone, and never reads as zeros', async () => {
+    const [damaged, neighbour] = [await marked(), await marked()];
+    const { snapshotId } = await call('sandbox.pause', { id: damaged.id });
+    const { manifest } = JSON.parse(
+      fs.readFileSync(join(nodeDir(), `snapshots/${snapshotId}.json`), 'utf8'),
+    );
+    const layer = join(nodeDir(), `layers/${manifest.memory.at(-1).id}.lsmt`);
+    const good = fs.readFileSync(layer);
+    // All the data, but neither the header nor the index: the fault shows only when a page is read.
+    const indexOffset = Number(good.readBigUInt64LE(good.length - 4096 + 32));
+    fs.writeFileSync(layer, Buffer.from(good).fill(0, 4096, indexOffset), { flag: 'r+' });
+
+    await expect(call('sandbox.resume', { id: damaged.id })).rejects.toMatchObject({
+      code: 'corrupt',
+    });
+    expect((await get(damaged.id)).state).toBe('paused');
+    await neighbour.intact();
+    fs.writeFileSync(layer, good, { flag: 'r+' });
+    await call('sandbox.resume', { id: damaged.id });
+    await damaged.intact();
+  });
+});
+
+if (!isRoot) console.log('skipped: filling a disk needs root, to mount a small one');
+
+describe.runIf(isRoot)('when the disk fills', () => {
+  expectNoLeaks(() => ({
+    env,
+    prepare(home) {
+      const dir = join(home, 'nodes/node-1');
+      fs.mkdirSync(dir, { recursive: true });
+      execFileSync('mount', ['-t', 'tmpfs', '-o', 'size=1g,mode=700', 'small-disk', dir]);
+    },
+  }));
+  afterAll(() => stack?.stop(() => void execFileSync('umount', [nodeDir()])));
+
+  test.each([0, 1, 6])(
+    'a capture with %i MiB left fails, and the next one is whole',
+    async (leftMib) => {
+      const { id } = await marked();
+      const write = 'head -c 8M /dev/urandom >/dev/shm/memory; head -c 1M /dev/urandom >disk; sync';
+      const check = 'cksum </dev/shm/memory; dd if=disk iflag=direct bs=1M status=none | cksum';
+      const sums = await stack.sh(id, `${write}; ${check}`);
+      const { bavail, bsize } = fs.statfsSync(nodeDir());
+      const filler = join(nodeDir(), 'filler');
+      execFileSync('fallocate', ['-l', `${bavail * bsize - leftMib * 2 ** 20}`, filler]);
+      try {
+        for (const attempt of [
+          () => call('sandbox.pause', { id }),
+          () => call('sandbox.snapshot', { id, name: 'never' }),
+          () => call('sandbox.fork', { id }),
+        ]) {
+          await expect(attempt()).rejects.toMatchObject({ code: 'no_space' });
+          expect((await call('sandbox.list', {})).sandboxes).toMatchObject([
+            { id, state: 'running' },
+          ]);
+        }
+        expect(await stack.sh(id, 'echo alive')).toBe('alive');
+      } finally {
+        fs.rmSync(filler);
+      }
+      await call('sandbox.pause', { id });
+      await call('sandbox.resume', { id });
+      expect(await stack.sh(id, check)).toBe(sums);
+    },
+  );
+});
+
+describe('when one of two nodes goes silent', () => {
+  beforeAll(async () => {
+    stack = await startStack({ nodes: 2, env: { ...env, OFFSHOOT_LEASE_MS: '8000' } });
+  });
+  afterAll(() => stack?.stop());
+
+  test('its sandboxes are lost until it returns, and the other node goes on', async () => {
+    const made = await Promise.all([marked(), marked(), marked(), marked()]);
+    const placed = await Promise.all(
+      made.map(async (each) => ({ ...each, nodeId: (await get(each.id)).nodeId })),
+    );
+    const [kept, deleted] = placed.filter(({ nodeId }) => nodeId === 'node-1');
+    expect(placed.filter(({ nodeId }) => nodeId === 'node-2')).toHaveLength(2);
+
+    const { pid } = await stack.ready('vm-host-1');
+    process.kill(pid, 'SIGSTOP');
+    try {
+      await waitFor(
+        async () => (await call('sandbox.list', { state: 'lost' })).sandboxes.length === 2,
+      );
+      expect((await get(kept!.id)).cause).toBe('node node-1 stopped answering');
+      expect((await call('node.list', {})).nodes.map(({ state }) => state)).toEqual([
+        'down',
+        'ready',
+      ]);
+      expect((await get(await stack.create())).nodeId).toBe('node-2');
+      await call('sandbox.delete', { id: deleted!.id });
+    } finally {
+      process.kill(pid, 'SIGCONT');
+    }
+    await waitFor(async () => (await get(kept!.id)).state === 'running');
+    await kept!.intact();
+    await waitFor(async () => expect((await resources()).vmmPids).toHaveLength(1));
+  });
+});
