@@ -7,7 +7,8 @@ use crate::pool::Pool;
 use crate::wake::{Bell, lock};
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
 
 /// What the identity sets for commands and file operations.
 #[derive(Default)]
@@ -22,7 +23,8 @@ pub struct Guest {
     pub bell: Bell,
     pub pool: Pool,
     pub cgroup: UserCgroup,
-    pub gate: Gate,
+    /// Between `freeze` and `hello`. New commands wait meanwhile.
+    pub frozen: AtomicBool,
     pub hosts: Hosts,
     pub defaults: Mutex<Arc<Defaults>>,
     pub null: File,
@@ -36,7 +38,7 @@ impl Guest {
             bell: Bell::new()?,
             pool: Pool::default(),
             cgroup: UserCgroup::create()?,
-            gate: Gate::default(),
+            frozen: AtomicBool::new(false),
             hosts: Hosts::default(),
             defaults: Mutex::default(),
             null: File::open("/dev/null").context("/dev/null")?,
@@ -46,33 +48,5 @@ impl Guest {
 
     pub fn defaults(&self) -> Arc<Defaults> {
         lock(&self.defaults).clone()
-    }
-}
-
-/// Where commands wait for a thaw or for their turn. Its lock is taken before any other.
-#[derive(Default)]
-pub struct Gate {
-    frozen: Mutex<bool>,
-    changed: Condvar,
-}
-
-impl Gate {
-    pub fn set_frozen(&self, frozen: bool) {
-        *lock(&self.frozen) = frozen;
-        self.changed.notify_all();
-    }
-
-    /// Has every waiter check its condition again.
-    pub fn notify(&self) {
-        drop(lock(&self.frozen));
-        self.changed.notify_all();
-    }
-
-    /// Blocks until `open`, which is told whether the guest is frozen, gives true.
-    pub fn wait(&self, mut open: impl FnMut(bool) -> bool) {
-        let passed = self
-            .changed
-            .wait_while(lock(&self.frozen), |frozen| !open(*frozen));
-        drop(passed.unwrap_or_else(PoisonError::into_inner));
     }
 }

@@ -9,37 +9,57 @@ use crate::wake::lock;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::Mutex;
+use std::sync::{Condvar, Mutex, PoisonError};
+use std::time::Duration;
 
 const PATH: &str = "/etc/hosts";
 const MARK: &str = " # set by Offshoot\n";
 const LOCALHOST: &[u8] = b"127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n";
+/// A disk that hangs the writer must not hang everyone behind it too.
+const WRITER_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Hosts {
-    unwritten: Mutex<Option<String>>,
-    /// Held while writing, so that `settle` returns only once the file is right.
-    writer: Mutex<()>,
+    state: Mutex<State>,
+    written: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    unwritten: Option<String>,
+    writing: bool,
 }
 
 impl Hosts {
     pub fn announce(&self, hostname: &str) {
-        *lock(&self.unwritten) = Some(hostname.into());
+        lock(&self.state).unwritten = Some(hostname.into());
     }
 
     pub fn is_stale(&self) -> bool {
-        lock(&self.unwritten).is_some()
+        lock(&self.state).unwritten.is_some()
     }
 
-    /// Brings the file up to date. May block on the disk.
+    /// Brings the file up to date, or waits for the thread that does. May block on the disk.
     pub fn settle(&self) {
-        let _writing = lock(&self.writer);
-        let hostname = lock(&self.unwritten).take();
-        if let Some(Err(error)) = hostname.as_deref().map(rewrite) {
-            crate::log(format_args!(
-                "the hostname will not resolve: {}",
-                error.message
-            ));
+        let waited = self
+            .written
+            .wait_timeout_while(lock(&self.state), WRITER_WAIT, |s| s.writing);
+        let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        if state.writing {
+            return;
+        }
+        while let Some(hostname) = state.unwritten.take() {
+            state.writing = true;
+            drop(state);
+            if let Err(error) = rewrite(&hostname) {
+                crate::log(format_args!(
+                    "the hostname will not resolve: {}",
+                    error.message
+                ));
+            }
+            state = lock(&self.state);
+            state.writing = false;
+            self.written.notify_all();
         }
     }
 }

@@ -13,6 +13,7 @@ use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 const PROTOCOL: u32 = 1;
 const BOOT_ID_PATH: &str = "/proc/sys/kernel/random/boot_id";
@@ -135,7 +136,7 @@ impl Identity {
     }
 
     pub fn freeze(&self) -> Result<Reply> {
-        self.guest.gate.set_frozen(true);
+        self.guest.frozen.store(true, SeqCst);
         self.guest.cgroup.freeze().map(|()| Reply::empty())
     }
 
@@ -157,7 +158,7 @@ impl Identity {
             self.adopt(given)?;
         }
         self.guest.cgroup.thaw()?;
-        self.guest.gate.set_frozen(false);
+        self.guest.frozen.store(false, SeqCst);
         Ok(Reply::new(Greeting {
             protocol: PROTOCOL,
             boot_id: &self.boot_id,

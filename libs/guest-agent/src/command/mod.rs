@@ -119,9 +119,6 @@ impl Commands {
             .as_deref()
             .map(|name| self.open_shell(name))
             .transpose()?;
-        if let Some(shell) = &shell {
-            lock(&shell.0).turns.push_back(spec.id.clone());
-        }
         let guest = self.guest;
         self.last_serial += 1;
         let command = Arc::new(Command::new(
@@ -132,6 +129,9 @@ impl Commands {
         ));
         self.by_id.insert(spec.id.clone(), command.clone());
         self.running.push(command.clone());
+        if let Some(shell) = &shell {
+            lock(&shell.0).turns.push_back(command.clone());
+        }
         let supervisor = Supervisor {
             guest,
             command: command.clone(),
@@ -155,7 +155,6 @@ impl Commands {
     pub fn signal(&self, Signal { id, signal, tree }: Signal) -> Result<()> {
         self.find(&id)?
             .signal(signal::number(&signal)?, tree.unwrap_or(true));
-        self.guest.gate.notify();
         Ok(())
     }
 
@@ -179,6 +178,16 @@ impl Commands {
             .cloned()
             .collect();
         Ok(Step::Output(Box::new(move || Ok(listing::list(&commands)))))
+    }
+
+    /// Has the commands that wait for a thaw look again.
+    pub fn wake_queued(&self) {
+        for command in &self.running {
+            let state = lock(&command.state);
+            if matches!(state.phase, Phase::Queued) {
+                state.wake_supervisor();
+            }
+        }
     }
 
     /// Moves the commands that have ended into the archive.
@@ -228,10 +237,9 @@ impl Commands {
         let shell = self.shells.remove(name).ok_or_else(missing)?;
         let turns = lock(&shell.0).turns.clone();
         // The last first, so that none gets its turn through the end of another.
-        for command in turns.iter().rev().filter_map(|id| self.by_id.get(id)) {
+        for command in turns.iter().rev() {
             command.signal(libc::SIGKILL, true);
         }
-        self.guest.gate.notify();
         Ok(())
     }
 }

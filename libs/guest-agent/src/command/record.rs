@@ -163,6 +163,7 @@ impl Command {
         match (&state.phase, state.pid) {
             (Phase::Starting | Phase::Queued, _) if signal::is_fatal(number) => {
                 state.early_signal = Some(number);
+                state.wake_supervisor();
             }
             (Phase::Running, Some(pid)) if !tree || number == libc::SIGKILL => {
                 signal::send(pid, number)

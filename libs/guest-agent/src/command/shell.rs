@@ -1,6 +1,7 @@
 //! Named shells. Each command gets a fresh shell process, which reports its working directory and
 //! environment as it ends by running the agent's own program.
 
+use super::record::Command;
 use crate::wake::lock;
 use std::collections::{BTreeMap, VecDeque};
 use std::ffi::{OsStr, OsString};
@@ -10,7 +11,7 @@ use std::os::fd::{FromRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 pub const REPORT_ARGUMENT: &str = "report-shell-state";
 /// Numbers that scripts do not pick: the file for the report, and the program that writes it.
@@ -78,8 +79,8 @@ pub struct Shell(pub Mutex<ShellState>);
 
 #[derive(Default)]
 pub struct ShellState {
-    /// The ids of its unfinished commands; the first one's turn has come.
-    pub turns: VecDeque<String>,
+    /// Its unfinished commands; the first one's turn has come.
+    pub turns: VecDeque<Arc<Command>>,
     pub cwd: Option<PathBuf>,
     /// Only what commands changed (None is unset), so that a clone sees its own identity's values.
     changes: BTreeMap<OsString, Option<OsString>>,

@@ -19,6 +19,7 @@ use rustix::process::{WaitOptions, waitpid};
 use std::fs::File;
 use std::os::fd::AsFd;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 /// How long a named shell that has timed out gets to report its state.
@@ -57,20 +58,28 @@ impl Supervisor {
         )
     }
 
-    /// Returns whether it had to wait.
-    fn await_turn(&self) -> bool {
+    /// Returns whether it had to wait. A thaw, a signal and the end of a turn each ring the bell.
+    fn await_turn(&self, bell: &Bell) -> bool {
         let mut waited = false;
-        self.guest.gate.wait(|frozen| {
-            let is_next = |shell: &Arc<Shell>| lock(&shell.0).turns.front() == Some(&self.spec.id);
-            let open = !frozen && self.shell.as_ref().is_none_or(is_next);
+        loop {
+            let is_next = self.shell.as_ref().is_none_or(|shell| {
+                let state = lock(&shell.0);
+                state
+                    .turns
+                    .front()
+                    .is_some_and(|next| Arc::ptr_eq(next, &self.command))
+            });
+            // Under this lock, a thaw either shows here or finds the command queued.
             let mut state = lock(&self.command.state);
-            if !open && !std::mem::replace(&mut waited, true) {
-                state.phase = Phase::Queued;
-                self.guest.bell.ring();
+            if (is_next && !self.guest.frozen.load(SeqCst)) || state.early_signal.is_some() {
+                return waited;
             }
-            open || state.early_signal.is_some()
-        });
-        waited
+            (state.phase, waited) = (Phase::Queued, true);
+            drop(state);
+            self.guest.bell.ring();
+            wait_for(&mut [PollFd::new(bell, PollFlags::IN)], None);
+            bell.silence();
+        }
     }
 
     fn live(&self) -> Result<Exit> {
@@ -80,9 +89,11 @@ impl Supervisor {
             spec,
             shell,
         } = self;
+        let bell = Arc::new(Bell::new()?);
+        lock(&command.state).bell = Some(bell.clone());
         // An unknown user is refused at once, but a wait may change who the name stands for.
         let mut user = self.user()?;
-        if self.await_turn() {
+        if self.await_turn(&bell) {
             user = self.user()?;
         }
         if let Some(number) = lock(&command.state).early_signal {
@@ -96,15 +107,12 @@ impl Supervisor {
         }
         guest.hosts.settle();
         let plan = Plan::new(spec, &guest.defaults(), &user, shell.as_deref())?;
-        let bell = Arc::new(Bell::new()?);
         let report = shell
             .as_ref()
             .map(|_| memfd_create(c"shell-state", MemfdFlags::CLOEXEC).map(File::from));
         let report = report.transpose().context("preparing the shell")?;
 
-        let (ends, child_ends) = self
-            .open_stdio(&user, &bell)
-            .context("opening its streams")?;
+        let (ends, child_ends) = self.open_stdio(&user).context("opening its streams")?;
         let started = Instant::now();
         let child = self.launch(&plan, &user, &child_ends, report.as_ref())?;
         // A terminal whose other side is closed for a moment would read as ended for good.
@@ -141,13 +149,8 @@ impl Supervisor {
         Ok(exit)
     }
 
-    fn open_stdio(
-        &self,
-        user: &User,
-        bell: &Arc<Bell>,
-    ) -> std::io::Result<(stdio::Ends, stdio::ChildEnds)> {
+    fn open_stdio(&self, user: &User) -> std::io::Result<(stdio::Ends, stdio::ChildEnds)> {
         let mut state = lock(&self.command.state);
-        state.bell = Some(bell.clone());
         let Some(size) = state.size else {
             return stdio::pipes(user, !state.input.closed || state.input.taken > 0);
         };
@@ -264,8 +267,11 @@ impl Supervisor {
 /// Publishes a command's end, and passes its shell on to the next.
 pub fn conclude(guest: &Guest, command: &Command, shell: Option<&Shell>, phase: Phase) {
     if let Some(shell) = shell {
-        lock(&shell.0).turns.retain(|id| *id != command.id);
-        guest.gate.notify();
+        let turns = &mut lock(&shell.0).turns;
+        turns.retain(|other| !std::ptr::eq(&**other, command));
+        if let Some(next) = turns.front() {
+            lock(&next.state).wake_supervisor();
+        }
     }
     let mut state = lock(&command.state);
     if matches!(phase, Phase::Refused(_)) {

@@ -199,6 +199,7 @@ impl Server {
         self.proceed(ticket, step);
         if request.op == "hello" {
             self.channel.flush();
+            self.routes.commands.wake_queued();
             let guest = self.guest;
             if guest.hosts.is_stale() && guest.cgroup.has_processes() {
                 // Without a thread, the next command or file operation does it.
