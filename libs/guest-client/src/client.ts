@@ -2,8 +2,8 @@ import { randomBytes } from 'node:crypto';
 import type { Duplex } from 'node:stream';
 import { z } from 'zod';
 import { GuestError } from './errors';
-import { encodeFrame, FrameDecoder, MAX_HEADER_BYTES, MAX_PAYLOAD_BYTES } from './frame';
-import type { Frame } from './frame';
+import { encodeFrame, MAX_HEADER_BYTES, MAX_PAYLOAD_BYTES, type Frame } from './frame';
+import { Inbound } from './inbound';
 import { operations, type Operation, type Params, type Reply } from './operations';
 import { checkReply, parseEnvelope, type ReplyLimits } from './reply';
 
@@ -50,6 +50,7 @@ interface Request {
 export class GuestClient {
   readonly #connect: () => Promise<Duplex>;
   readonly #session = randomBytes(8).toString('hex');
+  readonly #inbound = new Inbound();
   readonly #pending = new Map<number, Request>();
   /** The pending requests that the current stream has not carried, oldest first. */
   #unsent = new Set<Request>();
@@ -221,17 +222,10 @@ export class GuestClient {
     });
     this.#stream = stream;
     if (this.#closedReason !== undefined || stream.destroyed) return this.#lose(stream);
-    const decoder = new FrameDecoder();
-    stream.on('data', (chunk: Buffer) => {
-      if (this.#stream !== stream) return;
-      for (const frame of decoder.push(chunk)) this.#receive(frame);
-      this.#pump();
-    });
+    this.#inbound.follow(stream, (frame) => this.#receive(frame));
     stream.on('drain', () => this.#pump());
     stream.on('end', () => this.#lose(stream));
     stream.on('close', () => this.#lose(stream));
-    // The connector may have paused the stream after a handshake of its own.
-    stream.resume();
     this.#pump();
   }
 
@@ -253,13 +247,16 @@ export class GuestClient {
     }, delayMs);
   }
 
-  #receive({ header, payload }: Frame): void {
+  /** Returns whether the frame answered a request. */
+  #receive({ header, payload }: Frame): boolean {
     const reply = parseEnvelope(header);
     // Any other session is the host of an earlier life of this guest.
     const request = reply?.session === this.#session ? this.#pending.get(reply.id) : undefined;
-    if (!reply || !request) return;
+    if (!reply || !request) return false;
     this.#failures = 0;
     this.#lastFailure = undefined;
     this.#settle(request, checkReply(request.op, request.limits, reply, payload));
+    this.#pump();
+    return true;
   }
 }

@@ -7,7 +7,8 @@ export const MAX_CHUNK_BYTES = 512 * 1024;
 
 const count = z.int().nonnegative();
 const id = z.string().min(1).max(256);
-const path = z.string();
+const text = z.string();
+const path = text;
 const user = z.string().optional();
 const env = z.record(z.string(), z.string());
 const mode = count.max(0o7777).optional();
@@ -16,6 +17,17 @@ const chunkBytes = count.max(MAX_CHUNK_BYTES);
 const cells = z.int().min(1).max(0xffff);
 const ownerId = count.max(0xffff_fffe).optional();
 const nothing = z.object({});
+
+/**
+ * Checks items one by one and stops at the first bad one. zod would describe every fault, and a
+ * guest can fit millions of them in one reply.
+ */
+const allFit = (item: z.ZodType, items: unknown[]) => items.every((i) => item.safeParse(i).success);
+const listOf = <T extends z.ZodType>(item: T) =>
+  z.custom((list) => Array.isArray(list) && allFit(item, list), 'bad list').pipe(z.array(item));
+const texts = z
+  .custom((map) => map instanceof Object && allFit(text, Object.values(map)), 'bad map')
+  .pipe(env);
 
 const identity = z.strictObject({
   sandboxId: z.string(),
@@ -125,12 +137,12 @@ export const operations = {
   'command.list': repeatable(
     {},
     z.object({
-      commands: z.array(
+      commands: listOf(
         z.object({
           id,
           pid,
-          argv: z.array(z.string()),
-          env,
+          argv: listOf(text),
+          env: texts,
           /** `argv` and `env` were shortened to fit. */
           clipped: z.boolean(),
           tag: z.string().nullable(),
@@ -145,13 +157,13 @@ export const operations = {
       ),
     }),
   ),
-  'shell.list': repeatable({}, z.object({ shells: z.array(z.object({ name: id, cwd: path })) })),
+  'shell.list': repeatable({}, z.object({ shells: listOf(z.object({ name: id, cwd: path })) })),
   'shell.close': keyed({ name: id }, nothing),
 
   'file.stat': repeatable({ path, user, follow: z.boolean().optional() }, oneEntry),
   'file.list': repeatable(
     { path, user, depth: z.int().min(1), after: z.string().optional(), limit: z.int().min(1) },
-    z.object({ entries: z.array(entry), next: z.string().nullable() }),
+    z.object({ entries: listOf(entry), next: z.string().nullable() }),
   ),
   'file.read': repeatable(
     { path, user, offset: count, length: chunkBytes },
@@ -180,7 +192,7 @@ export const operations = {
   'file.xattrs': keyed(
     // Names start with `user.`; null removes one.
     { path, user, set: z.record(z.string(), z.string().nullable()).optional() },
-    z.object({ xattrs: z.record(z.string(), z.string()) }),
+    z.object({ xattrs: texts }),
   ),
   'file.usage': repeatable(
     { path, user },
@@ -190,7 +202,7 @@ export const operations = {
   'watch.start': repeatable({ id, path, user, recursive: z.boolean() }, nothing),
   'watch.read': repeatable(
     { id, offset: count, waitMs },
-    z.object({ events: z.array(watchEvent), next: count, dropped: z.boolean() }),
+    z.object({ events: listOf(watchEvent), next: count, dropped: z.boolean() }),
   ),
   'watch.stop': repeatable({ id }, nothing),
 
