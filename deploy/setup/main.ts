@@ -10,6 +10,7 @@ import {
   type AssetsManifest,
 } from '@offshoot/assets';
 import { ensureBaseImage } from './base-image';
+import { ensureBundles } from './bundle';
 import {
   cachedFirecracker,
   ensureFirecracker,
@@ -32,10 +33,6 @@ async function compile(): Promise<void> {
     cwd: checkoutRoot(),
     env: RUSTFLAGS === undefined ? {} : { RUSTFLAGS: `${RUSTFLAGS} -C target-feature=+crt-static` },
   });
-}
-
-async function bundle(): Promise<void> {
-  await run(process.execPath, ['--import', 'tsx', 'deploy/build/main.ts'], { cwd: checkoutRoot() });
 }
 
 async function obtainFirecracker(cache: string, retry: boolean): Promise<FirecrackerOutcome> {
@@ -91,7 +88,7 @@ async function main(): Promise<void> {
     baseImage: { dir: await baseImage },
     ...(await firecracker),
   };
-  await withProgress('bundling the services', bundle, QUIET);
+  await withProgress('bundling the services', () => ensureBundles(checkoutRoot()), QUIET);
   await writeManifest(manifest);
 }
 
