@@ -22,6 +22,8 @@ export function qemuArguments(
     ['-blockdev', `null-co,node-name=spare${index},size=4096,read-zeroes=on`],
     ['-device', `virtio-blk-device,drive=spare${index},serial=spare${index}`],
   ]).flat();
+  // On parallel threads, QEMU 7.2 can run stale code while the kernel patches itself, which panics it.
+  const threads = shape.vcpus > 1 ? 'single' : 'multi';
   return [
     ['-nodefaults', '-no-user-config', '-no-reboot', '--preconfig'],
     ['-display', 'none'],
@@ -29,7 +31,7 @@ export function qemuArguments(
     ['-machine', 'microvm,acpi=on,rtc=on,pcie=off,usb=off,suppress-vmdesc=on'],
     accelerator === 'kvm'
       ? ['-accel', 'kvm', '-cpu', 'host']
-      : ['-accel', 'tcg,tb-size=192', '-cpu', EMULATED_CPU],
+      : ['-accel', `tcg,tb-size=192,thread=${threads}`, '-cpu', EMULATED_CPU],
     ['-smp', `${shape.vcpus}`, '-m', `${shape.memoryMib}M`],
     ['-global', 'virtio-mmio.force-legacy=false'],
     // With these two, a migration stream is just the devices, as xen-save-devices-state writes it.

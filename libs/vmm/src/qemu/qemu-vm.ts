@@ -62,8 +62,14 @@ export class QemuVm implements Vm {
       await copyFile(path, join(workDir, name));
       await chmod(join(workDir, name), 0o644);
     }
-    // Under emulation the kernel's own measure of the counter can fail, and the boot then hangs.
-    const emulated = ['tsc=reliable', `tsc_early_khz=${hostTscKhz()}`, 'mitigations=off'];
+    const emulated = [
+      // The kernel's own measure of the counter can fail, and the boot then hangs.
+      `tsc=reliable tsc_early_khz=${hostTscKhz()}`,
+      // QEMU 7.2 can leave garbage in the flags after CMPXCHG16B. The kernel's allocator runs that
+      // instruction all the time, and an interrupt straight after it then panics the guest.
+      'clearcpuid=cx16',
+      'mitigations=off',
+    ];
     const append = kernelArguments('serial', [
       'reboot=t no_timer_check',
       ...(accelerator === 'tcg' ? emulated : []),
