@@ -22,7 +22,11 @@ export default defineConfig(
       // Only libraries can be imported, and only through their index: services meet on NATS.
       '@nx/enforce-module-boundaries': [
         'error',
-        { depConstraints: [{ sourceTag: '*', onlyDependOnLibsWithTags: ['type:lib'] }] },
+        {
+          depConstraints: [{ sourceTag: '*', onlyDependOnLibsWithTags: ['type:lib'] }],
+          // A library's tests may use the fixtures, which are built on that library.
+          ignoredCircularDependencies: [['*', 'testing']],
+        },
       ],
     },
   },

@@ -1,11 +1,13 @@
 import { execFile } from 'node:child_process';
-import { mkdtemp, rm } from 'node:fs/promises';
+import { mkdtemp, readdir, readFile, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { checkoutRoot } from '@offshoot/assets';
 import { connect, type Client, type ExecResult, type RequestOf } from '@offshoot/sdk';
 import { waitFor } from './wait';
+
+const MAX_ERRORS_SHOWN = 3;
 
 export interface StackOptions {
   nodes?: number;
@@ -117,8 +119,19 @@ export class Stack {
     // A test may have left the stack down or broken, and `down` still has to run.
     await this.deleteAll().catch(() => undefined);
     await this.down();
+    await this.printErrors();
     await beforeRemoval?.();
     await rm(this.home, { recursive: true, force: true });
+  }
+
+  /** The logs go with the home, and an `internal` error's cause is nowhere else. */
+  private async printErrors(): Promise<void> {
+    const logs = join(this.home, 'logs');
+    for (const name of await readdir(logs)) {
+      const lines = (await readFile(join(logs, name), 'utf8')).split('\n');
+      const errors = lines.filter((line) => line.startsWith('{"level":"error"'));
+      for (const line of errors.slice(0, MAX_ERRORS_SHOWN)) console.error(`${name}: ${line}`);
+    }
   }
 }
 

@@ -1,3 +1,4 @@
+export * as bare from './bare';
 export type {
   BootSpec,
   FrozenState,

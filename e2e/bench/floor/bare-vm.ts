@@ -1,0 +1,39 @@
+import type { ChildProcess } from 'node:child_process';
+import { randomBytes } from 'node:crypto';
+import { once } from 'node:events';
+import type { Shape } from '@offshoot/contracts';
+import type { GuestClient } from '@offshoot/guest-client';
+import { TIMEOUT_SCALE } from '@offshoot/testing';
+
+/** A snapshot as plain files. */
+export interface PlainFiles {
+  shape: Shape;
+  disk: string;
+  memory: string;
+}
+
+/** A VMM with no jail, no blockd and no service, spawned and made as ready as it can be. */
+export interface BareVm {
+  agent: GuestClient;
+  /** Loads the state, and lets the guest run. */
+  restore(deviceState: Buffer): Promise<void>;
+  /** Stops the guest, writes its changed pages into its `captureInto` file, and lets it go on. */
+  capture(): Promise<Buffer>;
+  end(): Promise<void>;
+}
+
+/** `captureInto` is a copy of the memory file. */
+export type SpawnBare = (files: PlainFiles, captureInto?: string) => Promise<BareVm>;
+
+/** The round trip that "answers" means: it sets the clock, and a clone's identity. */
+export async function hello({ agent }: BareVm, asClone: boolean): Promise<void> {
+  const hex = (bytes: number) => randomBytes(bytes).toString('hex');
+  const names = { sandboxId: hex(10), hostname: hex(10), machineId: hex(16) };
+  const identity = asClone ? { ...names, entropyHex: hex(32), env: {}, user: 'user' } : undefined;
+  await agent.call('hello', { identity }, { deadlineMs: 60_000 * TIMEOUT_SCALE });
+}
+
+export async function kill(child: ChildProcess, agent: GuestClient): Promise<void> {
+  agent.close('the round is over');
+  if (child.kill('SIGKILL')) await once(child, 'exit');
+}

@@ -1,0 +1,72 @@
+import { readFileSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Stack, TraceCollector } from '@offshoot/testing';
+import type { Floor } from './floor/floor';
+
+const QUIET_WINDOW_MS = 150;
+const QUIET_TRIES = 40;
+
+export interface Bench {
+  stack: Stack;
+  floor: Floor;
+  traces: TraceCollector;
+  nodeDir: string;
+  rounds: number;
+}
+
+export interface Row {
+  value: number;
+  baseline: number;
+  unit: string;
+  /** Lines to print under the row. */
+  notes: string[];
+}
+
+function cpuTicks(): { busy: number; all: number } {
+  const ticks = (/^cpu +(.*)/.exec(readFileSync('/proc/stat', 'utf8'))?.[1] ?? '')
+    .split(' ')
+    .map(Number);
+  const all = ticks.slice(0, 7).reduce((sum, each) => sum + each, 0);
+  return { all, busy: all - (ticks[3] ?? 0) };
+}
+
+/** Waits, for a while, until the machine is idle: the pool has refilled, and clean-up is over. */
+export async function quiet(): Promise<void> {
+  for (let tries = 0; tries < QUIET_TRIES; tries++) {
+    const before = cpuTicks();
+    await sleep(QUIET_WINDOW_MS);
+    const after = cpuTicks();
+    if (after.busy - before.busy <= 0.15 * (after.all - before.all)) return;
+  }
+}
+
+/** Times `work` on an idle machine. */
+export async function timed<T>(work: () => Promise<T>): Promise<{ ms: number; result: T }> {
+  await quiet();
+  const start = performance.now();
+  const result = await work();
+  return { ms: performance.now() - start, result };
+}
+
+export function median(samples: number[]): number {
+  const sorted = [...samples].sort((a, b) => a - b);
+  const at = (index: number) => sorted[index] ?? Number.NaN;
+  return (at(Math.floor((sorted.length - 1) / 2)) + at(Math.floor(sorted.length / 2))) / 2;
+}
+
+/** Runs the two sides in turn, after one round that warms both and is not counted. */
+export async function compare(
+  rounds: number,
+  ours: () => Promise<number>,
+  baseline: () => Promise<number>,
+): Promise<Row> {
+  const samples: [number[], number[]] = [[], []];
+  for (let round = 0; round <= rounds; round++) {
+    const pair = [await ours(), await baseline()] as const;
+    if (round > 0) for (const side of [0, 1] as const) samples[side].push(pair[side]);
+  }
+  const range = (ms: number[]) =>
+    `${Math.min(...ms).toFixed(1)} to ${Math.max(...ms).toFixed(1)} ms`;
+  const notes = [`${rounds} rounds: value ${range(samples[0])}, baseline ${range(samples[1])}`];
+  return { value: median(samples[0]), baseline: median(samples[1]), unit: 'ms', notes };
+}
