@@ -6,7 +6,7 @@ import { z } from 'zod';
 const KEPT_SECONDS = 24 * 3600;
 const MAX_KEY_LENGTH = 256;
 /** A larger result is not stored. Its owner recognises the operation's id and gives it again. */
-const MAX_STORED_BYTES = 256 * 1024;
+const MAX_STORED_BYTES = 64 * 1024;
 
 /** A stored format. */
 const claim = z.object({
@@ -33,6 +33,8 @@ export function fingerprintOf(name: string, request: unknown): string {
  * try runs, or after a crash, finds the same sandbox or command.
  */
 export class Idempotency {
+  private readonly running = new Map<string, Promise<unknown>>();
+
   constructor(private readonly redis: Redis) {}
 
   async once(
@@ -46,6 +48,20 @@ export class Idempotency {
       );
     }
     const slot = `gateway:idempotency:${project}:${sha256(key)}`;
+    // A twin of a request that is in flight here shares its answer.
+    const twin = `${slot} ${fingerprint}`;
+    const running =
+      this.running.get(twin) ??
+      this.claimAndRun(slot, fingerprint, run).finally(() => this.running.delete(twin));
+    this.running.set(twin, running);
+    return running;
+  }
+
+  private async claimAndRun(
+    slot: string,
+    fingerprint: string,
+    run: (operationId: string) => Promise<unknown>,
+  ): Promise<unknown> {
     const fresh = JSON.stringify({ version: 1, fingerprint, operationId: randomId() });
     const [, stored] = await viaRedis(
       Promise.all([this.redis.set(slot, fresh, 'EX', KEPT_SECONDS, 'NX'), this.redis.get(slot)]),
