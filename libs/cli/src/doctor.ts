@@ -28,7 +28,7 @@ const ADVICE: Record<keyof Capabilities, string> = {
   firecracker:
     'it needs KVM, root, and the release that set-up fetches or OFFSHOOT_FIRECRACKER names',
   qemu: '`npm run setup` installs QEMU, which runs sandboxes where Firecracker cannot',
-  ublk: 'on Linux 6.0 or newer, run `modprobe ublk_drv`, and start the stack as root',
+  ublk: 'on Linux 6.5 or newer, run `modprobe ublk_drv`, and start the stack as root',
   fuse: 'install fuse3, and give this user /dev/fuse (in a container: --device /dev/fuse)',
 };
 
