@@ -182,6 +182,21 @@ describe('files', () => {
     });
   });
 
+  test('on a full disk keep their old content', async () => {
+    await stack.sh(id, 'mkdir /small; mount -t tmpfs -o size=16k small /small', { user: 'root' });
+    const file = { id, path: '/small/f' };
+    await call('file.write', { ...file, data: 'old' });
+    const data = 'x'.repeat(100_000);
+    for (const write of [
+      () => call('file.write', { ...file, data }),
+      () => call('file.write', { ...file, data, append: true }),
+      () => stack.client.upload(file, data.repeat(10)),
+    ]) {
+      await expect(write()).rejects.toMatchObject({ code: 'no_space' });
+      expect(await stack.sh(id, 'cd /small; ls -A; cat f')).toBe('f\nold');
+    }
+  });
+
   test('stream both ways, through a fork, and a broken upload changes nothing', async () => {
     const content = randomBytes(12 * MIB);
     async function* forking() {

@@ -5,6 +5,7 @@ use crate::error::{Code, Context, Result, invalid};
 use crate::guest::Guest;
 use crate::step::{Reply, check_chunk};
 use rustix::buffer::spare_capacity;
+use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
 use serde::Deserialize;
 use serde_json::json;
@@ -120,10 +121,7 @@ pub fn write(guest: &Guest, write: Write, payload: &[u8]) -> Result<Reply> {
         actor.create_parents(&path)?;
     }
     let mut options = File::options();
-    options
-        .write(true)
-        .append(write.append)
-        .truncate(write.truncate && !write.append);
+    options.write(true).append(write.append);
     // Created with its mode, so that a secret is never readable by others.
     let mut file = open_regular(
         &path,
@@ -132,11 +130,27 @@ pub fn write(guest: &Guest, write: Write, payload: &[u8]) -> Result<Reply> {
     if is_new {
         fchown(&file, Some(actor.user.uid), Some(actor.user.gid)).context(path.display())?;
     }
+    if !is_new && (write.truncate || write.append) {
+        let kept_bytes = file.metadata().context(path.display())?.len();
+        let at = if write.truncate {
+            write.offset.unwrap_or(0)
+        } else {
+            kept_bytes
+        };
+        // A full disk must show before the old content goes, or half of the new is appended. Any
+        // other refusal only means that this filesystem cannot tell ahead.
+        let reserved = fallocate(&file, FallocateFlags::KEEP_SIZE, at, payload.len() as u64);
+        if reserved == Err(Errno::NOSPC) {
+            reserved.context(path.display())?;
+        }
+        if write.truncate {
+            file.set_len(0).context(path.display())?;
+        }
+    }
     set_mode(&path, write.mode)?;
-    match (write.append, write.truncate) {
-        (true, true) => file.set_len(0).and_then(|()| file.write_all(payload)),
-        (true, false) => file.write_all(payload),
-        (false, _) => file.write_all_at(payload, write.offset.unwrap_or(0)),
+    match write.append {
+        true => file.write_all(payload),
+        false => file.write_all_at(payload, write.offset.unwrap_or(0)),
     }
     .context(path.display())?;
     actor.reply_with_entry(&path, true)

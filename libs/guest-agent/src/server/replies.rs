@@ -55,11 +55,9 @@ impl Replies {
     /// Returns the callers that joined.
     pub fn finish(&mut self, key: String, answer: &Answer) -> Vec<Caller> {
         let joined = self.running.remove(&key).unwrap_or_default();
-        let bytes = 2 * key.len()
-            + match &**answer {
-                Ok(reply) => reply.result.len() + reply.payload.len(),
-                Err(error) => error.message.len(),
-            };
+        // A request that failed may be tried again under its key.
+        let Ok(reply) = &**answer else { return joined };
+        let bytes = 2 * key.len() + reply.result.len() + reply.payload.len();
         self.bytes += bytes;
         self.answered.insert(key.clone(), answer.clone());
         self.oldest_first.push_back((key, bytes));
