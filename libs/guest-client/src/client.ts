@@ -49,6 +49,7 @@ interface Request {
  */
 export class GuestClient {
   readonly #connect: () => Promise<Duplex>;
+  readonly #defaultDeadlineMs: number;
   readonly #session = randomBytes(8).toString('hex');
   readonly #inbound = new Inbound();
   readonly #pending = new Map<number, Request>();
@@ -65,8 +66,10 @@ export class GuestClient {
   #suspended = false;
   #closedReason: string | undefined;
 
-  constructor(connect: () => Promise<Duplex>) {
+  /** `timeoutScale` multiplies the default deadline, for very slow machines. */
+  constructor(connect: () => Promise<Duplex>, timeoutScale = 1) {
     this.#connect = connect;
+    this.#defaultDeadlineMs = DEFAULT_DEADLINE_MS * timeoutScale;
   }
 
   /** Runs one operation. Rejects only with a GuestError. Concurrent calls run in any order. */
@@ -140,7 +143,10 @@ export class GuestClient {
     if (full && !urgent) {
       throw new GuestError('limit_exceeded', 'too many requests are waiting for this guest');
     }
-    deadlineMs = Math.min(deadlineMs ?? DEFAULT_DEADLINE_MS + (params.waitMs ?? 0), MAX_TIMER_MS);
+    deadlineMs = Math.min(
+      deadlineMs ?? this.#defaultDeadlineMs + (params.waitMs ?? 0),
+      MAX_TIMER_MS,
+    );
     const header = op === 'hello' ? stamped : () => first;
     const limits = { length: params.length, maxBytes: params.maxBytes };
     return { id, op, limits, urgent, header, payload, bytes, deadlineMs, remainingMs: deadlineMs };

@@ -1,8 +1,11 @@
 import { randomUUID } from 'node:crypto';
 import { Duplex } from 'node:stream';
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { GuestClient } from './client';
 import { GuestError } from './errors';
 
+/** A hostile guest can answer a long poll at once, and must not make us spin. */
+const NO_PROGRESS_MS = 20;
 const CHUNK_BYTES = 128 * 1024;
 const READ_WAIT_MS = 30_000;
 /** Short, because a waiting write holds part of the client's allowance for payloads. */
@@ -25,6 +28,7 @@ export async function openTunnel(client: GuestClient, port: number): Promise<Dup
       if (payload.length > 0) tunnel.push(payload);
       if (eof) tunnel.push(null);
       if (eof || payload.length > 0) return;
+      await sleep(NO_PROGRESS_MS);
     }
   }
 
@@ -39,6 +43,7 @@ export async function openTunnel(client: GuestClient, port: number): Promise<Dup
       }
       writeOffset = offset;
       bytes = bytes.subarray(taken);
+      if (taken === 0) await sleep(NO_PROGRESS_MS);
     }
   }
 

@@ -1,5 +1,10 @@
 import type { Bus } from '@offshoot/bus';
-import { hasCode, snapshotStoreCalls, type SnapshotManifest } from '@offshoot/contracts';
+import {
+  hasCode,
+  schedulerCalls,
+  snapshotStoreCalls,
+  type SnapshotManifest,
+} from '@offshoot/contracts';
 import { repeat, type Repeating } from '@offshoot/service';
 import type { Logger } from '@offshoot/telemetry';
 import type { Snapshots } from './storage/snapshots';
@@ -49,8 +54,23 @@ export class Catalogue {
     if (batch.length === 0) return;
     for (const id of await this.bus.call(snapshotStoreCalls.missing, batch)) {
       const manifest = this.snapshots.find(id);
-      if (manifest) await this.enter(manifest);
+      if (!manifest) continue;
+      // The event that would have had it discarded has passed, so it is dropped here.
+      if (await this.outlivedItsSandbox(manifest)) await this.snapshots.drop(id);
+      else await this.enter(manifest);
     }
     for (const id of batch) this.doubtful.delete(id);
+  }
+
+  /** A sandbox that the scheduler has never heard of is no reason to delete anything. */
+  private async outlivedItsSandbox({ origin }: SnapshotManifest): Promise<boolean> {
+    if (origin.kind !== 'pause') return false;
+    const query = { project: origin.project, id: origin.sandboxId, verify: false };
+    try {
+      return (await this.bus.call(schedulerCalls.locate, query)).sandbox.state === 'deleted';
+    } catch (error) {
+      if (hasCode(error, 'not_found')) return false;
+      throw error;
+    }
   }
 }

@@ -1,4 +1,3 @@
-import { availableParallelism } from 'node:os';
 import {
   incompatibility,
   OffshootError,
@@ -10,7 +9,6 @@ import {
   type vmHostCalls,
 } from '@offshoot/contracts';
 import { inSpan } from '@offshoot/telemetry';
-import pLimit from 'p-limit';
 import type { z } from 'zod';
 import type { BootSnapshots } from './boot-snapshots';
 import type { Capacity } from './capacity';
@@ -21,6 +19,7 @@ import { newIdentity } from './machine/identity';
 import { Machine, type Host, type Launch } from './machine/machine';
 import type { Roster, Tenant } from './roster';
 import type { Snapshot, Snapshots } from './storage/snapshots';
+import { throttle } from './throttle';
 
 type StartRequest = z.output<typeof vmHostCalls.start.request>;
 type SandboxOrigin = (of: Lease & { project: string }) => SnapshotOrigin;
@@ -38,8 +37,7 @@ export interface LifecycleParts {
 /** What the scheduler asks of this node: start, capture and end guests. */
 export class Lifecycle {
   draining = false;
-  /** Past this many at once, restores or pauses only slow each other. */
-  private readonly limit = pLimit(Math.max(16, 2 * availableParallelism()));
+  private readonly limit = throttle();
 
   constructor(private readonly parts: LifecycleParts) {}
 

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import {
   commandIdOf,
   MAX_OUTPUT_BYTES,
@@ -9,6 +10,8 @@ import {
 import type { GuestClient } from '@offshoot/guest-client';
 import type { GuestOperations } from './operations';
 import { headAsText, page, splitOutput } from './output';
+
+const MIN_POLL_MS = 1000;
 
 type CommandRequest = ParsedRequestOf<'sandbox.exec'> | ParsedRequestOf<'command.start'>;
 
@@ -34,7 +37,12 @@ async function exec(
     { ...command, ...wait, stdin: 'closed' },
     { payload },
   );
-  while (!reply.exit) reply = await guest.call('command.read', { ...fromStart, ...wait });
+  while (!reply.exit) {
+    const askedMs = performance.now();
+    reply = await guest.call('command.read', { ...fromStart, ...wait });
+    // A hostile guest can answer a long poll at once, and must not make us spin.
+    if (!reply.exit && performance.now() - askedMs < MIN_POLL_MS) await sleep(MIN_POLL_MS);
+  }
 
   const bytes = splitOutput(reply);
   const stdout = headAsText(bytes.stdout, reply.stdout.total);

@@ -70,7 +70,7 @@ export async function upload(
   for (let bytes = 0; bytes <= MAX_CHUNK_BYTES;) {
     const next = await chunks.next();
     if (next.done) {
-      // One write is all or nothing too, and works where a rename does not, such as in /proc.
+      // One write is refused whole on a full disk, and works where a rename does not, such as in /proc.
       const payload = Buffer.concat(first);
       return (await guest.call('file.write', { ...target, truncate: true }, { payload })).entry;
     }

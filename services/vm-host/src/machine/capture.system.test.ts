@@ -172,6 +172,13 @@ test.each([
   },
 );
 
+test('a guest that does not go on after its capture leaves no snapshot', async () => {
+  const machine = await restore(template);
+  failOnce(machine.vm, 'resume', 'before');
+  await expect(save(machine, false)).rejects.toMatchObject({ code: 'sandbox_lost' });
+  expect((await machine.vm.exited).cause).toContain('VMM');
+});
+
 test('a restore that fails at any step leaves nothing', async () => {
   for (const inject of [
     () => failOnce(rig.blockd, 'openMemory', 'before'),

@@ -1,5 +1,5 @@
 import { stat } from 'node:fs/promises';
-import type { SnapshotOrigin } from '@offshoot/contracts';
+import { OffshootError, type SnapshotOrigin } from '@offshoot/contracts';
 import { GuestError } from '@offshoot/guest-client';
 import { inSpan } from '@offshoot/telemetry';
 import type { FrozenState } from '@offshoot/vmm';
@@ -36,9 +36,9 @@ async function release(machine: Machine): Promise<void> {
     await machine.vm.resume();
     await machine.hello();
     machine.guest.resume();
-  } catch (err) {
-    machine.host.log.error({ err }, 'a guest did not go on after a capture');
+  } catch (cause) {
     await machine.destroy();
+    throw new OffshootError('sandbox_lost', 'the guest did not go on after its capture', { cause });
   }
 }
 
@@ -96,6 +96,7 @@ export async function capture(machine: Machine, plan: CapturePlan): Promise<void
     await frozen.commit().catch((err: unknown) => host.log.warn({ err }, 'a commit failed'));
     machine.compactIfDeep();
   } catch (error) {
+    // If this fails too, the caller needs to hear that the sandbox is lost.
     await (released ?? release(machine));
     throw error;
   } finally {

@@ -15,7 +15,6 @@ import type { MemoryExports } from '../storage/memory-exports';
 import { Undo } from './undo';
 import type { VmPool } from './vm-pool';
 
-const HELLO_DEADLINE_MS = 60_000;
 const CORRUPT = 'a layer failed its checksum';
 
 /** What every guest on this node is made from. */
@@ -76,7 +75,7 @@ export class Machine {
       undo.add(() => vm.destroy());
       await launch(vm, { disk: disk.served, memory: mapped.served });
 
-      const guest = new GuestClient(() => vm.connect());
+      const guest = new GuestClient(() => vm.connect(), host.timeoutScale);
       void vm.exited.then(({ cause }) => guest.close(cause));
       const machine = new Machine(host, spec, vm, guest, disk, memory, exportIds, undo);
       await inSpan('guest hello', () => machine.hello(identity));
@@ -91,8 +90,7 @@ export class Machine {
 
   /** Sets the guest's clock, and its identity if given, and then lets its programs run. */
   async hello(identity?: Identity): Promise<void> {
-    const deadlineMs = HELLO_DEADLINE_MS * this.host.timeoutScale;
-    this.agentProtocol = (await this.guest.call('hello', { identity }, { deadlineMs })).protocol;
+    this.agentProtocol = (await this.guest.call('hello', { identity })).protocol;
   }
 
   compactIfDeep(): void {

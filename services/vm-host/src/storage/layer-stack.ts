@@ -5,6 +5,10 @@ import type { Layers } from './layers';
 
 /** A stack deeper than this is compacted in the background, down to half of it or less. */
 export const COMPACT_ABOVE = 16;
+/** Clones would each make a copy of the layers that they share, so one first adds this many, */
+const OWN_LAYERS = 8;
+/** unless its stack is this deep already. */
+const COMPACT_INHERITED_AT = 24;
 /** At this depth a capture waits for that compaction. */
 export const MAX_DEPTH = 32;
 
@@ -41,6 +45,7 @@ export interface Storage {
 /** The sealed layers of one guest's disk or memory, lowest first. It holds them all. */
 export class LayerStack {
   private stack: LayerRef[];
+  private added = 0;
   private merge: Merge | undefined;
 
   constructor(
@@ -62,11 +67,13 @@ export class LayerStack {
   push(layer: LayerRef): void {
     this.storage.layers.hold([layer]);
     this.stack.push(layer);
+    this.added++;
   }
 
   /** Starts a merge if the stack is deep. `applyMerge` puts it to use. */
   compactIfDeep(): void {
-    if (this.merge || this.stack.length <= COMPACT_ABOVE) return;
+    const deepAt = this.added < OWN_LAYERS ? COMPACT_INHERITED_AT : COMPACT_ABOVE + 1;
+    if (this.merge || this.stack.length < deepAt) return;
     const { layers, blockd, log } = this.storage;
     const start = mergeStart(this.stack);
     const inputs = this.stack.slice(start);
