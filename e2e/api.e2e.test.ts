@@ -1,4 +1,7 @@
 import { randomBytes, randomUUID } from 'node:crypto';
+import { once } from 'node:events';
+import { request } from 'node:http';
+import { json } from 'node:stream/consumers';
 import { connect, headers, type NatsConnection } from 'nats';
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
 import { api } from '@offshoot/contracts';
@@ -175,6 +178,15 @@ describe.each([
   });
 });
 
+test('an HTTP client that offers another protocol is served all the same', async () => {
+  const offer = { connection: 'Upgrade, HTTP2-Settings', upgrade: 'h2c', 'http2-settings': '' };
+  const sent = request(`${stack.variables.OFFSHOOT_URL}/v1/sandbox/get`, {
+    method: 'POST',
+    headers: Object.fromEntries(withKey(offer)),
+  }).end('{"id":"nope"}');
+  expect(await json((await once(sent, 'response'))[0])).toEqual(failure('not_found', /no sandbox/));
+});
+
 describe('an Idempotency-Key', () => {
   /** Sends one request twice at once and once after, through both doors. */
   async function thrice(name: string, body: object) {
@@ -211,6 +223,23 @@ describe('an Idempotency-Key', () => {
     expect((await resultOf('sandbox.list', {})).sandboxes).toHaveLength(3);
     await thrice('template.delete', { name: 'once' });
     await thrice('sandbox.delete', { id });
+  });
+
+  test('lets a failed call be tried again, and replays a large exec without its guest', async () => {
+    const id = await stack.create();
+    const move = () => overNats('file.move', { id, from: 'a', to: 'b' }, { 'Idempotency-Key': id });
+    expect(await move()).toEqual(failure('not_found', /a/));
+    const key = { 'Idempotency-Key': randomUUID() };
+    const exec = () => resultOf('sandbox.exec', { id, script: 'seq 30000 | tee a' }, key);
+    const first = await exec();
+    expect(first).toMatchObject({ truncated: false, stdoutBytes: first.stdout.length });
+    expect(await move()).toMatchObject({ ok: true });
+    await resultOf('sandbox.delete', { id });
+    expect(await exec()).toEqual({
+      ...first,
+      stdout: first.stdout.slice(0, 32_768),
+      truncated: true,
+    });
   });
 
   test('is refused for another request, but not for the same one written differently', async () => {

@@ -200,6 +200,36 @@ describe('when a process dies', () => {
     },
   );
 
+  test('a fork that the scheduler dies in, and that nobody retries, leaves no child', async () => {
+    const { id, intact } = await marked();
+    const [node, scheduler] = [await stack.ready('vm-host-1'), await stack.ready('scheduler')];
+    const states = async () => (await call('sandbox.list', {})).sandboxes.map(({ state }) => state);
+    const forked = call('sandbox.fork', { id, count: 5 }).then(
+      () => true,
+      () => false,
+    );
+    await Promise.race([waitFor(async () => (await states()).length > 1), forked]);
+    process.kill(scheduler.pid, 'SIGKILL');
+    // If the fork was quicker than the kill, all of its children must be there.
+    const expected = Array((await forked) ? 6 : 1).fill('running');
+    await waitFor(async () => expect(await states()).toEqual(expected));
+    expect(nodeResources(nodeDir(), node.pid).vmmPids).toHaveLength(expected.length);
+    await intact();
+  });
+
+  test('an exec that a crash cut off does not run again in the recovered sandbox', async () => {
+    const id = await stack.create();
+    await call('sandbox.pause', { id });
+    await call('sandbox.resume', { id });
+    const { result } = await endlessExec(id);
+    await stack.restart('vm-host-1');
+    await call('sandbox.resume', { id, recover: true });
+    expect(await result).toMatchObject({ outcome: 'sandbox_lost' });
+    await expect(call('file.stat', { id, path: 'started' })).rejects.toMatchObject({
+      code: 'not_found',
+    });
+  });
+
   test('a fork that the node has no room for leaves no child', async () => {
     const { id, intact } = await marked();
     await expect(call('sandbox.fork', { id, count: 8 })).rejects.toMatchObject({

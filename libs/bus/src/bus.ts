@@ -15,6 +15,7 @@ import {
 import { currentTraceparent, inSpan, SpanKind, type Logger } from '@offshoot/telemetry';
 import { connect, Events, headers, type NatsConnection } from 'nats';
 import type { z } from 'zod';
+import { Budget } from './budget';
 import { Requester } from './requester';
 import { Responder } from './responder';
 
@@ -48,6 +49,7 @@ const decode = (bytes: Uint8Array): unknown =>
 export class Bus {
   /** False while NATS is out of reach. The connection is retried for ever. */
   connected = true;
+  private readonly budget = new Budget();
   private readonly requester: Requester;
   private readonly responder: Responder;
 
@@ -99,7 +101,9 @@ export class Bus {
     nodeId?: string,
   ): void {
     this.responder.listen(internalSubject(call, nodeId), (message) => {
-      const run = async () => handle(call.request.parse(decode(message.data)));
+      const { data } = message;
+      const run = () =>
+        this.budget.within(data.length, async () => handle(call.request.parse(decode(data))));
       const parent = message.headers?.get('traceparent');
       return parent ? inSpan(call.name, run, { parent, kind: SpanKind.SERVER }) : run();
     });

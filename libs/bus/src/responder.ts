@@ -5,9 +5,6 @@ import type { Msg, NatsConnection, Subscription } from 'nats';
 import { publish } from './requester';
 
 const STILL_WORKING_MS = 2000;
-/** Beyond this, a flood is refused rather than held in memory. */
-const MAX_IN_FLIGHT = 20_000;
-const MAX_IN_FLIGHT_BYTES = 256 * 2 ** 20;
 
 /** Makes any failure safe to send. One that is the platform's fault is logged with its cause. */
 export function logFailure(log: Logger, what: string, thrown: unknown): OffshootError {
@@ -21,7 +18,6 @@ export function logFailure(log: Logger, what: string, thrown: unknown): Offshoot
 export class Responder {
   private readonly subscriptions: Subscription[] = [];
   private readonly inFlight = new Set<Msg>();
-  private inFlightBytes = 0;
   private readonly ticker: NodeJS.Timeout | undefined;
 
   /** `keepAlive` is for a `Requester`: any other client would take an empty message for the reply. */
@@ -61,11 +57,7 @@ export class Responder {
 
   private async answer(message: Msg, handle: (message: Msg) => Promise<unknown>): Promise<void> {
     this.inFlight.add(message);
-    this.inFlightBytes += message.data.length;
     try {
-      if (this.inFlight.size > MAX_IN_FLIGHT || this.inFlightBytes > MAX_IN_FLIGHT_BYTES) {
-        throw new OffshootError('limit_exceeded', 'too many requests are in flight');
-      }
       this.finish(message, { ok: true, result: await handle(message) });
     } catch (thrown) {
       const error = logFailure(this.log, message.subject, thrown).toBody();
@@ -75,7 +67,6 @@ export class Responder {
 
   private finish(message: Msg, reply: Reply): void {
     if (!this.inFlight.delete(message)) return;
-    this.inFlightBytes -= message.data.length;
     const refusal = this.send(message, JSON.stringify(reply));
     if (refusal) this.send(message, JSON.stringify({ ok: false, error: refusal.toBody() }));
   }

@@ -1,4 +1,4 @@
-import type { Bus } from '@offshoot/bus';
+import { Budget, type Bus } from '@offshoot/bus';
 import {
   api,
   commandIdOf,
@@ -19,6 +19,8 @@ import type { Authenticate } from './auth';
 import { fingerprintOf, type Idempotency } from './idempotency';
 import type { Interruptible, Router } from './router';
 
+const STORED_OUTPUT_LENGTH = 32 * 1024;
+
 /** A request as either door received it. */
 export interface Incoming {
   /** `<resource>.<verb>`, unchecked. */
@@ -34,18 +36,28 @@ function execInterruption(caller: Caller): Interruptible<ExecResult> {
   const commandId = commandIdOf(caller);
   return {
     advice: `after a resume, read command ${commandId} or repeat this request with its key`,
-    onGone: ({ cause }) => ({
+    onGone: (cause) => ({
       commandId,
       outcome: 'sandbox_lost',
       ...{ exitCode: null, signal: null, durationMs: 0 },
       ...{ stdout: '', stderr: '', truncated: false, stdoutBytes: 0, stderrBytes: 0 },
-      cause: cause ?? 'it was deleted',
+      cause,
     }),
   };
 }
 
+/** What a repeat of an exec gets. The whole output stays in the guest, and not in Redis for a day. */
+function shortenExec(result: unknown): ExecResult {
+  const { stdout, stderr, truncated, ...rest } = result as ExecResult;
+  const head = (text: string) => text.slice(0, STORED_OUTPUT_LENGTH).replace(/\p{Surrogate}$/u, '');
+  const cut = Math.max(stdout.length, stderr.length) > STORED_OUTPUT_LENGTH;
+  return { ...rest, stdout: head(stdout), stderr: head(stderr), truncated: truncated || cut };
+}
+
 /** The one path of every public request: key, schema, idempotency, and on to its owner. */
 export class Dispatcher {
+  private readonly budget = new Budget();
+
   constructor(
     private readonly bus: Bus,
     private readonly authenticate: Authenticate,
@@ -63,18 +75,21 @@ export class Dispatcher {
       );
     }
     const run = async () => {
-      const request: object = parseRequest(api[name].request, decodeRequest(await incoming.body()));
-      const forward = (operationId: string) =>
-        this.forward(name, request, { project, operationId });
+      const body = await incoming.body();
       const key = incoming.header('idempotency-key');
-      if (key === undefined || !api[name].changes) return forward(randomId());
-      return this.idempotency.once(
-        { project, key, fingerprint: fingerprintOf(name, request) },
-        forward,
-      );
+      return this.budget.within(body.length, () => this.perform(name, body, project, key));
     };
     const parent = incoming.header('traceparent') ?? '';
     return inSpan(`gateway.${name}`, run, { parent, kind: SpanKind.SERVER });
+  }
+
+  private perform(name: OperationName, body: Uint8Array, project: string, key: string | undefined) {
+    const request: object = parseRequest(api[name].request, decodeRequest(body));
+    const forward = (operationId: string) => this.forward(name, request, { project, operationId });
+    if (key === undefined || !api[name].changes) return forward(randomId());
+    const fingerprint = fingerprintOf(name, request);
+    const toStore = name === 'sandbox.exec' ? shortenExec : undefined;
+    return this.idempotency.once({ project, key, fingerprint, toStore }, forward);
   }
 
   private async forward(name: OperationName, request: object, caller: Caller): Promise<unknown> {

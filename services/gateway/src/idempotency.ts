@@ -5,8 +5,6 @@ import { z } from 'zod';
 
 const KEPT_SECONDS = 24 * 3600;
 const MAX_KEY_LENGTH = 256;
-/** A larger result is not stored. Its owner recognises the operation's id and gives it again. */
-const MAX_STORED_BYTES = 64 * 1024;
 
 /** A stored format. */
 const claim = z.object({
@@ -15,6 +13,14 @@ const claim = z.object({
   operationId: z.string(),
   result: z.unknown().optional(),
 });
+
+interface Keyed {
+  project: string;
+  key: string;
+  fingerprint: string;
+  /** Reduces a result to what a repeat is given. */
+  toStore?: (result: unknown) => unknown;
+}
 
 const sha256 = (text: string) => createHash('sha256').update(text).digest('hex');
 
@@ -37,10 +43,8 @@ export class Idempotency {
 
   constructor(private readonly redis: Redis) {}
 
-  async once(
-    { project, key, fingerprint }: { project: string; key: string; fingerprint: string },
-    run: (operationId: string) => Promise<unknown>,
-  ): Promise<unknown> {
+  async once(keyed: Keyed, run: (operationId: string) => Promise<unknown>): Promise<unknown> {
+    const { project, key, fingerprint } = keyed;
     if (key.length === 0 || key.length > MAX_KEY_LENGTH) {
       throw new OffshootError(
         'invalid_request',
@@ -52,14 +56,14 @@ export class Idempotency {
     const twin = `${slot} ${fingerprint}`;
     const running =
       this.running.get(twin) ??
-      this.claimAndRun(slot, fingerprint, run).finally(() => this.running.delete(twin));
+      this.claimAndRun(slot, keyed, run).finally(() => this.running.delete(twin));
     this.running.set(twin, running);
     return running;
   }
 
   private async claimAndRun(
     slot: string,
-    fingerprint: string,
+    { fingerprint, toStore = (result) => result }: Keyed,
     run: (operationId: string) => Promise<unknown>,
   ): Promise<unknown> {
     const fresh = JSON.stringify({ version: 1, fingerprint, operationId: randomId() });
@@ -76,11 +80,9 @@ export class Idempotency {
     if (held.result !== undefined) return held.result;
 
     const result = await run(held.operationId);
-    const completed = JSON.stringify({ ...held, result });
+    const completed = JSON.stringify({ ...held, result: toStore(result) });
     // Not awaited: a retry reads on the same connection, and without this it has the operation id.
-    if (completed.length <= MAX_STORED_BYTES) {
-      this.redis.set(slot, completed, 'EX', KEPT_SECONDS).catch(() => undefined);
-    }
+    this.redis.set(slot, completed, 'EX', KEPT_SECONDS).catch(() => undefined);
     return result;
   }
 }

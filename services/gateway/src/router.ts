@@ -11,6 +11,7 @@ import {
 } from '@offshoot/contracts';
 import { untilAvailable } from '@offshoot/service';
 import { LRUCache } from 'lru-cache';
+import type { z } from 'zod';
 
 const ROUTES_KEPT = 100_000;
 /** Enough for a supervisor to restart a crashed service. */
@@ -19,7 +20,9 @@ const MAX_FAILURES = 3;
 /** Each miss means that the sandbox stopped and started again in between. */
 const MAX_MISSES = 1000;
 const PAUSE_POLL_MS = 250;
-export const MAX_PAUSE_WAIT_MS = 3600_000;
+const MAX_PAUSE_WAIT_MS = 3600_000;
+
+type Located = z.output<typeof schedulerCalls.locate.result>;
 
 export interface Route {
   nodeId: string;
@@ -28,8 +31,8 @@ export interface Route {
 
 /** What to do when a sandbox stops under a request that had reached it. */
 export interface Interruptible<T> {
-  /** Gives the result for a sandbox that is lost or deleted. */
-  onGone(sandbox: Sandbox): T;
+  /** Gives the result for a sandbox that is lost or deleted, or that has forgotten the request. */
+  onGone(cause: string): T;
   /** Completes "the sandbox is still paused; ...". */
   advice: string;
 }
@@ -37,6 +40,7 @@ export interface Interruptible<T> {
 /** Sends requests straight to a sandbox's node, and asks the scheduler only when that fails. */
 export class Router {
   private readonly nodeIds = new LRUCache<string, string>({ max: ROUTES_KEPT });
+  private readonly polls = new Map<string, Promise<Located>>();
 
   constructor(
     private readonly bus: Bus,
@@ -65,6 +69,7 @@ export class Router {
     interruptible?: Interruptible<T>,
   ): Promise<T> {
     let nodeId = this.nodeIds.get(id) ?? (await this.locate(project, id, false)).sandbox.nodeId;
+    const firstSentMs = performance.now();
     let reached = false;
     for (let misses = 0, failures = 0; misses < MAX_MISSES; misses++) {
       try {
@@ -74,27 +79,38 @@ export class Router {
       } catch (error) {
         if (!hasCode(error, 'unavailable') || ++failures >= MAX_FAILURES) throw error;
       }
-      let { sandbox } = await this.locate(project, id, true);
-      if (interruptible && reached) sandbox = await this.afterPause(sandbox, interruptible.advice);
-      const gone = sandbox.state === 'lost' || (sandbox.state === 'deleted' && reached);
-      if (interruptible && gone) return interruptible.onGone(sandbox);
+      let located = await this.locate(project, id, true);
+      if (interruptible && reached) located = await this.afterPause(located, interruptible.advice);
+      const { sandbox, rewoundMsAgo } = located;
+      if (interruptible) {
+        const gone = sandbox.state === 'lost' || (sandbox.state === 'deleted' && reached);
+        if (gone) return interruptible.onGone(sandbox.cause ?? 'it was deleted');
+        const rewound = rewoundMsAgo !== null && rewoundMsAgo < performance.now() - firstSentMs;
+        if (rewound) return interruptible.onGone('it was lost, and taken back to its last pause');
+      }
       if (sandbox.state !== 'running') throw stateError(sandbox, 'running');
       ({ nodeId } = sandbox);
     }
     throw new OffshootError('unavailable', `sandbox ${id} keeps stopping`);
   }
 
-  private async afterPause(sandbox: Sandbox, advice: string): Promise<Sandbox> {
+  /** All the requests that wait for one sandbox share one poll. */
+  private async afterPause(located: Located, advice: string): Promise<Located> {
+    const { project, id } = located.sandbox;
     const deadline = performance.now() + MAX_PAUSE_WAIT_MS;
-    while (sandbox.state === 'paused') {
+    while (located.sandbox.state === 'paused') {
       if (performance.now() > deadline) {
-        const message = `sandbox ${sandbox.id} is still paused; ${advice}`;
-        throw new OffshootError('wrong_state', message);
+        throw new OffshootError('wrong_state', `sandbox ${id} is still paused; ${advice}`);
       }
-      await sleep(PAUSE_POLL_MS);
-      ({ sandbox } = await this.locate(sandbox.project, sandbox.id, true));
+      const poll =
+        this.polls.get(id) ??
+        sleep(PAUSE_POLL_MS)
+          .then(() => this.locate(project, id, true))
+          .finally(() => this.polls.delete(id));
+      this.polls.set(id, poll);
+      located = await poll;
     }
-    return sandbox;
+    return located;
   }
 
   private async locate(project: string, id: string, verify: boolean) {

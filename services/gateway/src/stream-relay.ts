@@ -21,6 +21,7 @@ import type { Logger } from '@offshoot/telemetry';
 import type { Express, Response } from 'express';
 import { z } from 'zod';
 import type { Authenticate } from './auth';
+import { declineUpgrade } from './decline-upgrade';
 import type { Router } from './router';
 
 export interface RelayParts {
@@ -107,7 +108,7 @@ export function relayStreams(app: Express, server: Server, parts: RelayParts): v
 
   async function tunnel(request: IncomingMessage, client: Duplex, early: Buffer): Promise<void> {
     const { path } = streamRoutes.tunnel;
-    if (request.url?.split('?')[0] !== path || request.headers.upgrade !== TUNNEL_PROTOCOL) {
+    if (request.url?.split('?')[0] !== path) {
       throw new OffshootError('not_found', `only ${path} upgrades, to "${TUNNEL_PROTOCOL}"`);
     }
     const headers = { connection: 'upgrade', upgrade: TUNNEL_PROTOCOL };
@@ -119,6 +120,9 @@ export function relayStreams(app: Express, server: Server, parts: RelayParts): v
     await refusal(await answerTo(upstream.end()));
   }
   server.on('upgrade', (request, client, early) => {
+    if (request.headers.upgrade?.toLowerCase() !== TUNNEL_PROTOCOL) {
+      return declineUpgrade(server, request, client, early);
+    }
     client.on('error', () => client.destroy());
     tunnel(request, client, early).catch((error: unknown) =>
       refuseUpgrade(client, logFailure(parts.log, 'tunnel', error)),

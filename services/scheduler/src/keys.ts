@@ -10,6 +10,8 @@ export const keys = {
   deadlines: 'scheduler:deadlines',
   /** Set of the sandboxes that are not at rest. */
   unsettled: 'scheduler:unsettled',
+  /** Hash of the forks that have neither completed nor been undone, by operation id. */
+  forks: 'scheduler:forks',
   /** List of events that JetStream does not have yet, oldest first. */
   outbox: 'scheduler:outbox',
   /** Hash of each node's last recorded heartbeat. */

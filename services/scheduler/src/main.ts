@@ -3,7 +3,8 @@ import { openRedis } from '@offshoot/redis';
 import { runService, wholeNumber } from '@offshoot/service';
 import { z } from 'zod';
 import { create } from './births';
-import { fork, snapshot } from './captures';
+import { snapshot } from './captures';
+import { fork } from './fork';
 import { Nodes, SUSPECT_MS } from './nodes';
 import { startOutbox } from './outbox';
 import { Records } from './records';
@@ -49,10 +50,11 @@ await runService('scheduler', schema, async ({ settings, bus, log }) => {
   bus.serve(schedulerCalls.changed, ({ sandboxId }) => settler.check(sandboxId).then(() => ({})));
   bus.serve(schedulerCalls.locate, async ({ project, id, verify }) => {
     const read = () => records.get(project, id);
-    const { sandbox } = verify
+    const { sandbox, rewoundAt } = verify
       ? await settler.turns.run(id, async () => settler.settle(await read()))
       : await read();
-    return { sandbox, nodeUrl: nodes.urlOf(sandbox.nodeId) };
+    const rewoundMsAgo = rewoundAt === null ? null : Date.now() - Date.parse(rewoundAt);
+    return { sandbox, nodeUrl: nodes.urlOf(sandbox.nodeId), rewoundMsAgo };
   });
 
   return {

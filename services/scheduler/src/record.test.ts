@@ -35,6 +35,17 @@ test('a resume and a new timeout count from now', () => {
   expect(extended.record.sandbox.deadline).toBe(second(62).toISOString());
 });
 
+test('a resume’s timeout applies if it succeeds, and only then', () => {
+  const resume: Change = { state: 'resuming', resuming: { timeoutMs: null, rewinds: true } };
+  const succeeded = replay(resume, { state: 'running' }).record;
+  expect(succeeded).toMatchObject({
+    sandbox: { timeoutMs: null, deadline: null },
+    rewoundAt: second(2).toISOString(),
+  });
+  const failed = replay(resume, { state: 'paused' }, { state: 'running' }).record;
+  expect(failed).toMatchObject({ sandbox: { timeoutMs: 10_000 }, rewoundAt: null });
+});
+
 test('every run that begins ends once, and never before it began, whatever a node’s clock says', () => {
   const change = fc.record({
     state: fc.constantFrom('running', 'pausing', 'paused', 'resuming', 'lost', 'deleting'),

@@ -19,12 +19,17 @@ export const sandboxRecord = z.object({
   operationId: z.string().nullable(),
   /** Deleted because its create or fork failed. A retry of that may make it again. */
   abandoned: z.boolean(),
+  /** What a resume in progress changes if it succeeds, whoever then finds that it did. */
+  resuming: z.object({ timeoutMs: sandbox.shape.timeoutMs, rewinds: z.boolean() }).nullable(),
+  /** When it was last taken back to an earlier state, and so forgot its commands. */
+  rewoundAt: z.string().nullable(),
 });
 export type SandboxRecord = z.infer<typeof sandboxRecord>;
 
 export type Change = Partial<Omit<Sandbox, 'id' | 'project' | 'sequence' | 'deadline'>> & {
   operationId?: string;
   abandoned?: boolean;
+  resuming?: SandboxRecord['resuming'];
   /** When the guest stopped, if that was earlier than now. */
   stoppedAt?: string;
   /** Counts the timeout from now, although the run goes on. */
@@ -43,11 +48,13 @@ export const leaseOf = ({ sandbox: { id, epoch } }: SandboxRecord) => ({ sandbox
 /** The record after a change, and the event that announces it, if any. */
 export function applyChange(
   before: SandboxRecord,
-  { operationId, abandoned, stoppedAt, restartTimeout, ...fields }: Change,
+  { operationId, abandoned, resuming, stoppedAt, restartTimeout, ...fields }: Change,
   now: Date,
 ): { record: SandboxRecord; event: LifecycleEvent | null } {
   const updatedAt = now.toISOString();
   const next = { ...before.sandbox, ...fields, sequence: before.sandbox.sequence + 1, updatedAt };
+  const resumed = next.state === 'running' ? before.resuming : null;
+  if (resumed) next.timeoutMs = resumed.timeoutMs;
   const { state, timeoutMs } = next;
   let { run } = before;
   let announcedRun = run;
@@ -76,6 +83,8 @@ export function applyChange(
     announced: event?.type ?? before.announced,
     operationId: operationId ?? before.operationId,
     abandoned: abandoned ?? before.abandoned,
+    resuming: resuming ?? null,
+    rewoundAt: resumed?.rewinds ? updatedAt : before.rewoundAt,
   };
   return { record, event };
 }
@@ -113,5 +122,7 @@ export function newRecord(birth: Birth, abandoned: SandboxRecord | null, now: Da
     announced: null,
     operationId: null,
     abandoned: false,
+    resuming: null,
+    rewoundAt: null,
   };
 }

@@ -6,6 +6,7 @@ import {
 } from '@offshoot/contracts';
 import { viaRedis, type Redis } from '@offshoot/redis';
 import { currentTraceparent, inSpan } from '@offshoot/telemetry';
+import { z } from 'zod';
 import { keys } from './keys';
 import type { OutboxEntry } from './outbox';
 import { applyChange, isAtRest, sandboxRecord, type Change, type SandboxRecord } from './record';
@@ -38,6 +39,10 @@ if deadline == '' then redis.call('ZREM', KEYS[4], id) else redis.call('ZADD', K
 redis.call(unsettled == '1' and 'SADD' or 'SREM', KEYS[5], id)
 if event ~= '' then redis.call('RPUSH', KEYS[6], event) end
 return 1`;
+
+/** A stored format. */
+const openFork = z.object({ version: z.literal(1), nodeId: z.string(), count: z.number() });
+export type OpenFork = Omit<z.infer<typeof openFork>, 'version'>;
 
 const listed = ({ createdAt, id }: Sandbox) => `${createdAt} ${id}`;
 
@@ -112,6 +117,25 @@ export class Records {
       if (page.length < SCAN_PAGE) return { sandboxes, next: null };
     }
     return { sandboxes, next: cursor ?? null };
+  }
+
+  async beginFork(operationId: string, fork: OpenFork): Promise<void> {
+    await viaRedis(
+      this.redis.hset(keys.forks, operationId, JSON.stringify({ version: 1, ...fork })),
+    );
+  }
+
+  async closeFork(operationId: string): Promise<void> {
+    await viaRedis(this.redis.hdel(keys.forks, operationId));
+  }
+
+  async openFork(operationId: string): Promise<OpenFork | null> {
+    const json = await viaRedis(this.redis.hget(keys.forks, operationId));
+    return json === null ? null : openFork.parse(JSON.parse(json));
+  }
+
+  openForks(): Promise<string[]> {
+    return viaRedis(this.redis.hkeys(keys.forks));
   }
 
   onNode(nodeId: string): Promise<string[]> {

@@ -106,7 +106,8 @@ export class Settler {
       leases.map((lease) =>
         this.turns.run(lease.sandboxId, async () => {
           const sandbox = (await this.records.find(lease.sandboxId))?.sandbox;
-          const owned = sandbox && sandbox.state !== 'deleted' && sandbox.epoch === lease.epoch;
+          const owned =
+            sandbox?.epoch === lease.epoch && !['paused', 'deleted'].includes(sandbox.state);
           if (!owned) await this.bus.call(vmHostCalls.destroy, lease, nodeId);
         }),
       ),

@@ -24,13 +24,14 @@ export async function pauseRecord(
   return sandbox;
 }
 
-/** Deletes a sandbox that is at rest, in its turn. Its snapshot goes when the event arrives. */
+/** Deletes a sandbox, in its turn. Its snapshot goes when the event arrives. */
 export async function deleteRecord(
   { records, settler }: Parts,
   record: SandboxRecord,
   why: Change,
 ): Promise<Sandbox> {
-  const hasGuest = record.sandbox.state === 'running';
+  // A lost one's guest, if it lives, is ended when its node returns.
+  const hasGuest = !['paused', 'lost'].includes(record.sandbox.state);
   const intent = await records.save(record, { ...why, state: hasGuest ? 'deleting' : 'deleted' });
   return (await settler.settle(intent)).sandbox;
 }
@@ -69,18 +70,19 @@ export function resume(parts: Parts, request: ParsedRequestOf<'sandbox.resume'>,
     const resumable = state === 'paused' || (state === 'lost' && request.recover);
     if (!resumable || snapshotId === null) throw stateError(record.sandbox, 'paused');
     nodes.requireReady(nodeId);
+    const { timeoutMs = record.sandbox.timeoutMs } = request;
     const intent = await records.save(record, {
       state: 'resuming',
       epoch: epoch + 1,
       operationId: caller.operationId,
       cause: state === 'lost' ? cause : null,
+      resuming: { timeoutMs, rewinds: state === 'lost' },
     });
     const start = { ...leaseOf(intent), project, from: { snapshotId }, clone: null };
     await settler.attempt(intent, () =>
       nodes.counting(nodeId, () => bus.call(vmHostCalls.start, start, nodeId)),
     );
-    const { timeoutMs = record.sandbox.timeoutMs } = request;
-    return (await records.save(intent, { state: 'running', cause: null, timeoutMs })).sandbox;
+    return (await records.save(intent, { state: 'running', cause: null })).sandbox;
   });
 }
 

@@ -2,6 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Heartbeat } from '@offshoot/contracts';
 import { repeat, type Repeating } from '@offshoot/service';
 import { inSpan, type Logger } from '@offshoot/telemetry';
+import { clearFork } from './fork';
 import type { Parts } from './parts';
 import { isAtRest } from './record';
 import { deleteRecord, pauseRecord } from './transitions';
@@ -71,6 +72,9 @@ export class Upkeep {
       this.unreconciled.add(id);
     }
     for (const id of this.unreconciled) void this.reconcile(id);
+    for (const id of await records.openForks()) {
+      void this.start(`clearing fork ${id}`, () => clearFork(this.parts, id));
+    }
     for (const id of (await records.unsettled()).filter((each) => !settler.turns.busy(each))) {
       const check = () => settler.check(id, ({ sandbox }) => !isAtRest(sandbox.state));
       void this.start(`settling ${id}`, check);

@@ -37,6 +37,22 @@ test('a name goes to one snapshot of a project, and is free again once discarded
   }
 });
 
+test('a deletion is remembered for a day, across a restart', async () => {
+  const { open, store } = setUp();
+  const first = await open();
+  await first.commit(named('one'));
+  await first.discard('one', 'operation');
+  const catalogue = await open();
+  await catalogue.collected('one');
+  await catalogue.forgetOldDeletions(new Date());
+  expect([catalogue.deletedBy('operation'), catalogue.discarded()]).toEqual([named('one'), []]);
+  await catalogue.forgetOldDeletions(new Date(Date.now() + 25 * 3600_000));
+  expect([catalogue.deletedBy('operation'), await store.list('catalogue')]).toEqual([
+    undefined,
+    [],
+  ]);
+});
+
 test('an entry that cannot be read costs only itself', async () => {
   const { store, log, open } = setUp();
   await (await open()).commit(named('one'));

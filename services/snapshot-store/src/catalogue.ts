@@ -5,6 +5,7 @@ import type { Logger } from '@offshoot/telemetry';
 import { z } from 'zod';
 
 const FOLDER = 'catalogue';
+const DELETION_KEPT_MS = 24 * 3600_000;
 
 /** A stored format: one object for each snapshot. A name lives in its snapshot's manifest. */
 const catalogueEntry = z.object({
@@ -12,6 +13,8 @@ const catalogueEntry = z.object({
   manifest: snapshotManifest,
   /** Out of use, and listed only until its node has deleted it. */
   discarded: z.boolean(),
+  /** A user's deletion, which is remembered for as long as it can be retried. */
+  deletion: z.object({ operationId: z.string(), at: z.string() }).optional(),
 });
 type Entry = z.infer<typeof catalogueEntry>;
 
@@ -26,6 +29,7 @@ export class Catalogue {
   private readonly idsByName = new Map<string, string>();
   private readonly pausesBySandbox = new Map<string, Set<SnapshotManifest>>();
   private readonly discardedIds = new Set<string>();
+  private readonly deletions = new Map<string, Entry>();
   private readonly turns = new KeyedQueue();
 
   private constructor(private readonly store: ObjectStore) {}
@@ -83,20 +87,39 @@ export class Catalogue {
   }
 
   /** Safe to repeat. The name is free at once. */
-  async discard(id: string): Promise<void> {
+  async discard(id: string, operationId?: string): Promise<void> {
     const manifest = this.entries.get(id)?.manifest;
     if (!manifest) return;
     await this.turns.run(nameKeyOf(manifest) ?? id, async () => {
       if (this.entries.get(id)?.discarded !== false) return;
-      await this.write({ version: 1, manifest, discarded: true });
+      const deletion = operationId ? { operationId, at: new Date().toISOString() } : undefined;
+      await this.write({ version: 1, manifest, discarded: true, deletion });
     });
   }
 
-  /** Removes a discarded snapshot that its node no longer has. */
-  async forget(id: string): Promise<void> {
+  /** What this operation deleted, if it is a retry. */
+  deletedBy(operationId: string): SnapshotManifest | undefined {
+    return this.deletions.get(operationId)?.manifest;
+  }
+
+  /** Notes that a discarded snapshot's node no longer has it. */
+  async collected(id: string): Promise<void> {
+    if (!this.entries.get(id)?.deletion) await this.forget(id);
+    this.discardedIds.delete(id);
+  }
+
+  async forgetOldDeletions(now: Date): Promise<void> {
+    for (const [operationId, { manifest, deletion }] of this.deletions) {
+      const old = deletion && now.getTime() - Date.parse(deletion.at) > DELETION_KEPT_MS;
+      if (!old || this.discardedIds.has(manifest.id)) continue;
+      await this.forget(manifest.id);
+      this.deletions.delete(operationId);
+    }
+  }
+
+  private async forget(id: string): Promise<void> {
     await this.store.delete(keyOf(id));
     this.entries.delete(id);
-    this.discardedIds.delete(id);
   }
 
   private async write(entry: Entry): Promise<void> {
@@ -116,6 +139,7 @@ export class Catalogue {
     const { id, origin } = manifest;
     this.entries.set(id, entry);
     if (discarded) this.discardedIds.add(id);
+    if (entry.deletion) this.deletions.set(entry.deletion.operationId, entry);
 
     const name = nameKeyOf(manifest);
     if (name !== undefined && !discarded) this.idsByName.set(name, id);

@@ -33,8 +33,8 @@ await runService('snapshot-store', schema, async ({ settings, bus, log }) => {
   bus.serve(calls.missing, (ids) => ids.filter((id) => !catalogue.knows(id)));
   bus.serveOperations('snapshot-store', {
     'template.list': (request, { project }) => templates.list(project, request),
-    'template.delete': ({ name }, { project }) =>
-      templates.delete(project, name).finally(() => collector.soon()),
+    'template.delete': ({ name }, caller) =>
+      templates.delete(caller, name).finally(() => collector.soon()),
   });
 
   return {

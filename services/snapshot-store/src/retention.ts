@@ -24,11 +24,12 @@ export async function collect(catalogue: Catalogue, bus: Bus): Promise<void> {
     if (failures.has(nodeId)) continue;
     try {
       await bus.call(vmHostCalls.drop, { snapshotId: id }, nodeId);
-      await catalogue.forget(id);
+      await catalogue.collected(id);
     } catch (error) {
       failures.set(nodeId, error);
     }
   }
+  await catalogue.forgetOldDeletions(new Date());
   if (failures.size > 0) {
     const nodes = [...failures.keys()].join(', ');
     throw new AggregateError(failures.values(), `snapshots remain on ${nodes}`);

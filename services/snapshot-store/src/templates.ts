@@ -2,6 +2,7 @@ import type { Bus } from '@offshoot/bus';
 import {
   imageCacheCalls,
   OffshootError,
+  type Caller,
   type ParsedRequestOf,
   type ResultOf,
   type SnapshotManifest,
@@ -57,13 +58,15 @@ export class Templates {
   }
 
   /** Sandboxes that were made from it keep the layers that they need. */
-  async delete(project: string, name: string): Promise<Template> {
+  async delete({ project, operationId }: Caller, name: string): Promise<Template> {
+    const deleted = this.catalogue.deletedBy(operationId);
+    if (deleted) return ofSnapshot(deleted);
     const template = await this.find(project, name);
     if (!template) throw unknown(name);
     if (template.kind === 'image') {
       throw new OffshootError('permission_denied', `"${name}" is built in, and cannot be deleted`);
     }
-    await this.catalogue.discard(template.id);
+    await this.catalogue.discard(template.id, operationId);
     return template;
   }
 }

@@ -26,6 +26,6 @@ export const schedulerCalls = {
   locate: call(
     'scheduler.locate',
     z.object({ project: token, id: z.string(), verify: z.boolean() }),
-    z.object({ sandbox, nodeUrl: z.url().nullable() }),
+    z.object({ sandbox, nodeUrl: z.url().nullable(), rewoundMsAgo: z.number().nullable() }),
   ),
 };
