@@ -3,7 +3,14 @@ import { resolve } from 'node:path';
 import { Connection } from './connection';
 import { spawnDaemon, type DaemonProcess } from './daemon-process';
 import { BlockdError } from './errors';
-import type { BlockExport, CaptureTarget, ExportStats, FrontEnd, LayerInfo } from './types';
+import type {
+  BlockExport,
+  ByteRange,
+  CaptureTarget,
+  ExportStats,
+  FrontEnd,
+  LayerInfo,
+} from './types';
 
 export interface BlockdOptions {
   binary: string;
@@ -116,6 +123,11 @@ export class Blockd {
   /** Makes an export appear at `path` in the mount namespace of `pid`, for `uid`. Root only. */
   async attach(target: { id: string; pid: number; path: string; uid: number }): Promise<void> {
     await this.connection.call('attach', target);
+  }
+
+  /** What has been read of a memory export, in order, up to 4096 ranges. */
+  async servedRanges(id: string): Promise<ByteRange[]> {
+    return (await this.connection.call<{ ranges: ByteRange[] }>('servedRanges', { id })).ranges;
   }
 
   /** Counters of one export, or of all. */

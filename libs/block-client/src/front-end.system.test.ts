@@ -138,6 +138,7 @@ describe.each(frontEnds)('%s', (frontEnd) => {
     expect(first).toMatchObject({ kind: 'memory', readBytes: sizeBytes, rereadBytes: 0 });
     expect((await run('sha256sum', [memory.path])).stdout).toContain(digest(image));
     expect(await stats(memory.id)).toEqual(first);
+    expect(await rig.blockd.servedRanges(memory.id)).toEqual([[0, sizeBytes]]);
 
     await expect(fs.writeFile(memory.path, 'x', { flag: 'r+' })).rejects.toThrow();
     await expect(fs.truncate(memory.path, PAGE)).rejects.toThrow();

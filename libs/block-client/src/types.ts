@@ -7,6 +7,8 @@ export interface BlockExport {
   sizeBytes: number;
 }
 
+export type ByteRange = [start: number, length: number];
+
 export interface LayerInfo {
   path: string;
   /** Bytes of data that the layer stores. */

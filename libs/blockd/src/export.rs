@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// A guest can repeat a failing request for ever, so only an export's first errors are logged.
 const LOGGED_ERRORS: u64 = 5;
+const MAX_SERVED_RANGES: usize = 4096;
 
 enum Content {
     Disk(Disk),
@@ -111,6 +112,29 @@ impl Export {
         self.serve(0, 0, || self.disk()?.flush())?;
         self.counters.flushes.fetch_add(1, Relaxed);
         Ok(())
+    }
+
+    /// The start and length of each run of pages that a memory export has served, in order.
+    pub fn served_ranges(&self) -> Result<Vec<(u64, u64)>> {
+        let Content::Memory { served, .. } = &self.content else {
+            return Err(Error::invalid(format!(
+                "export {} is a disk, not memory",
+                self.id
+            )));
+        };
+        let mut ranges: Vec<(u64, u64)> = Vec::new();
+        for (word, bits) in (0..).zip(served) {
+            let mut bits = bits.load(Relaxed);
+            while bits != 0 && ranges.len() < MAX_SERVED_RANGES {
+                let start = (word * 64 + u64::from(bits.trailing_zeros())) * BLOCK_BYTES;
+                bits &= bits - 1;
+                match ranges.last_mut() {
+                    Some((at, len)) if *at + *len == start => *len += BLOCK_BYTES,
+                    _ => ranges.push((start, BLOCK_BYTES)),
+                }
+            }
+        }
+        Ok(ranges)
     }
 
     pub fn stats(&self) -> Value {

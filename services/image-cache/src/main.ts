@@ -9,6 +9,8 @@ import { BLOB_ROUTE, Images } from './images';
 const BASE_WARM_UP = [
   ['bash', '-lc', 'ls / | cat; sh -c "sleep 0"'],
   ['python3', '-c', 'import json, os, random, re, subprocess'],
+  // The kernel reports free pages two seconds after boot. Left undone, every clone would do it.
+  ['sleep', '2.5'],
 ];
 
 const schema = z.object({ OFFSHOOT_CLUSTER_TOKEN: secret });

@@ -117,6 +117,9 @@ impl Node {
             Request::Attach { id, pid, path, uid } => {
                 attach(&*self.find(&id)?.device, pid, &path, uid).map(done)
             }
+            Request::ServedRanges { id } => {
+                Ok(json!({ "ranges": self.find(&id)?.export.served_ranges()? }))
+            }
             Request::Stats { id } => {
                 let exports = match id {
                     Some(id) => vec![self.find(&id)?.export.stats()],

@@ -68,6 +68,9 @@ pub enum Request {
         path: PathBuf,
         uid: u32,
     },
+    ServedRanges {
+        id: String,
+    },
     Stats {
         id: Option<String>,
     },

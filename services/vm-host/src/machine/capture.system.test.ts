@@ -5,7 +5,7 @@ import { afterAll, afterEach, beforeAll, expect, test, vi } from 'vitest';
 import { readImageDir } from '@offshoot/assets';
 import { randomId } from '@offshoot/contracts';
 import { createLogger } from '@offshoot/telemetry';
-import { Rig, TIMEOUT_SCALE } from '@offshoot/testing';
+import { Rig, TIMEOUT_SCALE, waitFor } from '@offshoot/testing';
 import { Layers } from '../storage/layers';
 import { MemoryExports } from '../storage/memory-exports';
 import { Snapshots } from '../storage/snapshots';
@@ -177,6 +177,18 @@ test('a guest that does not go on after its capture leaves no snapshot', async (
   failOnce(machine.vm, 'resume', 'before');
   await expect(save(machine, false)).rejects.toMatchObject({ code: 'sandbox_lost' });
   expect((await machine.vm.exited).cause).toContain('VMM');
+});
+
+test('what the first guest touched is read ahead for a later snapshot of its family', async () => {
+  const first = await restore(template);
+  const id = await save(first, true);
+  await first.destroy();
+  const lease = await host.memoryExports.acquire(snapshots.find(id)!, false);
+  const readMib = async () =>
+    (await rig.blockd.stats(lease.served.id)).exports[0]!.readBytes / 2 ** 20;
+  await waitFor(async () => expect(await readMib()).toBeGreaterThan(4));
+  await lease.release();
+  await snapshots.drop(id);
 });
 
 test('a restore that fails at any step leaves nothing', async () => {

@@ -79,6 +79,7 @@ export class Machine {
       void vm.exited.then(({ cause }) => guest.close(cause));
       const machine = new Machine(host, spec, vm, guest, disk, memory, exportIds, undo);
       await inSpan('guest hello', () => machine.hello(identity));
+      mapped.answered();
       machine.compactIfDeep();
       return machine;
     } catch (error) {

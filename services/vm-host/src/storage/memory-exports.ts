@@ -1,6 +1,7 @@
 import type { BlockExport } from '@offshoot/block-client';
 import type { LayerRef, Shape } from '@offshoot/contracts';
 import type { Storage } from './layer-stack';
+import { WorkingSets } from './working-sets';
 
 /** Templates whose pages stay cached although no clone of them runs. */
 const MAX_IDLE = 32;
@@ -9,6 +10,7 @@ interface Shared {
   key: string;
   layers: LayerRef[];
   served: Promise<BlockExport>;
+  prefetched: Promise<void>;
   users: number;
   linger: boolean;
 }
@@ -20,6 +22,8 @@ interface MemoryStack {
 
 export interface MemoryLease {
   served: BlockExport;
+  /** Says that the guest has answered, so that what it touched until now can be studied. */
+  answered(): void;
   release(): Promise<void>;
 }
 
@@ -31,7 +35,11 @@ export class MemoryExports {
   /** Least recently used first. */
   private readonly open = new Map<string, Shared>();
 
-  constructor(private readonly storage: Storage) {}
+  private readonly workingSets: WorkingSets;
+
+  constructor(private readonly storage: Storage) {
+    this.workingSets = new WorkingSets(storage);
+  }
 
   /** With `linger`, the export outlives its last guest, for the next one. */
   async acquire(stack: MemoryStack, linger: boolean): Promise<MemoryLease> {
@@ -46,7 +54,8 @@ export class MemoryExports {
       return this.closeIdle();
     };
     try {
-      return { served: await shared.served, release };
+      const served = await shared.served;
+      return { served, release, answered: () => void this.workingSets.learn(stack.memory, served) };
     } catch (error) {
       shared.linger = false;
       await release();
@@ -66,7 +75,11 @@ export class MemoryExports {
     layers.hold(memory);
     const sizeBytes = shape.memoryMib * 2 ** 20;
     const served = blockd.openMemory({ layers: memory.map(layers.pathOf), sizeBytes });
-    return { key, layers: memory, served, users: 0, linger: false };
+    const prefetched = served.then(
+      (opened) => this.workingSets.prefetch(memory, opened),
+      () => undefined,
+    );
+    return { key, layers: memory, served, prefetched, users: 0, linger: false };
   }
 
   private async closeIdle(): Promise<void> {
@@ -75,11 +88,12 @@ export class MemoryExports {
     await Promise.all(idle.filter((each) => !kept.has(each)).map((each) => this.close(each)));
   }
 
-  private async close({ key, layers, served }: Shared): Promise<void> {
+  private async close({ key, layers, served, prefetched }: Shared): Promise<void> {
     this.open.delete(key);
     try {
       // An export that never opened has already failed the guest that asked for it.
       const opened = await served.catch(() => undefined);
+      await prefetched;
       if (opened) await this.storage.blockd.close(opened.id);
     } finally {
       this.storage.layers.release(layers);
