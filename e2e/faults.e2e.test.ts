@@ -95,6 +95,15 @@ describe('when a process dies', () => {
     await intact();
   });
 
+  test('a guest whose kernel panics is lost, with the reason', async () => {
+    const id = await stack.create();
+    const result = await stack.exec(id, 'echo c >/proc/sysrq-trigger', { user: 'root' });
+    expect(result).toMatchObject({
+      outcome: 'sandbox_lost',
+      cause: expect.stringMatching(/Kernel panic.*sysrq/),
+    });
+  });
+
   test('deleting a sandbox under an exec is no result of the command', async () => {
     const id = await stack.create();
     const { result } = await endlessExec(id);

@@ -53,7 +53,19 @@ export async function create({ stack, floor, traces, rounds }: Bench): Promise<R
   };
   const row = await compare(rounds, ours, () => bareRestore(floor, snapshot, true));
   floor.remove(snapshot.memory);
-  return { ...row, notes: [...row.notes, profile.describe(['record starting', ...START_STEPS])] };
+  return {
+    ...row,
+    notes: [
+      ...row.notes,
+      profile.describe([
+        'gateway.sandbox.create',
+        'scheduler.sandbox.create',
+        'vm-host.start',
+        'record starting',
+        ...START_STEPS,
+      ]),
+    ],
+  };
 }
 
 /** Each round resumes a new sandbox that has worked and paused, and the floor that same snapshot. */

@@ -11,9 +11,10 @@ const VIRTIOFSD = ['/usr/libexec/virtiofsd', '/usr/lib/qemu/virtiofsd'];
 /**
  * This model has the CPUID leaves that Firecracker reads, which `max` lacks. Its name tells the
  * Firecracker driver to keep guests off XSAVE. Some programs use AVX on its flag alone, without
- * asking whether XSAVE is on, so that goes too.
+ * asking whether XSAVE is on, so that goes too. So does CMPXCHG16B, after which QEMU 7.2 can
+ * leave garbage in the flags, and panic a kernel.
  */
-const CPU = 'EPYC,+svm,+npt,-avx,-avx2,-fma,-f16c,model-id=QEMU TCG CPU';
+const CPU = 'EPYC,+svm,+npt,-cx16,-avx,-avx2,-fma,-f16c,model-id=QEMU TCG CPU';
 
 export interface MachineSpec {
   kernelPath: string;

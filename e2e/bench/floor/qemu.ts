@@ -58,9 +58,11 @@ export function bareQemu(accelerator: VmmIdentity['accelerator']): SpawnBare {
       locking: 'off',
       discard: 'unmap',
     };
+    const [program, ...prefix] = bare.QEMU_COMMAND;
     const child = spawn(
-      bare.QEMU_BINARY,
+      program,
       [
+        ...prefix,
         ...bare.qemuArguments(shape, accelerator).filter((word) => word !== '--preconfig'),
         ...['-object', JSON.stringify(ram), '-machine', 'memory-backend=ram'],
         ...['-blockdev', JSON.stringify(root), '-incoming', 'defer'],

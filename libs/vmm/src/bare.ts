@@ -2,5 +2,5 @@
 export { FirecrackerApi } from './firecracker/api';
 export { AGENT_PORT, FILES, SPARE_BYTES, SPARES, TAP } from './firecracker/machine';
 export { requestPort } from './firecracker/vsock';
-export { AGENT_FD, QEMU_BINARY, QMP_FD, qemuArguments, STATE_FD } from './qemu/command-line';
+export { AGENT_FD, QEMU_COMMAND, QMP_FD, qemuArguments, STATE_FD } from './qemu/command-line';
 export { Qmp } from './qemu/qmp';

@@ -92,6 +92,4 @@ export interface VmmDriver {
   readonly identity: VmmIdentity;
   /** Starts an empty VMM process in its own jail, to restore a guest of this shape, or to boot one. */
   spawn(shape: MachineShape, purpose?: Purpose): Promise<Vm>;
-  /** Ends the processes, and removes the jails and cgroups, that a crashed owner left. */
-  reclaim(): Promise<number>;
 }

@@ -17,7 +17,7 @@ const SYSTEM_PATH = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bi
 
 /**
  * The process records itself and joins its cgroup before it becomes the VMM, so there is no
- * moment at which a crash of ours leaves a VMM that `reclaimJails` cannot find.
+ * moment at which a crash of ours leaves a VMM that `reclaimVms` cannot find.
  */
 const ENTER = `set -e
 read -r stat </proc/$$/stat; read -r boot </proc/sys/kernel/random/boot_id
@@ -25,6 +25,7 @@ printf '%s\\n%s\\n' "$boot" "$stat" >"$1/process"; shift
 while [ "$1" != -- ]; do echo $$ >"$1/cgroup.procs"; shift; done
 shift; exec "$@"`;
 
+const jailsIn = (runDir: string) => join(runDir, 'jails');
 const uidsInUse = new Set<number>();
 
 function takeUid(): number {
@@ -56,12 +57,12 @@ export class Jail {
     this.exited = new Promise((resolve) => (this.reportExit = resolve));
   }
 
-  static async create(jailsDir: string, shape: MachineShape): Promise<Jail> {
+  static async create(runDir: string, shape: MachineShape): Promise<Jail> {
     const id = randomBytes(8).toString('hex');
     const root = process.getuid?.() === 0;
     const jail = new Jail(
       id,
-      join(jailsDir, id),
+      join(jailsIn(runDir), id),
       root ? takeUid() : null,
       root ? cgroupDirs(id) : [],
     );
@@ -154,8 +155,9 @@ export async function readJailFile(path: string, maxBytes: number): Promise<Buff
 const readIfPresent = (path: string) => readFile(path, 'utf8').catch(() => '');
 const startTime = (stat: string) => stat.slice(stat.lastIndexOf(')')).split(' ')[20];
 
-/** Ends and removes every jail under `jailsDir`, and returns how many there were. */
-export async function reclaimJails(jailsDir: string): Promise<number> {
+/** Ends and removes every jail that a crashed owner left under `runDir`, and returns how many there were. */
+export async function reclaimVms(runDir: string): Promise<number> {
+  const jailsDir = jailsIn(runDir);
   await mkdir(jailsDir, { recursive: true, mode: 0o700 });
   const bootId = (await readFile('/proc/sys/kernel/random/boot_id', 'utf8')).trim();
   const ids = await readdir(jailsDir);
@@ -173,6 +175,3 @@ export async function reclaimJails(jailsDir: string): Promise<number> {
   }
   return ids.length;
 }
-
-/** The same for every driver's jails under `runDir`, for use before there is a driver. */
-export const reclaimVms = (runDir: string): Promise<number> => reclaimJails(join(runDir, 'jails'));

@@ -1,10 +1,11 @@
 import type { Readable } from 'node:stream';
 
-const KEPT_BYTES = 2048;
+const KEPT_BYTES = 8192;
+const SHOWN_LENGTH = 2048;
 /** A guest can print for ever. Past this rate we stop reading, and only that guest waits. */
 const BYTES_PER_SECOND = 256 * 1024;
 
-/** Keeps the last 2 KiB of what a VMM and its guest's console print, to explain an exit. */
+/** Keeps the end of what a VMM and its guest's console print, to explain an exit. */
 export class LogTail {
   private kept = Buffer.alloc(0);
 
@@ -22,11 +23,12 @@ export class LogTail {
     stream.on('error', () => undefined);
   }
 
-  /** Printable text only, since the guest chose it. */
+  /** Printable text only, since the guest chose it. A panic's reason outranks its stack trace. */
   toString(): string {
-    return this.kept
+    const text = this.kept
       .toString('latin1')
       .replace(/[^\n -~]/g, '')
       .trim();
+    return /Kernel panic - .*/.exec(text)?.[0] ?? text.slice(-SHOWN_LENGTH);
   }
 }

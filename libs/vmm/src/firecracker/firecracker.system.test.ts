@@ -7,6 +7,7 @@ import { loadAssets, readImageDir } from '@offshoot/assets';
 import { Blockd } from '@offshoot/block-client';
 import { GuestClient } from '@offshoot/guest-client';
 import type { Vm, VmmDriver } from '../driver';
+import { reclaimVms } from '../jail';
 import { createFirecrackerDriver } from './index';
 
 // What every VMM must do is in the contract suite. This is what only Firecracker has.
@@ -110,7 +111,7 @@ describe.runIf(wanted)('Firecracker', () => {
   });
 
   afterAll(async () => {
-    const leftovers = await driver?.reclaim();
+    const leftovers = await reclaimVms(runDir);
     await blockd?.stop();
     fs.rmSync(dir, { recursive: true, force: true });
     expect(leftovers).toBe(0);

@@ -1,9 +1,8 @@
-import { join } from 'node:path';
 import { firecrackerVersion } from '@offshoot/assets';
 import type { Blockd } from '@offshoot/block-client';
 import type { VmmDriver } from '../driver';
 import { hostCpuFeatures } from '../host-cpu';
-import { Jail, reclaimJails } from '../jail';
+import { Jail } from '../jail';
 import { FirecrackerVm } from './firecracker-vm';
 import { launch } from './launch';
 
@@ -21,7 +20,6 @@ export interface FirecrackerOptions {
 export async function createFirecrackerDriver(options: FirecrackerOptions): Promise<VmmDriver> {
   const { binary, jailer, blockd } = options;
   if (process.getuid?.() !== 0) throw new Error("Firecracker's jailer needs root");
-  const jailsDir = join(options.runDir, 'jails');
   const timeoutMs = STEP_TIMEOUT_MS * options.timeoutScale;
   return Promise.resolve({
     identity: {
@@ -32,7 +30,7 @@ export async function createFirecrackerDriver(options: FirecrackerOptions): Prom
     },
     async spawn(shape) {
       // During a capture the cgroup also pays for the diff, which can be as large as the guest.
-      const jail = await Jail.create(jailsDir, { ...shape, memoryMib: 2 * shape.memoryMib });
+      const jail = await Jail.create(options.runDir, { ...shape, memoryMib: 2 * shape.memoryMib });
       try {
         return new FirecrackerVm(await launch(jail, { binary, jailer, shape, timeoutMs }), blockd);
       } catch (error) {
@@ -40,6 +38,5 @@ export async function createFirecrackerDriver(options: FirecrackerOptions): Prom
         throw error;
       }
     },
-    reclaim: () => reclaimJails(jailsDir),
   });
 }

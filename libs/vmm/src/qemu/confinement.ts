@@ -9,10 +9,15 @@ export const BLOCKS_DIR = '/blocks';
 /** bubblewrap reports QEMU's process id here. */
 export const INFO_FD = 6;
 
+/** glibc reads these before it gives its heap huge pages. */
+const HUGE_PAGE_SETTINGS = '/sys/kernel/mm/transparent_hugepage';
+const HUGE_PAGE_PARENTS = ['/sys', '/sys/kernel', '/sys/kernel/mm'];
+
 const NAMESPACES = [
   ['bwrap', '--unshare-net', '--unshare-pid', '--unshare-ipc', '--unshare-uts', '--as-pid-1'],
   ['--ro-bind', '/usr', '/usr', '--perms', '0755', '--dir', '/dev'],
-  ...['/bin', '/lib', '/lib64'].map((dir) => ['--ro-bind-try', dir, dir]),
+  ...HUGE_PAGE_PARENTS.map((dir) => ['--perms', '0755', '--dir', dir]),
+  ...['/bin', '/lib', '/lib64', HUGE_PAGE_SETTINGS].map((dir) => ['--ro-bind-try', dir, dir]),
   ...['/dev/null', '/dev/urandom'].map((device) => ['--dev-bind', device, device]),
 ].flat();
 

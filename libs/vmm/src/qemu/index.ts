@@ -8,12 +8,12 @@ import type { Blockd } from '@offshoot/block-client';
 import { z } from 'zod';
 import type { MachineShape, Purpose, Vm, VmmDriver, VmmIdentity } from '../driver';
 import { hostCpuFeatures } from '../host-cpu';
-import { Jail, reclaimJails } from '../jail';
+import { Jail } from '../jail';
 import { VmWatch } from '../vm-watch';
 import {
   AGENT_FD,
   EMULATED_CPU,
-  QEMU_BINARY,
+  QEMU_COMMAND,
   QMP_FD,
   qemuArguments,
   STATE_FD,
@@ -54,7 +54,7 @@ async function start(
   const child = jail.launch(
     [
       ...confine({ workDir, blocksDir: blockd.mountDir, uid: jail.uid, kvmDevice }),
-      ...[QEMU_BINARY, ...qemuArguments(shape, accelerator)],
+      ...[...QEMU_COMMAND, ...qemuArguments(shape, accelerator)],
       // A QEMU that waits for state loads no firmware, so it cannot boot.
       ...(purpose === 'restore' ? ['-incoming', 'defer'] : []),
     ],
@@ -81,7 +81,6 @@ export async function createQemuDriver(options: QemuOptions): Promise<VmmDriver>
   const { usable, reason, version } = await probeQemu();
   if (!usable) throw new Error(reason);
   const { accelerator } = options;
-  const jailsDir = join(options.runDir, 'jails');
   return {
     identity: {
       name: 'qemu',
@@ -90,7 +89,7 @@ export async function createQemuDriver(options: QemuOptions): Promise<VmmDriver>
       cpuFeatures: accelerator === 'kvm' ? hostCpuFeatures() : EMULATED_CPU,
     },
     async spawn(shape, purpose = 'restore') {
-      const jail = await Jail.create(jailsDir, shape);
+      const jail = await Jail.create(options.runDir, shape);
       try {
         return await start(jail, shape, purpose, options);
       } catch (error) {
@@ -98,6 +97,5 @@ export async function createQemuDriver(options: QemuOptions): Promise<VmmDriver>
         throw error;
       }
     },
-    reclaim: () => reclaimJails(jailsDir),
   };
 }
