@@ -9,6 +9,7 @@ import {
   releaseBinary,
   type AssetsManifest,
 } from '@offshoot/assets';
+import { virtualizationFlag } from '@offshoot/vmm';
 import { ensureBaseImage } from './base-image';
 import { ensureBundles } from './bundle';
 import {
@@ -36,9 +37,12 @@ async function compile(): Promise<void> {
 }
 
 async function obtainFirecracker(cache: string, retry: boolean): Promise<FirecrackerOutcome> {
-  if (process.env.OFFSHOOT_FIRECRACKER) {
+  const needless = process.env.OFFSHOOT_FIRECRACKER
+    ? 'OFFSHOOT_FIRECRACKER was set'
+    : !retry && !virtualizationFlag() && 'this CPU cannot run it';
+  if (needless) {
     const firecracker = cachedFirecracker(cache);
-    const reason = 'set-up did not download Firecracker, since OFFSHOOT_FIRECRACKER was set';
+    const reason = `set-up did not download Firecracker, since ${needless}`;
     return { firecracker, firecrackerAbsence: firecracker ? null : reason };
   }
   let attempted = false;

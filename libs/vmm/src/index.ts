@@ -12,7 +12,7 @@ export type {
   VmmIdentity,
 } from './driver';
 export { reclaimVms } from './jail';
-export type { Probe } from './kvm-probe';
+export { virtualizationFlag, type Probe } from './kvm-probe';
 export {
   createDriver,
   probeMachine,

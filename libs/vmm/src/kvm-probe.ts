@@ -6,13 +6,17 @@ export interface Probe {
   reason: string;
 }
 
+/** The CPU's flag for VT-x or AMD-V, if it has either. */
+export const virtualizationFlag = (): string | undefined =>
+  hostCpuFlags().find((flag) => flag === 'vmx' || flag === 'svm');
+
 /**
  * Whether KVM can run a stock guest kernel here. That /dev/kvm opens proves nothing: PVM offers
  * the same device without hardware support, and runs only guests that were built for it.
  */
 export function probeKvm(): Probe {
   if (!existsSync('/dev/kvm')) return { usable: false, reason: 'there is no /dev/kvm' };
-  const extension = hostCpuFlags().find((flag) => flag === 'vmx' || flag === 'svm');
+  const extension = virtualizationFlag();
   if (!extension) {
     const pvm = existsSync('/sys/module/kvm_pvm') ? ' (/dev/kvm is PVM)' : '';
     return { usable: false, reason: `the CPU has neither VT-x nor AMD-V${pvm}` };
