@@ -1,3 +1,5 @@
+import { cpus } from 'node:os';
+
 /** The guest kernel's command line on every VMM. A driver appends what only it needs. */
 export function kernelArguments(channel: 'serial' | 'vsock', extra: string[]): string {
   return [
@@ -11,4 +13,13 @@ export function kernelArguments(channel: 'serial' | 'vsock', extra: string[]): s
     `offshoot.channel=${channel}`,
     ...extra,
   ].join(' ');
+}
+
+/**
+ * What a guest on KVM needs if its host is itself emulated. KVM there never learns which
+ * registers a guest has enabled for XSAVE, so a guest that uses it loses its SSE state.
+ * Mitigations protect nothing there.
+ */
+export function kvmArguments(): string[] {
+  return cpus()[0]?.model.startsWith('QEMU TCG') ? ['noxsave', 'mitigations=off'] : [];
 }

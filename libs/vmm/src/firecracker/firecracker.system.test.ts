@@ -172,12 +172,12 @@ describe.runIf(wanted)('Firecracker', () => {
     await expect.poll(anonymousMib, { timeout: deadlineMs }).toBeLessThan(fullMib - 16);
   });
 
-  test('a panic ends the VMM, whose cause keeps just the end of the console', async () => {
+  test('a panic ends the VMM, whose cause keeps just the reason', async () => {
     const { vm, sh } = await restore(booted);
     // The guest dies before it can answer.
     sh('seq 500 >/dev/console; echo c >/proc/sysrq-trigger').catch(() => undefined);
     const { cause } = await vm.exited;
-    expect(cause).toMatch(/exited with code 0.*Kernel Offset/s);
+    expect(cause).toMatch(/exited with code 0.*Kernel panic.*sysrq/);
     expect(cause.length).toBeLessThan(4096);
   });
 

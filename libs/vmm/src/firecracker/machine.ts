@@ -1,6 +1,5 @@
-import { cpus } from 'node:os';
 import { SPARE_DRIVES, type MachineShape } from '../driver';
-import { kernelArguments } from '../kernel-arguments';
+import { kernelArguments, kvmArguments } from '../kernel-arguments';
 
 /** Names in every jail's root. Snapshots record the drives' and the vsock's, so they are fixed. */
 export const FILES = {
@@ -18,14 +17,6 @@ export const SPARES = Array.from({ length: SPARE_DRIVES }, (_, index) => `spare$
 export const SPARE_BYTES = 4096;
 export const TAP = 'tap0';
 export const AGENT_PORT = 1024;
-
-/**
- * For a host that QEMU emulates. KVM there never learns which registers a guest has enabled for
- * XSAVE, so a guest that uses it loses its SSE state. Mitigations protect nothing there.
- */
-function emulationArguments(): string[] {
-  return cpus()[0]?.model.startsWith('QEMU TCG') ? ['noxsave', 'mitigations=off'] : [];
-}
 
 /** The API requests, in order, that describe a new guest. A snapshot keeps all of it for ever. */
 export function machineResources(shape: MachineShape): [path: string, body: object][] {
@@ -51,11 +42,7 @@ export function machineResources(shape: MachineShape): [path: string, body: obje
         initrd_path: `/${FILES.initramfs}`,
         // The keyboard controller's reset line is how a guest ends Firecracker. The machine has
         // one serial port, and each probe for another would be logged as an error.
-        boot_args: kernelArguments('vsock', [
-          'reboot=k',
-          '8250.nr_uarts=1',
-          ...emulationArguments(),
-        ]),
+        boot_args: kernelArguments('vsock', ['reboot=k', '8250.nr_uarts=1', ...kvmArguments()]),
       },
     ],
     drive('root', FILES.disk),

@@ -14,7 +14,7 @@ import type {
 } from '../driver';
 import { hostTscKhz } from '../host-cpu';
 import { readJailFile, type Jail } from '../jail';
-import { kernelArguments } from '../kernel-arguments';
+import { kernelArguments, kvmArguments } from '../kernel-arguments';
 import type { VmWatch } from '../vm-watch';
 import { STATE_FD } from './command-line';
 import { BLOCKS_DIR, WORK_DIR } from './confinement';
@@ -72,7 +72,7 @@ export class QemuVm implements Vm {
     ];
     const append = kernelArguments('serial', [
       'reboot=t no_timer_check',
-      ...(accelerator === 'tcg' ? emulated : []),
+      ...(accelerator === 'tcg' ? emulated : kvmArguments()),
     ]);
     await watch.during(
       'boot',
