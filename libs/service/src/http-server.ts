@@ -46,6 +46,8 @@ export async function startHttpServer(settings: CommonSettings, log: Logger): Pr
   // Express knows an error handler by its four parameters.
   // eslint-disable-next-line @typescript-eslint/no-unused-vars
   root.use(((thrown, request, response, _next) => {
+    // A client that hung up caused the error, and has no use for it.
+    if (response.destroyed) return log.debug({ err: thrown as unknown }, 'a transfer broke off');
     const error =
       thrown instanceof URIError
         ? new OffshootError('invalid_request', 'the path is malformed')
