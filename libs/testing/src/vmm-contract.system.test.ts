@@ -95,7 +95,9 @@ describe('a VMM driver', () => {
     const second = await rig.restore(saved);
     expect(await sum(second, 'shared')).toBe(sharedSum);
     const afterSecond = await stats();
-    expect(afterSecond.rereadBytes).toBe(afterFirst.rereadBytes);
+    // QEMU's balloon drops from the shared cache each block of 2 MiB that a guest reports as free.
+    const droppedBytes = rig.driver.identity.name === 'qemu' ? 2 * MIB : 0;
+    expect(afterSecond.rereadBytes - afterFirst.rereadBytes).toBeLessThanOrEqual(droppedBytes);
     expect(afterSecond.readBytes - afterFirst.readBytes).toBeLessThan(afterFirst.readBytes / 4);
 
     await first.sh('echo mine >/dev/shm/shared');
