@@ -23,6 +23,19 @@ export const name = z
   .string()
   .regex(/^[A-Za-z0-9][\w.-]{0,62}$/, 'must be 1 to 63 letters, digits, ".", "_" or "-"');
 
+/** A template's name, with an optional tag. No tag means `latest`. */
+export const taggedName = z
+  .string()
+  .regex(
+    /^[A-Za-z0-9][\w.-]{0,62}(:\w[\w.-]{0,127})?$/,
+    'must be 1 to 63 letters, digits, ".", "_" or "-", and then perhaps ":" and a tag',
+  );
+/** A template's name or id, or an image reference. */
+export const templateReference = text(512).min(1);
+export const digest = z
+  .string()
+  .regex(/^sha256:[0-9a-f]{64}$/, 'must be "sha256:" and 64 hex digits');
+
 export const count = z.int().nonnegative();
 export const timestamp = z.iso.datetime();
 export const durationMs = z.int().min(1).max(YEAR_MS);
@@ -58,6 +71,14 @@ export const shape = z.object({
   memoryMib: z.int().min(128).max(262_144).multipleOf(2),
 });
 export type Shape = z.infer<typeof shape>;
+
+export const diskMib = z
+  .int()
+  .min(64)
+  .max(1024 * 1024);
+/** The sizes that a caller may ask for. */
+export const sizes = z.object({ ...shape.shape, diskMib }).partial();
+export type Sizes = z.infer<typeof sizes>;
 
 /** Refuses a field that `encoding` calls base64 but that is not, rather than skipping bytes. */
 export const encodedIn =

@@ -1,5 +1,18 @@
 export { ERROR_CODES, hasCode, OffshootError, type ErrorBody, type ErrorCode } from './errors';
-export { MAX_CHUNK_BYTES, MAX_OUTPUT_BYTES, MAX_WAIT_MS, token, type Shape } from './fields';
+export { blobRef, type BlobRange, type BlobRef, type Pack } from './blob';
+export {
+  digest,
+  MAX_CHUNK_BYTES,
+  MAX_OUTPUT_BYTES,
+  MAX_WAIT_MS,
+  sizes,
+  taggedName,
+  token,
+  type Shape,
+  type Sizes,
+} from './fields';
+export { DEFAULT_DISK_MIB, image, type Image } from './image';
+export { sharedBoot, type SharedBoot } from './shared-boot';
 export { commandIdOf, derivedId, randomId } from './ids';
 export { openReply, type Reply } from './reply';
 export {
@@ -42,6 +55,8 @@ export {
   type Run,
 } from './public/events';
 export { fileEntry, type FileEntry } from './public/file';
+export * from './public/build';
+export * from './public/job';
 export type { NodeStatus } from './public/operate';
 export type { Owner } from './public/operation';
 export {
@@ -53,7 +68,7 @@ export {
 } from './public/sandbox';
 export { stateError } from './public/state-error';
 export { streamRoutes, TUNNEL_PROTOCOL } from './public/streams';
-export type { Template } from './public/template';
+export { template, type Template } from './public/template';
 
 export {
   forwarded,
@@ -65,7 +80,8 @@ export {
   type Call,
   type Caller,
 } from './internal/call';
-export { imageCacheCalls, type Blob, type Image } from './internal/image-cache';
+export * from './internal/builder';
+export { imageCacheCalls } from './internal/image-cache';
 export {
   heartbeat,
   HEARTBEAT_INTERVAL_MS,
@@ -76,6 +92,7 @@ export { snapshotStoreCalls } from './internal/snapshot-store';
 export {
   PROJECT_HEADER,
   vmHostCalls,
+  type Bootable,
   type CaptureSource,
   type Lease,
   type MachineStatus,

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { count, shape, timestamp, token } from './fields';
+import { count, digest, shape, timestamp, token } from './fields';
 
 export const vmmIdentity = z.object({
   name: z.enum(['firecracker', 'qemu']),
@@ -9,7 +9,8 @@ export const vmmIdentity = z.object({
 });
 export type VmmIdentity = z.infer<typeof vmmIdentity>;
 
-export const layerRef = z.object({ id: token, fileBytes: count });
+/** With a digest, the layer is a blob that is read on demand. Otherwise it is a file on the node. */
+export const layerRef = z.object({ id: token, fileBytes: count, digest: digest.optional() });
 export type LayerRef = z.infer<typeof layerRef>;
 
 /** What a command gets unless it says otherwise. */

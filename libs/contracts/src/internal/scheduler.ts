@@ -17,6 +17,8 @@ export type Heartbeat = z.infer<typeof heartbeat>;
 
 export const schedulerCalls = {
   heartbeat: call('scheduler.heartbeat', heartbeat, nothing),
+  /** The node on which to boot an image or run a build, and where it takes bulk bytes. */
+  pickNode: call('scheduler.pick-node', nothing, z.object({ nodeId: token, url: z.url() })),
   /** A node stopped a guest unasked. The scheduler asks it for the facts, then answers. */
   changed: call('scheduler.changed', z.object({ sandboxId: token }), nothing),
   /**

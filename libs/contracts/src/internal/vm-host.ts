@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { count, nothing, shape, timestamp, token } from '../fields';
+import { image } from '../image';
 import { call } from './call';
-import { image } from './image-cache';
 
 /** One life of a sandbox in one VM. A node refuses an epoch older than one that it has seen. */
 const lease = z.object({ sandboxId: token, epoch: count });
@@ -18,6 +18,10 @@ export type MachineStatus = z.infer<typeof machineStatus>;
 const source = lease.extend({ pausedAs: token.nullable() });
 export type CaptureSource = z.infer<typeof source>;
 
+/** An image at one size, which is what boots. */
+const bootable = z.object({ image, shape, diskBytes: count });
+export type Bootable = z.infer<typeof bootable>;
+
 /** Bulk requests carry the caller's project in this header. */
 export const PROJECT_HEADER = 'offshoot-project';
 
@@ -27,12 +31,17 @@ export const vmHostCalls = {
     'vm-host.start',
     lease.extend({
       project: token,
-      from: z.union([z.object({ image, shape }), z.object({ snapshotId: token })]),
+      from: z.union([bootable, z.object({ snapshotId: token })]),
       /** Null for a resume, which keeps its identity. */
       clone: z.object({ env: z.record(z.string(), z.string()) }).nullable(),
     }),
     nothing,
   ),
+  /**
+   * Sees that every node of this kind can restore the image, by booting it if none has. Fails with
+   * `build_failed` if its start command or ready check does. `output` is the end of what they wrote.
+   */
+  prepare: call('vm-host.prepare', bootable, z.object({ booted: z.boolean(), output: z.string() })),
   /** Answers once the snapshot is synced and in the catalogue. A failure leaves the guest running. */
   pause: call('vm-host.pause', lease, machineStatus),
   /** Makes a named snapshot. The guest goes on. */

@@ -1,13 +1,23 @@
 import type { z } from 'zod';
+import { buildApi } from './build';
 import { commandApi } from './command';
 import { fileApi } from './file';
+import { jobApi } from './job';
 import { operateApi } from './operate';
 import type { Owner } from './operation';
 import { sandboxApi } from './sandbox';
 import { templateApi } from './template';
 
 /** Every public operation, by `<resource>.<verb>`. Both doors and the SDK are made from this. */
-export const api = { ...sandboxApi, ...commandApi, ...fileApi, ...templateApi, ...operateApi };
+export const api = {
+  ...sandboxApi,
+  ...commandApi,
+  ...fileApi,
+  ...templateApi,
+  ...buildApi,
+  ...jobApi,
+  ...operateApi,
+};
 
 type Api = typeof api;
 export type OperationName = keyof Api;

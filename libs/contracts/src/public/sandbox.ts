@@ -7,8 +7,11 @@ import {
   name,
   reference,
   shape,
+  sizes,
+  templateReference,
   timestamp,
 } from '../fields';
+import { DEFAULT_DISK_MIB } from '../image';
 import { changes, reads } from './operation';
 import { template } from './template';
 
@@ -39,6 +42,7 @@ export const sandbox = z.object({
   project: z.string(),
   template: z.string(),
   ...shape.shape,
+  diskMib: count.default(DEFAULT_DISK_MIB),
   labels: z.record(z.string(), z.string()),
   /** The sandbox that this one was forked from. */
   parentId: z.string().nullable(),
@@ -67,8 +71,8 @@ export const sandboxApi = {
   'sandbox.create': changes(
     'scheduler',
     z.strictObject({
-      template: reference,
-      ...shape.partial().shape,
+      template: templateReference,
+      ...sizes.shape,
       env: environment.optional(),
       labels: labels.optional(),
       timeoutMs: timeoutMs.default(DEFAULT_TIMEOUT_MS),

@@ -1,0 +1,14 @@
+import { z } from 'zod';
+import { pack } from './blob';
+import { count } from './fields';
+import { snapshotManifest } from './snapshot-manifest';
+
+/** A boot snapshot whose layers are all blobs, so that any node can restore it. A stored format. */
+export const sharedBoot = z.object({
+  version: z.literal(1),
+  manifest: snapshotManifest,
+  deviceState: z.base64(),
+  /** What a guest reads on its way to a first command. Null if that could not be recorded. */
+  startup: z.object({ pack, memory: z.array(z.tuple([count, count])) }).nullable(),
+});
+export type SharedBoot = z.infer<typeof sharedBoot>;

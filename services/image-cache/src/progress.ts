@@ -1,0 +1,28 @@
+/** One piece of a job that can be shown as a bar, such as a layer. */
+export interface Task {
+  /** Stays the same as the task goes on. */
+  id: string;
+  label: string;
+  doneBytes: number;
+  /** Null if it is not known. */
+  totalBytes: number | null;
+  state: 'waiting' | 'running' | 'done' | 'cached';
+}
+
+/** How long work reports to whoever waits for it. Calls are cheap, and never throw. */
+export interface Progress {
+  /** One line of the platform's own. */
+  log(line: string): void;
+  /** Text that a command in a guest wrote, in pieces of any size. */
+  output(text: string): void;
+  task(task: Task): void;
+  signal: AbortSignal;
+}
+
+/** For work that nobody watches or cancels. */
+export const unwatched: Progress = {
+  log: () => undefined,
+  output: () => undefined,
+  task: () => undefined,
+  signal: new AbortController().signal,
+};
