@@ -1,1 +1,1 @@
-export {};
+export { packContext, type PackedContext } from './pack-context';

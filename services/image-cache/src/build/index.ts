@@ -1,0 +1,1 @@
+export { Builder, type BuilderParts } from './builder';

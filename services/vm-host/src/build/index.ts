@@ -1,0 +1,1 @@
+export { serveBuilds, type BuildParts } from './serve';
