@@ -1,9 +1,11 @@
 import { mkdir } from 'node:fs/promises';
 import { resolve } from 'node:path';
+import type { BlobSupplier } from './blobs';
 import { Connection } from './connection';
 import { spawnDaemon, type DaemonProcess } from './daemon-process';
 import { BlockdError } from './errors';
 import type {
+  BlobRange,
   BlockExport,
   ByteRange,
   CaptureTarget,
@@ -16,7 +18,10 @@ export interface BlockdOptions {
   binary: string;
   /** Holds the socket and the mount. Reusing it clears what a killed blockd left there. */
   runDir: string;
-  frontEnd: FrontEnd;
+  /** With `none` it needs no FUSE or ublk, and serves every call that takes no export. */
+  frontEnd: FrontEnd | 'none';
+  /** Without it, a layer named by `blobPath` is refused. */
+  blobs?: BlobSupplier;
   /** Receives each line that blockd logs. */
   onLog?: (line: string) => void;
 }
@@ -31,7 +36,7 @@ export class Blockd {
   readonly exited: Promise<string>;
 
   private constructor(
-    readonly frontEnd: FrontEnd,
+    readonly frontEnd: FrontEnd | 'none',
     /** With FUSE, the folder that holds every export's file. Unused with ublk. */
     readonly mountDir: string,
     private readonly daemon: DaemonProcess,
@@ -42,12 +47,13 @@ export class Blockd {
     void this.exited.then((cause) => connection.fail(cause));
   }
 
-  static async start({ binary, runDir, frontEnd, onLog }: BlockdOptions): Promise<Blockd> {
+  static async start({ binary, runDir, frontEnd, blobs, onLog }: BlockdOptions): Promise<Blockd> {
     await mkdir(runDir, { recursive: true });
     const socket = resolve(runDir, 'blockd.sock');
     const mountDir = resolve(runDir, 'exports');
     const args = ['--socket', socket, '--front-end', frontEnd, '--mount', mountDir];
-    const daemon = await spawnDaemon(binary, args, onLog);
+    if (blobs) args.push('--blobs', resolve(blobs.dir));
+    const daemon = await spawnDaemon(binary, args, onLog, blobs);
     try {
       return new Blockd(frontEnd, mountDir, daemon, await Connection.open(socket));
     } catch (cause) {
@@ -125,9 +131,27 @@ export class Blockd {
     await this.connection.call('attach', target);
   }
 
-  /** What has been read of a memory export, in order, up to 4096 ranges. */
+  /** What has been read of an export's sealed layers, in order, up to 4096 ranges. */
   async servedRanges(id: string): Promise<ByteRange[]> {
     return (await this.connection.call<{ ranges: ByteRange[] }>('servedRanges', { id })).ranges;
+  }
+
+  /**
+   * All that must be at hand to open a stack's blob layers and read `ranges` of its image: whole
+   * chunks, merged, with no repeats. It fetches the layers' indexes, and no data.
+   */
+  async locate(stack: { layers: string[]; ranges: ByteRange[] }): Promise<BlobRange[]> {
+    return (await this.connection.call<{ ranges: BlobRange[] }>('locate', stack)).ranges;
+  }
+
+  /** Checks a stack's headers and indexes, and gives the least `sizeBytes` that opens it. */
+  inspect(stack: { layers: string[] }): Promise<{ virtualBytes: number }> {
+    return this.connection.call('inspect', stack);
+  }
+
+  /** Reads up to 64 KiB of a stack's image, with no export. */
+  async read(range: { layers: string[]; offset: number; length: number }): Promise<Buffer> {
+    return Buffer.from((await this.connection.call<{ hex: string }>('read', range)).hex, 'hex');
   }
 
   /** Counters of one export, or of all. */

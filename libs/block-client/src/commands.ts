@@ -6,6 +6,11 @@ import type { FrontEnd, LayerInfo } from './types';
 
 const COMMAND_TIMEOUT_MS = 3_600_000;
 
+/** The block size at which to compress a disk's layers, and `compressLayer`'s default. */
+export const DISK_BLOCK_BYTES = 64 * 1024;
+/** The block size at which to compress memory, whose pages are read one here and one there. */
+export const MEMORY_BLOCK_BYTES = 16 * 1024;
+
 async function run<T>(binary: string, args: string[]): Promise<T> {
   const { cause, stdout } = await new Promise<{ cause: Error | null; stdout: string }>((done) => {
     execFile(binary, args, { timeout: COMMAND_TIMEOUT_MS }, (cause, stdout) =>
@@ -34,7 +39,31 @@ export function importLayer(
   return run(binary, ['import', resolve(raw), resolve(out)]);
 }
 
-/** Writes a stack, lowest layer first, as a sparse plain file at `out`, which must not exist. */
-export async function flattenLayers(binary: string, layers: string[], out: string): Promise<void> {
-  await run(binary, ['flatten', resolve(out), ...layers.map((layer) => resolve(layer))]);
+/**
+ * Writes a plain sealed layer as an unsynced ZFile at `out`, which must not exist. Equal content
+ * gives equal bytes. `blockBytes` is a power of two from 4 to 64 KiB; zstd is the default.
+ */
+export function compressLayer(
+  binary: string,
+  layer: string,
+  out: string,
+  options: { blockBytes?: number; algorithm?: 'zstd' | 'lz4' } = {},
+): Promise<{ fileBytes: number }> {
+  const { blockBytes = DISK_BLOCK_BYTES, algorithm = 'zstd' } = options;
+  const flags = ['--block-bytes', String(blockBytes), '--algorithm', algorithm];
+  return run(binary, ['compress', resolve(layer), resolve(out), ...flags]);
+}
+
+/**
+ * Writes a stack, lowest layer first, as a sparse plain file at `out`, which must not exist. A
+ * ZFile or a tar-wrapped layer needs no sidecar. A plain layer does, unless `foreign` is set.
+ */
+export async function flattenLayers(
+  binary: string,
+  layers: string[],
+  out: string,
+  { foreign = false }: { foreign?: boolean } = {},
+): Promise<void> {
+  const paths = [out, ...layers].map((path) => resolve(path));
+  await run(binary, ['flatten', ...(foreign ? ['--foreign'] : []), ...paths]);
 }

@@ -1,8 +1,10 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { createInterface } from 'node:readline';
+import type { BlobSupplier } from './blobs';
 import { BlockdError } from './errors';
 import { parseReply, resultOf } from './protocol';
+import { answerNotice } from './supply';
 
 const START_TIMEOUT_MS = 120_000;
 const STOP_TIMEOUT_MS = 60_000;
@@ -20,10 +22,13 @@ export async function spawnDaemon(
   binary: string,
   args: string[],
   onLog?: (line: string) => void,
+  blobs?: BlobSupplier,
 ): Promise<DaemonProcess> {
   // In its own group, so that Ctrl-C leaves it serving while its owner pauses the guests. It
   // still cannot outlive us: it exits when the pipe on its stdin closes.
   const child = spawn(binary, ['serve', ...args], { detached: true, stdio: 'pipe' });
+  // A supply may end after blockd has, which `exited` reports.
+  child.stdin.on('error', () => undefined);
   let stderrTail = '';
   createInterface({ input: child.stderr }).on('line', (line) => {
     stderrTail = `${stderrTail}\n${line}`.slice(-STDERR_TAIL_CHARS);
@@ -45,11 +50,20 @@ export async function spawnDaemon(
 
   const timer = setTimeout(() => child.kill('SIGKILL'), START_TIMEOUT_MS);
   try {
-    const greeting = once(createInterface({ input: child.stdout }), 'line');
+    const lines = createInterface({ input: child.stdout });
+    const greeting = once(lines, 'line');
     const line = await Promise.race([greeting.then(([first]) => String(first)), exited]);
     const reply = parseReply(line);
     if (!reply || child.pid === undefined) throw new BlockdError('unavailable', line);
     resultOf(reply);
+    if (blobs) {
+      lines.on('line', (notice) => {
+        answerNotice(blobs, notice).then(
+          (answer) => answer && child.stdin.write(answer),
+          (error: unknown) => onLog?.(`cannot act on ${notice.slice(0, 200)}: ${String(error)}`),
+        );
+      });
+    }
     return { pid: child.pid, exited, stop };
   } catch (error) {
     await stop();

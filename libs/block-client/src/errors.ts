@@ -1,7 +1,7 @@
 export type BlockdErrorCode =
   'no_space' | 'corrupt' | 'not_found' | 'invalid' | 'io' | 'unavailable';
 
-/** A failure that blockd reported or, with the code `unavailable`, its failure to answer. */
+/** A failure of blockd's. `unavailable` means that it, or the supplier of a blob, did not answer. */
 export class BlockdError extends Error {
   override readonly name = 'BlockdError';
 

@@ -8,7 +8,7 @@ const replySchema = z.object({
   result: z.unknown().optional(),
   error: z
     .object({
-      code: z.enum(['no_space', 'corrupt', 'not_found', 'invalid', 'io']),
+      code: z.enum(['no_space', 'corrupt', 'not_found', 'invalid', 'io', 'unavailable']),
       message: z.string(),
     })
     .optional(),

@@ -9,6 +9,17 @@ export interface BlockExport {
 
 export type ByteRange = [start: number, length: number];
 
+export interface BlobRef {
+  /** `sha256:HEX`. */
+  digest: string;
+  sizeBytes: number;
+}
+
+export interface BlobRange extends BlobRef {
+  offset: number;
+  length: number;
+}
+
 export interface LayerInfo {
   path: string;
   /** Bytes of data that the layer stores. */
