@@ -11,6 +11,7 @@ export {
   type Shape,
   type Sizes,
 } from './fields';
+export { bootable, bootableOf, mibOf, type Bootable } from './bootable';
 export { DEFAULT_DISK_MIB, image, type Image } from './image';
 export { sharedBoot, type SharedBoot } from './shared-boot';
 export { commandIdOf, derivedId, randomId } from './ids';
@@ -92,7 +93,6 @@ export { snapshotStoreCalls } from './internal/snapshot-store';
 export {
   PROJECT_HEADER,
   vmHostCalls,
-  type Bootable,
   type CaptureSource,
   type Lease,
   type MachineStatus,

@@ -1,11 +1,11 @@
-import type { Sandbox, SnapshotManifest } from '@offshoot/contracts';
+import type { Image, Sandbox, SnapshotManifest } from '@offshoot/contracts';
 
 const at = '2026-01-01T00:00:00.000Z';
 
 /** A made-up record, for unit tests. */
 export const fakeSandbox = (fields: Partial<Sandbox> = {}): Sandbox => ({
   ...{ id: 'sandbox', state: 'running', nodeId: 'node-1', project: 'default', template: 'base' },
-  ...{ vcpus: 1, memoryMib: 512, labels: {}, parentId: null, epoch: 1, sequence: 1 },
+  ...{ vcpus: 1, memoryMib: 512, diskMib: 8192, labels: {}, parentId: null, epoch: 1, sequence: 1 },
   ...{ snapshotId: null, durability: null, cause: null, timeoutMs: null, onTimeout: 'pause' },
   ...{ deadline: null, createdAt: at, updatedAt: at },
   ...fields,
@@ -18,5 +18,13 @@ export const fakeManifest = (fields: Partial<SnapshotManifest> = {}): SnapshotMa
   ...{ shape: { vcpus: 1, memoryMib: 512 }, diskBytes: 4096, disk: [], memory: [] },
   ...{ deviceStateSha256: '', defaults: { env: {} }, kernel: '6.12', agentProtocol: 1 },
   vmm: { name: 'qemu', version: '7.2.22', accelerator: 'tcg', cpuFeatures: 'max' },
+  ...fields,
+});
+
+/** A made-up image, for unit tests. */
+export const fakeImage = (fields: Partial<Image> = {}): Image => ({
+  layers: [{ digest: `sha256:${'0'.repeat(64)}`, sizeBytes: 4096 }],
+  ...{ diskBytes: 8 * 2 ** 30, defaults: { env: {} }, warmUp: [], start: null, ready: null },
+  config: { entrypoint: null, cmd: null, shell: null, labels: {}, ports: [] },
   ...fields,
 });

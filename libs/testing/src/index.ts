@@ -3,6 +3,6 @@ export { nodeResources, processTree, type NodeResources } from './resources';
 export { startStack, type Stack, type StackOptions } from './stack';
 export { startTraceCollector, type CollectedSpan, type TraceCollector } from './trace-collector';
 export { TIMEOUT_SCALE, waitFor } from './wait';
-export { fakeManifest, fakeSandbox } from './fakes';
+export { fakeImage, fakeManifest, fakeSandbox } from './fakes';
 export { startNats } from './nats';
 export { scratchDir } from './scratch-dir';

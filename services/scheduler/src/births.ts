@@ -1,22 +1,27 @@
 import {
-  DEFAULT_SHAPE,
+  bootableOf,
   derivedId,
+  mibOf,
   OffshootError,
   snapshotStoreCalls,
   vmHostCalls,
+  type Bootable,
   type Caller,
-  type Image,
   type ParsedRequestOf,
   type Sandbox,
-  type Shape,
   type SnapshotManifest,
 } from '@offshoot/contracts';
 import { inSpan } from '@offshoot/telemetry';
 import type { Parts } from './parts';
 import { leaseOf, newRecord, type Birth, type SandboxRecord } from './record';
 
-type Origin = { image: Image; shape: Shape } | { snapshotId: string };
+type Origin = Bootable | { snapshotId: string };
 type CreateRequest = ParsedRequestOf<'sandbox.create'>;
+
+const sizesOf = ({ shape, diskBytes }: Bootable | SnapshotManifest) => ({
+  ...shape,
+  diskMib: mibOf(diskBytes),
+});
 
 /** What an earlier try of the same operation left under this id, at rest. The caller has its turn. */
 export async function earlierTry({ records, settler }: Parts, id: string) {
@@ -45,35 +50,34 @@ export function launch(
 
 /** A snapshot fixes its guest's size, and lives on one node. */
 function placeSnapshot({ nodes }: Parts, snapshot: SnapshotManifest, request: CreateRequest) {
-  const { id, nodeId, shape } = snapshot;
-  for (const field of ['vcpus', 'memoryMib'] as const) {
-    if ((request[field] ?? shape[field]) === shape[field]) continue;
-    const message = `${field}: the template is a snapshot, which fixes this at ${shape[field]}`;
+  const { id, nodeId } = snapshot;
+  const sizes = sizesOf(snapshot);
+  for (const field of ['vcpus', 'memoryMib', 'diskMib'] as const) {
+    if ((request[field] ?? sizes[field]) === sizes[field]) continue;
+    const message = `${field}: the template is a snapshot, which fixes this at ${sizes[field]}`;
     throw new OffshootError('invalid_request', message);
   }
   nodes.requireReady(nodeId);
-  return { nodeId, shape, from: { snapshotId: id } };
+  return { nodeId, sizes, from: { snapshotId: id } };
 }
 
-function placeImage({ nodes }: Parts, image: Image, request: CreateRequest) {
-  const { vcpus = DEFAULT_SHAPE.vcpus, memoryMib = DEFAULT_SHAPE.memoryMib } = request;
-  const shape = { vcpus, memoryMib };
-  return { nodeId: nodes.pick(), shape, from: { image, shape } };
+function placeImage({ nodes }: Parts, from: Bootable) {
+  return { nodeId: nodes.pick(), sizes: sizesOf(from), from };
 }
 
 export function create(parts: Parts, request: CreateRequest, caller: Caller): Promise<Sandbox> {
-  const { template, timeoutMs, onTimeout, labels = {}, env = {} } = request;
+  const { template, diskMib, timeoutMs, onTimeout, labels = {}, env = {} } = request;
   const { project } = caller;
   const id = derivedId(caller.operationId, 'sandbox');
   return parts.settler.turns.run(id, async () => {
     const earlier = await earlierTry(parts, id);
     if (earlier && !earlier.abandoned) return earlier.sandbox;
-    const source = await parts.bus.call(snapshotStoreCalls.resolve, { project, template });
-    const { nodeId, shape, from } =
+    const source = await parts.bus.call(snapshotStoreCalls.resolve, { project, template, diskMib });
+    const { nodeId, sizes, from } =
       'image' in source
-        ? placeImage(parts, source.image, request)
+        ? placeImage(parts, bootableOf(source.image, request, source.sizes))
         : placeSnapshot(parts, source.snapshot, request);
-    const birth = { id, project, nodeId, template, ...shape, labels, timeoutMs, onTimeout };
+    const birth = { id, project, nodeId, template, ...sizes, labels, timeoutMs, onTimeout };
     return inSpan(
       'start on node',
       () => launch(parts, { ...birth, parentId: null }, { from, env, abandoned: earlier }),

@@ -78,9 +78,9 @@ export function fork(
       ]);
       return sandbox;
     });
-    const { id: parentId, project, nodeId, template, vcpus, memoryMib } = parent;
+    const { id: parentId, project, nodeId, template, vcpus, memoryMib, diskMib } = parent;
     const { timeoutMs = parent.timeoutMs, onTimeout = parent.onTimeout } = request;
-    const inherited = { parentId, project, nodeId, template, vcpus, memoryMib };
+    const inherited = { parentId, project, nodeId, template, vcpus, memoryMib, diskMib };
     const birth = { ...inherited, timeoutMs, onTimeout, labels: request.labels ?? parent.labels };
     const starts = ids.map((id, n) =>
       settler.turns.run(id, () =>

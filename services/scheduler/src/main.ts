@@ -47,6 +47,7 @@ await runService('scheduler', schema, async ({ settings, bus, log }) => {
     },
   });
   bus.serve(schedulerCalls.heartbeat, (beat) => upkeep.hear(beat).then(() => ({})));
+  bus.serve(schedulerCalls.pickNode, () => nodes.pickForErrand());
   bus.serve(schedulerCalls.changed, ({ sandboxId }) => settler.check(sandboxId).then(() => ({})));
   bus.serve(schedulerCalls.locate, async ({ project, id, verify }) => {
     const read = () => records.get(project, id);

@@ -23,11 +23,14 @@ interface Node {
   heard: boolean;
   /** Starts that were sent there and have not ended. */
   starting: number;
+  /** The number of the last errand that it was given. */
+  lastErrand?: number;
 }
 
 /** The nodes, as their heartbeats describe them. */
 export class Nodes {
   private readonly nodes = new Map<string, Node>();
+  private errands = 0;
 
   constructor(
     private readonly redis: Pick<Redis, 'hset' | 'hgetall'>,
@@ -113,11 +116,14 @@ export class Nodes {
   pick(): string {
     const fullness = ({ heartbeat: { status }, starting }: Node) =>
       (status.sandboxes + starting) / status.maxSandboxes;
-    const [best] = [...this.nodes.values()]
-      .filter((node) => this.statusOf(node).state === 'ready')
-      .sort((a, b) => fullness(a) - fullness(b));
-    if (!best) throw new OffshootError('unavailable', 'no node is ready');
-    return best.heartbeat.status.id;
+    return this.bestBy(fullness).heartbeat.status.id;
+  }
+
+  /** Boots and builds are not sandboxes, so no heartbeat counts them. Nodes take them in turn. */
+  pickForErrand(): { nodeId: string; url: string } {
+    const node = this.bestBy(({ lastErrand = 0 }) => lastErrand);
+    node.lastErrand = ++this.errands;
+    return { nodeId: node.heartbeat.status.id, url: node.heartbeat.url };
   }
 
   /** Counts a start against its node, from now until a heartbeat does. */
@@ -132,6 +138,14 @@ export class Nodes {
     } finally {
       node.starting--;
     }
+  }
+
+  private bestBy(cost: (node: Node) => number): Node {
+    const [best] = [...this.nodes.values()]
+      .filter((node) => this.statusOf(node).state === 'ready')
+      .sort((a, b) => cost(a) - cost(b));
+    if (!best) throw new OffshootError('unavailable', 'no node is ready');
+    return best;
   }
 
   private statusOf({ heartbeat: { status }, heardMs }: Node): NodeStatus {

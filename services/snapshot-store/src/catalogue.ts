@@ -3,8 +3,8 @@ import type { ObjectStore } from '@offshoot/object-store';
 import { KeyedQueue } from '@offshoot/service';
 import type { Logger } from '@offshoot/telemetry';
 import { z } from 'zod';
+import { Records } from './records';
 
-const FOLDER = 'catalogue';
 const DELETION_KEPT_MS = 24 * 3600_000;
 
 /** A stored format: one object for each snapshot. A name lives in its snapshot's manifest. */
@@ -18,7 +18,6 @@ const catalogueEntry = z.object({
 });
 type Entry = z.infer<typeof catalogueEntry>;
 
-const keyOf = (id: string) => `${FOLDER}/${id}.json`;
 const nameKey = (project: string, name: string) => `${project}/${name}`;
 const nameKeyOf = ({ origin }: SnapshotManifest) =>
   origin.kind === 'named' ? nameKey(origin.project, origin.name) : undefined;
@@ -32,19 +31,13 @@ export class Catalogue {
   private readonly deletions = new Map<string, Entry>();
   private readonly turns = new KeyedQueue();
 
-  private constructor(private readonly store: ObjectStore) {}
+  private constructor(private readonly records: Records<typeof catalogueEntry>) {}
 
   /** An entry that cannot be read is left alone, and its node enters that snapshot again. */
   static async open(store: ObjectStore, log: Pick<Logger, 'error'>): Promise<Catalogue> {
-    const catalogue = new Catalogue(store);
-    for (const key of await store.list(FOLDER)) {
-      const body = await store.get(key);
-      try {
-        catalogue.index(catalogueEntry.parse(JSON.parse(String(body))));
-      } catch (err) {
-        log.error({ err, key }, 'an entry of the catalogue cannot be read');
-      }
-    }
+    const records = new Records(store, 'catalogue', catalogueEntry, log);
+    const catalogue = new Catalogue(records);
+    for (const entry of await records.all()) catalogue.index(entry);
     return catalogue;
   }
 
@@ -118,19 +111,12 @@ export class Catalogue {
   }
 
   private async forget(id: string): Promise<void> {
-    await this.store.delete(keyOf(id));
+    await this.records.delete(id);
     this.entries.delete(id);
   }
 
   private async write(entry: Entry): Promise<void> {
-    try {
-      await this.store.put(keyOf(entry.manifest.id), Buffer.from(JSON.stringify(entry)));
-    } catch (cause) {
-      const full = (cause as NodeJS.ErrnoException).code === 'ENOSPC';
-      throw full
-        ? new OffshootError('no_space', 'the object store is full', { cause })
-        : new OffshootError('unavailable', 'the object store refused a write', { cause });
-    }
+    await this.records.put(entry.manifest.id, entry);
     this.index(entry);
   }
 

@@ -44,9 +44,14 @@ export const snapshotStoreCalls = {
   ),
   /**
    * The boot snapshot with this key. Null makes the node the one that boots it, for as long as it
-   * repeats this call every few seconds. Meanwhile the same call from another node waits.
+   * repeats this call every few seconds. Meanwhile the same call from another node waits. A stored
+   * snapshot whose id is `damagedId` counts as absent.
    */
-  claimBoot: call('snapshot-store.claim-boot', bootClaim, sharedBoot.nullable()),
+  claimBoot: call(
+    'snapshot-store.claim-boot',
+    bootClaim.extend({ damagedId: token.optional() }),
+    sharedBoot.nullable(),
+  ),
   /** Ends a claim, with its snapshot or with none. */
   settleBoot: call(
     'snapshot-store.settle-boot',

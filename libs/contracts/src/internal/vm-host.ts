@@ -1,6 +1,6 @@
 import { z } from 'zod';
-import { count, nothing, shape, timestamp, token } from '../fields';
-import { image } from '../image';
+import { bootable } from '../bootable';
+import { count, nothing, timestamp, token } from '../fields';
 import { call } from './call';
 
 /** One life of a sandbox in one VM. A node refuses an epoch older than one that it has seen. */
@@ -17,10 +17,6 @@ export type MachineStatus = z.infer<typeof machineStatus>;
 /** A running guest, or the snapshot of a paused one. */
 const source = lease.extend({ pausedAs: token.nullable() });
 export type CaptureSource = z.infer<typeof source>;
-
-/** An image at one size, which is what boots. */
-const bootable = z.object({ image, shape, diskBytes: count });
-export type Bootable = z.infer<typeof bootable>;
 
 /** Bulk requests carry the caller's project in this header. */
 export const PROJECT_HEADER = 'offshoot-project';
