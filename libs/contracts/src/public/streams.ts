@@ -1,12 +1,12 @@
 import { z } from 'zod';
-import { count, guestPath, guestUser, reference } from '../fields';
+import { count, digest, guestPath, guestUser, reference } from '../fields';
 
 const decimal = z.string().regex(/^\d{1,15}$/, 'must be a whole number');
 const file = { id: reference, path: guestPath, user: guestUser.optional() };
 
 /**
  * Bulk bytes travel over HTTP alone, with these query parameters. The gateway relays each route
- * to the same route on the sandbox's node.
+ * to the same route on the sandbox's node, or for `uploadByDigest` on image-cache.
  */
 export const streamRoutes = {
   /** GET: the body is the file. A failure after the first byte breaks the connection. */
@@ -26,6 +26,8 @@ export const streamRoutes = {
         .optional(),
     }),
   },
+  /** PUT: the body is a file for a pull or a build, and the reply is that of `upload.write`. */
+  uploadByDigest: { path: '/v1/upload/content', query: z.strictObject({ digest }) },
   /** GET with `Upgrade: tcp`: after status 101 the connection carries a guest port's bytes. */
   tunnel: {
     path: '/v1/tunnel',
