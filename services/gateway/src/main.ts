@@ -26,6 +26,7 @@ await runService('gateway', schema, async ({ settings, bus, log, app, server }) 
   openHttpDoor(app, dispatcher);
   relayStreams(app, server, {
     authenticate,
+    bus,
     router,
     clusterToken: settings.OFFSHOOT_CLUSTER_TOKEN,
     log,

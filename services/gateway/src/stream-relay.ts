@@ -7,8 +7,9 @@ import {
 import type { Duplex } from 'node:stream';
 import { json } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
-import { logFailure } from '@offshoot/bus';
+import { logFailure, type Bus } from '@offshoot/bus';
 import {
+  imageCacheCalls,
   OffshootError,
   openReply,
   parseQuery,
@@ -26,6 +27,7 @@ import type { Router } from './router';
 
 export interface RelayParts {
   authenticate: Authenticate;
+  bus: Bus;
   router: Router;
   clusterToken: string;
   log: Logger;
@@ -34,17 +36,24 @@ export interface RelayParts {
 type Route = (typeof streamRoutes)[keyof typeof streamRoutes];
 
 const unreachable = (cause?: unknown) =>
-  new OffshootError('unavailable', "the sandbox's node broke off the transfer", { cause });
+  new OffshootError('unavailable', 'the service behind the gateway broke off the transfer', {
+    cause,
+  });
 
-/** Throws the error that a node answered with. */
+/** Throws the error that a service answered with. */
 async function refusal(answer: IncomingMessage): Promise<never> {
   const body = await json(answer).catch((cause: unknown) => Promise.reject(unreachable(cause)));
   return openReply(body, z.never());
 }
 
-/** Passes file bodies and tunnels between clients and nodes, holding no more than a buffer of each. */
+/** Passes file bodies and tunnels between clients and services, holding no more than a buffer of each. */
 export function relayStreams(app: Express, server: Server, parts: RelayParts): void {
-  /** Checks a request, and opens its twin on the sandbox's node. It ends when `client` does. */
+  async function locate(project: string, query: z.output<Route['query']>) {
+    if ('id' in query) return (await parts.router.locateRunning(project, query.id)).nodeUrl;
+    return (await parts.bus.call(imageCacheCalls.locate, {})).url;
+  }
+
+  /** Checks a request, and opens its twin where it is served. It ends when `client` does. */
   async function open(
     request: IncomingMessage,
     route: Route,
@@ -53,10 +62,9 @@ export function relayStreams(app: Express, server: Server, parts: RelayParts): v
   ) {
     const project = parts.authenticate(request.headers.authorization);
     const url = request.url ?? '';
-    const { id } = parseQuery(route.query, url);
-    const { nodeUrl } = await parts.router.locateRunning(project, id);
-    if (nodeUrl === null || client.destroyed) throw unreachable();
-    const upstream = httpRequest(`${nodeUrl}${route.path}${url.slice(url.indexOf('?'))}`, {
+    const origin = await locate(project, parseQuery(route.query, url));
+    if (origin === null || client.destroyed) throw unreachable();
+    const upstream = httpRequest(`${origin}${route.path}${url.slice(url.indexOf('?'))}`, {
       method: request.method === 'PUT' ? 'PUT' : 'GET',
       agent: false,
       headers: {
@@ -90,21 +98,25 @@ export function relayStreams(app: Express, server: Server, parts: RelayParts): v
     await passOn(await answerTo(upstream.end()), response);
   });
 
-  app.put(streamRoutes.upload.path, async (request, response) => {
-    if (request.get('content-encoding')) {
-      throw new OffshootError('unsupported', 'Content-Encoding: send the file as it is');
-    }
-    // A node that closed after refusing would reset the connection, and lose its reason with it.
-    const upstream = await open(request, streamRoutes.upload, response, {
-      connection: 'keep-alive',
+  for (const route of [streamRoutes.upload, streamRoutes.uploadByDigest]) {
+    app.put(route.path, async (request, response) => {
+      if (request.get('content-encoding')) {
+        throw new OffshootError('unsupported', 'Content-Encoding: send the file as it is');
+      }
+      const length = request.get('content-length');
+      // A service that closed after refusing would reset the connection, and lose its reason.
+      const upstream = await open(request, route, response, {
+        connection: 'keep-alive',
+        ...(length !== undefined && { 'content-length': length }),
+      });
+      try {
+        await passOn(await answerTo(request.pipe(upstream)), response);
+      } finally {
+        // After a refusal the rest of the body must still be read, or the client may never see why.
+        request.unpipe().resume();
+      }
     });
-    try {
-      await passOn(await answerTo(request.pipe(upstream)), response);
-    } finally {
-      // After a refusal the rest of the body must still be read, or the client may never see why.
-      request.unpipe().resume();
-    }
-  });
+  }
 
   async function tunnel(request: IncomingMessage, client: Duplex, early: Buffer): Promise<void> {
     const { path } = streamRoutes.tunnel;
