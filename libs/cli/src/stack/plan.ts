@@ -4,7 +4,7 @@ import { pathToFileURL } from 'node:url';
 import type { Environment } from '@offshoot/assets';
 import { EVENT_SUBJECT_PREFIX, SUBJECT_PREFIX } from '@offshoot/contracts';
 import type { Home } from './home';
-import { findBundle, findServer, serverVersion } from './programs';
+import { findServer, findService, serverVersion } from './programs';
 import { CLIENT_INBOX, LOOPBACK, NATS_USERS, natsUrl, type StackSettings } from './settings';
 
 /** The order of a stop. Each stage needs the later ones while it drains. */
@@ -30,8 +30,8 @@ export interface Part {
 
 /** What the stack decides for each service itself, and what is meant for clients. */
 const OWN_VARIABLES =
-  /^(E2B_.*|OFFSHOOT_(URL|API_KEY|NATS_.*|REDIS_URL|CLUSTER_TOKEN|HOST|PORT|ADVERTISE_URL|NODE_ID|NODE_DIR|STORE_URL))$/;
-const PATH_VARIABLES = ['OFFSHOOT_HOME', 'OFFSHOOT_CACHE', 'OFFSHOOT_FIRECRACKER'];
+  /^(E2B_.*|OFFSHOOT_(URL|API_KEY|NATS_.*|REDIS_URL|CLUSTER_TOKEN|HOST|PORT|ADVERTISE_URL|NODE_ID|NODE_DIR|STORE_URL|IMAGE_CACHE_DIR))$/;
+const PATH_VARIABLES = /^(DOCKER_CONFIG|OFFSHOOT_(HOME|CACHE|FIRECRACKER|PROGRAM_.*))$/;
 
 /** The user's environment, fit for a process that runs in another folder. */
 export function inheritedEnvironment(env: Environment): Environment {
@@ -40,7 +40,7 @@ export function inheritedEnvironment(env: Environment): Environment {
       .filter(([name]) => !OWN_VARIABLES.test(name))
       .map(([name, value]) => [
         name,
-        value?.trim() && PATH_VARIABLES.includes(name) ? resolve(value) : value,
+        value?.trim() && PATH_VARIABLES.test(name) ? resolve(value) : value,
       ]),
   );
 }
@@ -99,12 +99,13 @@ export function planStack(home: Home, settings: StackSettings, env: Environment)
     OFFSHOOT_REDIS_URL: `redis://:${settings.redisPassword}@${LOOPBACK}:${ports.redis}`,
   };
   const cluster = { OFFSHOOT_CLUSTER_TOKEN: settings.clusterToken };
+  const store = { OFFSHOOT_STORE_URL: pathToFileURL(home.path('store')).href };
   const service = (bundle: string, stage: Stage, own: Environment, name = bundle): Part => ({
     name,
     stage,
     prepare: () => ({
       command: process.execPath,
-      args: [findBundle(bundle)],
+      args: [findService(bundle, env)],
       cwd: home.dir,
       env: { ...common, ...own },
     }),
@@ -139,10 +140,12 @@ export function planStack(home: Home, settings: StackSettings, env: Environment)
       OFFSHOOT_PORT: String(ports.gateway),
     }),
     service('scheduler', 'services', redis),
-    service('snapshot-store', 'services', {
-      OFFSHOOT_STORE_URL: pathToFileURL(home.path('store')).href,
+    service('snapshot-store', 'services', store),
+    service('image-cache', 'services', {
+      ...cluster,
+      ...store,
+      OFFSHOOT_IMAGE_CACHE_DIR: home.path('image-cache'),
     }),
-    service('image-cache', 'services', cluster),
     service('metering', 'services', {}),
     ...nodeIds(settings).map((id) =>
       service(

@@ -1,7 +1,7 @@
 import { execFileSync } from 'node:child_process';
 import { accessSync, constants, existsSync } from 'node:fs';
 import { delimiter, join, resolve } from 'node:path';
-import { checkoutRoot, SetupNeededError } from '@offshoot/assets';
+import { checkoutRoot, SetupNeededError, type Environment } from '@offshoot/assets';
 import { scaled } from '../time-scale';
 
 /** Debian puts nats-server in /usr/sbin, which is not on an ordinary user's PATH. */
@@ -45,4 +45,13 @@ export function findBundle(name: string): string {
   const path = join(checkoutRoot(), 'dist', `${name}.js`);
   if (!existsSync(path)) throw new SetupNeededError(`${path} is missing`);
   return path;
+}
+
+/** A service's bundle, or the script that `OFFSHOOT_PROGRAM_IMAGE_CACHE`, say, puts in its place. */
+export function findService(name: string, env: Environment): string {
+  const variable = `OFFSHOOT_PROGRAM_${name.toUpperCase().replaceAll('-', '_')}`;
+  const substitute = env[variable]?.trim();
+  if (!substitute) return findBundle(name);
+  if (!existsSync(substitute)) throw new Error(`${variable} names ${substitute}, which is missing`);
+  return resolve(substitute);
 }
