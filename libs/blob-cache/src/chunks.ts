@@ -1,0 +1,69 @@
+import { createHash } from 'node:crypto';
+import { createReadStream } from 'node:fs';
+import { crc32 } from 'node:zlib';
+import { OffshootError, type BlobRef } from '@offshoot/contracts';
+
+/** The unit of fetching and of eviction. blockd knows it too, and it is part of the files' format. */
+export const CHUNK_BYTES = 128 * 1024;
+export const CRC_BYTES = 4;
+
+/**
+ * Streams exactly that range of a blob. `fresh` says that an earlier answer was damaged, so an
+ * origin that is itself a cache must not answer from its copy.
+ */
+export type Origin = (
+  blob: BlobRef,
+  offset: number,
+  length: number,
+  signal: AbortSignal,
+  fresh?: boolean,
+) => AsyncIterable<Uint8Array>;
+
+/** `HEX/N`: a chunk's name, and the path of its file. */
+export const chunkKey = (digest: string, chunk: number): string =>
+  `${digest.slice('sha256:'.length)}/${chunk}`;
+
+export const chunkCount = (blob: BlobRef): number => Math.ceil(blob.sizeBytes / CHUNK_BYTES);
+
+export const chunkLength = (blob: BlobRef, chunk: number): number =>
+  Math.min(CHUNK_BYTES, blob.sizeBytes - chunk * CHUNK_BYTES);
+
+/** The end of a chunk's file. It covers the name too, so that a misplaced file is a bad one. */
+export function trailer(key: string, bytes: Buffer): Buffer {
+  const crc = Buffer.alloc(CRC_BYTES);
+  crc.writeUInt32LE(crc32(bytes, crc32(key)));
+  return crc;
+}
+
+/** The chunk in a file's content, or undefined if the file is bad. */
+export function unwrap(key: string, file: Buffer, length: number): Buffer | undefined {
+  if (file.length !== length + CRC_BYTES) return undefined;
+  const bytes = file.subarray(0, length);
+  return trailer(key, bytes).equals(file.subarray(length)) ? bytes : undefined;
+}
+
+/** Digests become paths, so nothing gets past this that is not one. */
+export function checkRange(blob: BlobRef, offset: number, length: number): void {
+  if (!/^sha256:[0-9a-f]{64}$/.test(blob.digest)) {
+    const shown = JSON.stringify(blob.digest.slice(0, 100));
+    throw new OffshootError('invalid_request', `${shown} is not a digest`);
+  }
+  const whole = [offset, length, blob.sizeBytes].every((n) => Number.isSafeInteger(n) && n >= 0);
+  if (!whole || offset + length > blob.sizeBytes) {
+    throw new OffshootError(
+      'invalid_request',
+      `${length} bytes at ${offset} are outside ${blob.digest}, which has ${blob.sizeBytes}`,
+    );
+  }
+}
+
+/** What a file is called as a blob. */
+export async function describeFile(path: string): Promise<BlobRef> {
+  const hash = createHash('sha256');
+  let sizeBytes = 0;
+  for await (const piece of createReadStream(path, { highWaterMark: 1024 * 1024 })) {
+    hash.update(piece as Buffer);
+    sizeBytes += (piece as Buffer).length;
+  }
+  return { digest: `sha256:${hash.digest('hex')}`, sizeBytes };
+}

@@ -1,0 +1,1 @@
+export { Blobs, type BlobsOptions } from './blobs';
