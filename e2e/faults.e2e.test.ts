@@ -39,7 +39,27 @@ async function endlessExec(id: string) {
   return { result };
 }
 
-/** After each test, everything but the base image and its boot snapshot must be gone. */
+/** The boot snapshot of `base`, once it is in the object store. */
+const sharedBoot = () =>
+  waitFor(() => {
+    const [name] = fs
+      .readdirSync(join(stack.home, 'store/boots'))
+      .filter((n) => n.endsWith('.json'));
+    return JSON.parse(fs.readFileSync(join(stack.home, 'store/boots', name!), 'utf8'));
+  });
+
+/** Ends a node, and empties its cache and image-cache's before they are needed again. */
+async function forgetCaches(node: number) {
+  for (const dir of [`nodes/node-${node}/cache`, 'image-cache']) {
+    const root = join(stack.home, dir);
+    for (const name of fs.readdirSync(root, { recursive: true }) as string[]) {
+      if (/[0-9a-f]{64}\/\d+$/.test(name)) fs.rmSync(join(root, name), { force: true });
+    }
+  }
+  await Promise.all([stack.restart(`vm-host-${node}`), stack.restart('image-cache')]);
+}
+
+/** After each test, a node must hold nothing but its cache. */
 function expectNoLeaks(options: () => Parameters<typeof startStack>[0]) {
   let atRest: object;
   const counted = async () => {
@@ -49,13 +69,15 @@ function expectNoLeaks(options: () => Parameters<typeof startStack>[0]) {
   beforeAll(async () => {
     stack = await startStack(options());
     await call('sandbox.delete', { id: await stack.create() });
+    await sharedBoot();
     atRest = await waitFor(async () => {
       const held = await counted();
       expect(held).toMatchObject({
         vmmPids: [],
         jails: [],
         blockds: 1,
-        snapshots: [expect.anything()],
+        snapshots: [],
+        layerFiles: [],
       });
       return held;
     });
@@ -63,9 +85,8 @@ function expectNoLeaks(options: () => Parameters<typeof startStack>[0]) {
   afterEach(async () => {
     await waitFor(() => stack.deleteAll());
     await waitFor(async () => expect(await counted()).toEqual(atRest));
-    await waitFor(() =>
-      expect(fs.readdirSync(join(stack.home, 'store/catalogue'))).toHaveLength(1),
-    );
+    const catalogue = join(stack.home, 'store/catalogue');
+    await waitFor(() => !fs.existsSync(catalogue) || fs.readdirSync(catalogue).length === 0);
   });
 }
 
@@ -271,6 +292,45 @@ describe('when a process dies', () => {
     await call('sandbox.resume', { id: damaged.id });
     await damaged.intact();
   });
+
+  test('a paused sandbox needs no cache, and a cold read waits for image-cache', async () => {
+    const { id, intact } = await marked();
+    await call('sandbox.pause', { id });
+    await forgetCaches(1);
+    await waitFor(() => call('sandbox.resume', { id }));
+    await intact();
+
+    const { pid } = await stack.ready('image-cache');
+    process.kill(pid, 'SIGSTOP');
+    const check = 'cd /; grep usr/bin/git$ var/lib/dpkg/info/git.md5sums | md5sum -c';
+    const cold = stack.sh(id, check);
+    try {
+      await waitFor(async () => (await call('command.list', { id })).commands.length > 0);
+      expect(await Promise.race([cold, get(id)])).toMatchObject({ state: 'running' });
+    } finally {
+      process.kill(pid, 'SIGKILL');
+    }
+    expect(await cold).toBe('usr/bin/git: OK');
+  });
+
+  test('a boot snapshot that is damaged in the store is made anew', async () => {
+    const { manifest } = await sharedBoot();
+    const hex = manifest.memory[0].digest.slice(-64);
+    const store = join(stack.home, 'store');
+    const blob = (fs.readdirSync(store, { recursive: true }) as string[]).find((n) =>
+      n.endsWith(hex),
+    )!;
+    const bytes = fs.readFileSync(join(store, blob));
+    fs.writeFileSync(join(store, blob), bytes.fill(0, 4096, bytes.length - 2 ** 20));
+    // With its pack, a start would not read the blob.
+    const [record] = fs.readdirSync(join(store, 'boots'));
+    const unpacked = { ...(await sharedBoot()), startup: null };
+    fs.writeFileSync(join(store, 'boots', record!), JSON.stringify(unpacked));
+    await forgetCaches(1);
+
+    await (await marked()).intact();
+    await waitFor(async () => (await sharedBoot()).manifest.id !== manifest.id);
+  });
 });
 
 if (!isRoot) console.log('skipped: filling a disk needs root, to mount a small one');
@@ -331,6 +391,10 @@ describe('when one of two nodes goes silent', () => {
     );
     const [kept, deleted] = placed.filter(({ nodeId }) => nodeId === 'node-1');
     expect(placed.filter(({ nodeId }) => nodeId === 'node-2')).toHaveLength(2);
+    // One node booted for both: no two boots log the same times.
+    const log = 'dmesg | head -n 200 | cksum';
+    const logs = await Promise.all(made.map(({ id }) => stack.sh(id, log, { user: 'root' })));
+    expect(new Set(logs).size).toBe(1);
 
     const { pid } = await stack.ready('vm-host-1');
     process.kill(pid, 'SIGSTOP');

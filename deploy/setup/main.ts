@@ -19,6 +19,7 @@ import {
   OFFICIAL_RELEASES,
   type FirecrackerOutcome,
 } from './firecracker';
+import { ensureBlobs } from './image-blobs';
 import { ensureInitramfs } from './initramfs';
 import { ensureKernel } from './kernel';
 import { say, withProgress } from './progress';
@@ -78,7 +79,10 @@ async function main(): Promise<void> {
   const initramfs = Promise.all([kernel, blockd]).then(([fetched]) =>
     ensureInitramfs(cache, fetched, releaseBinary('guest-agent')),
   );
-  const baseImage = ensureBaseImage(cache, blockd);
+  const baseImage = ensureBaseImage(cache, blockd).then(async (dir) => ({
+    dir,
+    blobs: await ensureBlobs(cache, dir, await blockd),
+  }));
   const firecracker = obtainFirecracker(cache, process.argv.includes('--firecracker'));
   // One failure does not cut the others short: what they finish is kept for the next run.
   await Promise.allSettled([blockd, kernel, initramfs, baseImage, firecracker]);
@@ -89,7 +93,7 @@ async function main(): Promise<void> {
     version: 1,
     kernel: { path, version },
     initramfs: await initramfs,
-    baseImage: { dir: await baseImage },
+    baseImage: await baseImage,
     ...(await firecracker),
   };
   await withProgress('bundling the services', () => ensureBundles(checkoutRoot()), QUIET);

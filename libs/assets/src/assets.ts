@@ -5,12 +5,16 @@ import { locateFirecracker, type FirecrackerInstall } from './firecracker';
 import { blockdBinary, checkoutRoot, type Environment } from './folders';
 import { readJsonFile } from './json-file';
 
+const blobFile = z.object({ path: z.string(), digest: z.string(), sizeBytes: z.number() });
+export type BlobFile = z.infer<typeof blobFile>;
+
 /** What set-up built or downloaded. Every path is absolute. */
 export interface Assets {
   blockd: string;
   kernel: { path: string; version: string };
   initramfs: { path: string; digest: string };
-  baseImage: { dir: string };
+  /** Its plain layers are in `dir`, and `blobs` are the same layers, compressed. */
+  baseImage: { dir: string; blobs: BlobFile[] };
   firecracker: FirecrackerInstall | null;
   /** Why `firecracker` is null. */
   firecrackerAbsence: string | null;
@@ -20,7 +24,7 @@ const assetsManifestSchema = z.object({
   version: z.literal(1),
   kernel: z.object({ path: z.string(), version: z.string() }),
   initramfs: z.object({ path: z.string(), digest: z.string() }),
-  baseImage: z.object({ dir: z.string() }),
+  baseImage: z.object({ dir: z.string(), blobs: z.array(blobFile).default([]) }),
   firecracker: z.object({ binary: z.string(), jailer: z.string(), version: z.string() }).nullable(),
   firecrackerAbsence: z.string().nullable(),
 });
@@ -62,6 +66,7 @@ export function loadAssets(
     kernel.path,
     initramfs.path,
     join(baseImage.dir, 'image.json'),
+    ...baseImage.blobs.map(({ path }) => path),
     ...(firecracker ? [firecracker.binary, firecracker.jailer] : []),
   ].find((path) => !existsSync(path));
   if (missing) throw new SetupNeededError(`${missing} is missing`);

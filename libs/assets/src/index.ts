@@ -4,6 +4,7 @@ export {
   loadAssets,
   SetupNeededError,
   type Assets,
+  type BlobFile,
   type AssetsManifest,
 } from './assets';
 export { firecrackerVersion, locateFirecracker, type FirecrackerInstall } from './firecracker';

@@ -26,7 +26,7 @@ const ofSandbox = { project: token, sandboxId: token, epoch: count };
 /** Why a snapshot was made, which decides how long it lives. */
 export const snapshotOrigin = z.discriminatedUnion('kind', [
   /** An image just after boot. `key` covers all that went into it. */
-  z.object({ kind: z.literal('boot'), image: z.string(), key: z.string() }),
+  z.object({ kind: z.literal('boot'), key: z.string() }),
   z.object({ kind: z.literal('pause'), ...ofSandbox }),
   z.object({ kind: z.literal('named'), ...ofSandbox, name: z.string() }),
   /** Never stored: it lasts while the children start. */

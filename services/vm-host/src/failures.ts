@@ -1,4 +1,5 @@
 import { statfs } from 'node:fs/promises';
+import { BlockdError } from '@offshoot/block-client';
 import { OffshootError } from '@offshoot/contracts';
 
 const NEARLY_FULL_BYTES = 8 * 2 ** 20;
@@ -9,6 +10,9 @@ export async function explain(step: string, cause: unknown, dir: string): Promis
   const { code } = cause as { code?: unknown };
   if (code === 'corrupt') {
     return new OffshootError('corrupt', `${step} failed: a layer is damaged`, { cause });
+  }
+  if (cause instanceof BlockdError && cause.code === 'unavailable') {
+    return new OffshootError('unavailable', `${step} failed: ${cause.message}`, { cause });
   }
   // A VMM does not say why its write failed, so look at the disk as well.
   const { bavail, bsize } = await statfs(dir);

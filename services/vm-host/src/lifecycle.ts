@@ -1,5 +1,4 @@
 import {
-  incompatibility,
   OffshootError,
   randomId,
   type CaptureSource,
@@ -10,13 +9,13 @@ import {
 } from '@offshoot/contracts';
 import { inSpan } from '@offshoot/telemetry';
 import type { z } from 'zod';
-import type { BootSnapshots } from './boot-snapshots';
+import type { BootSnapshots } from './boot/boot-snapshots';
 import type { Capacity } from './capacity';
 import type { Catalogue } from './catalogue';
 import { explain } from './failures';
 import { capture } from './machine/capture';
-import { newIdentity } from './machine/identity';
-import { Machine, type Host, type Launch } from './machine/machine';
+import type { Host } from './machine/machine';
+import { restore } from './machine/restore';
 import type { Roster, Tenant } from './roster';
 import type { Snapshot, Snapshots } from './storage/snapshots';
 import { throttle } from './throttle';
@@ -50,14 +49,12 @@ export class Lifecycle {
       const earlier = roster.find(sandboxId);
       if (earlier?.epoch === epoch) return;
       if (earlier) await roster.end(earlier, 'a later epoch replaced it');
-      const restore = (snapshot: Snapshot) => this.limit(() => this.restore(request, snapshot));
+      const run = (snapshot: Snapshot) => this.limit(() => this.restore(request, snapshot));
       await host.pool.quietly(() =>
         'image' in from
-          ? capacity.admit(from.shape, roster.size, async () =>
-              snapshots.use(await bootSnapshots.obtain(from.image, from.shape), restore),
-            )
+          ? capacity.admit(from.shape, roster.size, () => bootSnapshots.use(from, run))
           : snapshots.use(from.snapshotId, (snapshot) =>
-              capacity.admit(snapshot.manifest.shape, roster.size, () => restore(snapshot)),
+              capacity.admit(snapshot.manifest.shape, roster.size, () => run(snapshot)),
             ),
       );
     });
@@ -144,20 +141,10 @@ export class Lifecycle {
     return roster.all();
   }
 
-  private async restore(request: StartRequest, { manifest, deviceState }: Snapshot): Promise<void> {
+  private async restore(request: StartRequest, snapshot: Snapshot): Promise<void> {
     const { host, roster } = this.parts;
     const { sandboxId, epoch, project, clone } = request;
-    const { shape, origin } = manifest;
-    const problem = incompatibility(manifest.vmm, host.vmm);
-    if (problem)
-      throw new OffshootError('incompatible', `the snapshot cannot run here: ${problem}`);
-    const defaults = { ...manifest.defaults, env: { ...manifest.defaults.env, ...clone?.env } };
-    const fromTemplate = origin.kind === 'boot' || origin.kind === 'named';
-    const spec = { ...manifest, defaults, parentId: manifest.id, fromTemplate };
-    const launch: Launch = (vm, served) =>
-      inSpan('restore guest', () => vm.restore({ shape, deviceState, ...served }));
-    const identity = clone ? newIdentity(sandboxId, defaults) : undefined;
-    const machine = await Machine.start(host, spec, launch, identity);
+    const machine = await restore(host, snapshot, clone && { sandboxId, env: clone.env });
     roster.add({ sandboxId, epoch, project, machine });
   }
 
@@ -169,7 +156,8 @@ export class Lifecycle {
       const { project, machine } = roster.require(source);
       const origin = originOf({ project, sandboxId, epoch });
       const keep = (snapshot: Snapshot) => snapshots.keep(snapshot);
-      return host.pool.quietly(() => capture(machine, { id, origin, final: false, keep }));
+      await host.pool.quietly(() => capture(machine, { id, origin, final: false, keep }));
+      return;
     }
     await snapshots.use(pausedAs, ({ manifest, deviceState }) => {
       if (manifest.origin.kind !== 'pause') throw new Error(`${pausedAs} is not a pause`);

@@ -1,7 +1,7 @@
 import { resolve } from 'node:path';
 import { randomId, vmHostCalls, type Heartbeat, type NodeStatus } from '@offshoot/contracts';
 import { runService } from '@offshoot/service';
-import { BootSnapshots } from './boot-snapshots';
+import { serveImageWork } from './boot/serve';
 import { Capacity, hostMemory } from './capacity';
 import { Catalogue } from './catalogue';
 import { guestAccess } from './guest/access';
@@ -12,13 +12,13 @@ import { openHost } from './open-host';
 import { Reporter } from './reporter';
 import { Roster } from './roster';
 import { settings as schema } from './settings';
-import { ImageLayers } from './storage/image-layers';
 
 await runService('vm-host', schema, async (context) => {
   const { settings, log, bus, app, server, url } = context;
   const { OFFSHOOT_NODE_ID: nodeId, OFFSHOOT_CLUSTER_TOKEN: clusterToken } = settings;
   const nodeDir = resolve(settings.OFFSHOOT_NODE_DIR);
-  const { host, assets, selection, snapshots } = await openHost(context, nodeDir);
+  const opened = await openHost(context, nodeDir);
+  const { host, selection, snapshots, cache } = opened;
 
   const reporter = new Reporter(bus, log);
   const roster = new Roster(log, reporter.report);
@@ -27,8 +27,10 @@ await runService('vm-host', schema, async (context) => {
     settings.OFFSHOOT_MAX_SANDBOXES,
     settings.OFFSHOOT_RESERVED_MEMORY_MIB,
   );
-  const imageLayers = new ImageLayers(host.layers, clusterToken);
-  const bootSnapshots = new BootSnapshots({ host, assets, imageLayers, snapshots, catalogue });
+  const imageWork = serveImageWork(context, opened, (shape, start) =>
+    capacity.admit(shape, roster.size, start),
+  );
+  const { bootSnapshots } = imageWork;
   const lifecycle = new Lifecycle({
     host,
     nodeDir,
@@ -78,7 +80,7 @@ await runService('vm-host', schema, async (context) => {
     // No guest can go on without its disk. A new process brings a new blockd.
     lifecycle.draining = true;
     await loseAll(`the node's blockd ended: ${cause}`);
-    await host.pool.close();
+    await Promise.all([host.pool.close(), imageWork.close(false)]);
     await reporter.stop(describe('down'));
     throw new Error(`blockd ended: ${cause}`);
   });
@@ -89,6 +91,7 @@ await runService('vm-host', schema, async (context) => {
       const pausing = lifecycle.pauseAll(reporter.report);
       reporter.soon();
       const [{ length: failed }] = await Promise.all([pausing, host.pool.close()]);
+      await imageWork.close(true);
       await loseAll('its node stopped, and could not pause it first');
       await reporter.stop(describe('down'));
       if (failed > 0) throw new Error(`${failed} sandboxes could not be paused, and are lost`);
@@ -98,6 +101,7 @@ await runService('vm-host', schema, async (context) => {
       await catalogue.stop();
       await host.layers.deleted();
       await host.blockd.stop();
+      await cache.close();
     },
   };
 });

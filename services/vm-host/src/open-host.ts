@@ -1,7 +1,8 @@
 import { join } from 'node:path';
 import { loadAssets, type Assets } from '@offshoot/assets';
+import { BlobCache, BlobClient } from '@offshoot/blob-cache';
 import { Blockd } from '@offshoot/block-client';
-import { DEFAULT_SHAPE } from '@offshoot/contracts';
+import { DEFAULT_SHAPE, imageCacheCalls } from '@offshoot/contracts';
 import { makeDirDurably } from '@offshoot/durable-fs';
 import { UnusableError, type ServiceContext } from '@offshoot/service';
 import { createDriver, probeMachine, reclaimVms, select, type Selection } from '@offshoot/vmm';
@@ -12,6 +13,7 @@ import { VmPool } from './machine/vm-pool';
 import type { settings } from './settings';
 import { Layers } from './storage/layers';
 import { MemoryExports } from './storage/memory-exports';
+import { Publisher } from './storage/publisher';
 import { Snapshots } from './storage/snapshots';
 
 export type Context = ServiceContext<z.output<typeof settings>>;
@@ -21,6 +23,8 @@ export interface OpenHost {
   assets: Assets;
   selection: Selection;
   snapshots: Snapshots;
+  cache: BlobCache;
+  publisher: Publisher;
 }
 
 async function choose({ settings }: Context): Promise<{ assets: Assets; selection: Selection }> {
@@ -31,6 +35,16 @@ async function choose({ settings }: Context): Promise<{ assets: Assets; selectio
   } catch (cause) {
     throw new UnusableError((cause as Error).message, { cause });
   }
+}
+
+async function openBlobs({ settings, bus, log }: Context, dir: string) {
+  const client = new BlobClient({
+    locate: async () => (await bus.call(imageCacheCalls.locate, {})).url,
+    clusterToken: settings.OFFSHOOT_CLUSTER_TOKEN,
+    timeoutScale: settings.OFFSHOOT_TIMEOUT_SCALE,
+  });
+  const maxBytes = settings.OFFSHOOT_NODE_CACHE_MIB * 2 ** 20;
+  return { client, cache: await BlobCache.open({ dir, maxBytes, origin: client.origin, log }) };
 }
 
 /** Picks the VMM and front end, clears what a crash left, and opens the node's storage. */
@@ -51,10 +65,12 @@ export async function openHost(context: Context, nodeDir: string): Promise<OpenH
   // Orphans go first: a VMM that still has a device open would hold up blockd's own clearing.
   const orphans = await reclaimVms(runDir);
   if (orphans > 0) log.warn({ orphans }, 'ended the VMMs that an earlier process left');
+  const blobs = await openBlobs(context, join(nodeDir, 'cache'));
   const blockd = await Blockd.start({
     binary: assets.blockd,
     runDir,
     frontEnd: selection.frontEnd,
+    blobs: blobs.cache,
     onLog: (line) => log.warn({ from: 'blockd' }, line),
   });
   const timeoutScale = settings.OFFSHOOT_TIMEOUT_SCALE;
@@ -73,5 +89,6 @@ export async function openHost(context: Context, nodeDir: string): Promise<OpenH
     memoryExports: new MemoryExports(storage),
     timeoutScale,
   };
-  return { host, assets, selection, snapshots };
+  const publisher = new Publisher(layers, blobs, assets.blockd);
+  return { host, assets, selection, snapshots, cache: blobs.cache, publisher };
 }

@@ -14,6 +14,8 @@ export const settings = z.object({
   OFFSHOOT_FRONT_END: oneOf(['auto', 'ublk', 'fuse']).default('auto'),
   /** Empty VMM processes kept ready, for each of the two sizes of guest that were used last. */
   OFFSHOOT_POOL_SIZE: wholeNumber(0, 1000).default(8),
+  /** The disk space for blocks of images and boot snapshots, which can all be fetched again. */
+  OFFSHOOT_NODE_CACHE_MIB: wholeNumber(16, 2 ** 30).default(20_480),
   OFFSHOOT_MAX_SANDBOXES: wholeNumber(1, 100_000).default(1000),
   /** No guest starts while the machine has less than this available. */
   OFFSHOOT_RESERVED_MEMORY_MIB: wholeNumber(0, 2 ** 30).default(256),

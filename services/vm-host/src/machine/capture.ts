@@ -46,7 +46,7 @@ async function release(machine: Machine): Promise<void> {
  * Captures a running guest. Its memory layer joins the guest's stack only when all has succeeded,
  * so a failure leaves the guest running, and the next capture holds these changes too.
  */
-export async function capture(machine: Machine, plan: CapturePlan): Promise<void> {
+export async function capture(machine: Machine, plan: CapturePlan): Promise<Snapshot> {
   const { host, spec, vm, disk, memory } = machine;
   await inSpan('prepare capture', () => Promise.all([disk.prepare(), memory.applyMerge()]));
 
@@ -68,33 +68,33 @@ export async function capture(machine: Machine, plan: CapturePlan): Promise<void
     });
     const memoryLayer = { id: layer.id, fileBytes: (await stat(out)).size };
     const { deviceState } = frozen;
-    await inSpan('keep snapshot', () =>
-      plan.keep({
-        deviceState,
-        manifest: {
-          version: 1,
-          id: plan.id,
-          origin: plan.origin,
-          parentId: spec.parentId,
-          nodeId: host.nodeId,
-          createdAt: new Date().toISOString(),
-          shape: spec.shape,
-          diskBytes: spec.diskBytes,
-          disk: diskLayers,
-          memory: [...memory.refs, memoryLayer],
-          deviceStateSha256: sha256(deviceState),
-          defaults: spec.defaults,
-          vmm: host.vmm,
-          kernel: spec.kernel,
-          agentProtocol: machine.agentProtocol,
-        },
-      }),
-    );
-    if (plan.final) return;
+    const snapshot: Snapshot = {
+      deviceState,
+      manifest: {
+        version: 1,
+        id: plan.id,
+        origin: plan.origin,
+        parentId: spec.parentId,
+        nodeId: host.nodeId,
+        createdAt: new Date().toISOString(),
+        shape: spec.shape,
+        diskBytes: spec.diskBytes,
+        disk: diskLayers,
+        memory: [...memory.refs, memoryLayer],
+        deviceStateSha256: sha256(deviceState),
+        defaults: spec.defaults,
+        vmm: host.vmm,
+        kernel: spec.kernel,
+        agentProtocol: machine.agentProtocol,
+      },
+    };
+    await inSpan('keep snapshot', () => plan.keep(snapshot));
+    if (plan.final) return snapshot;
     memory.push(memoryLayer);
     // Uncommitted, these changes are only compared once more by the next capture.
     await frozen.commit().catch((err: unknown) => host.log.warn({ err }, 'a commit failed'));
     machine.compactIfDeep();
+    return snapshot;
   } catch (error) {
     // If this fails too, the caller needs to hear that the sandbox is lost.
     await (released ?? release(machine));

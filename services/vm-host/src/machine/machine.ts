@@ -52,7 +52,7 @@ export class Machine {
     readonly disk: Disk,
     /** Guest memory as of the last committed capture. */
     readonly memory: LayerStack,
-    private readonly exportIds: string[],
+    readonly exportIds: { disk: string; memory: string },
     private readonly undo: Undo,
   ) {}
 
@@ -77,7 +77,8 @@ export class Machine {
 
       const guest = new GuestClient(() => vm.connect(), host.timeoutScale);
       void vm.exited.then(({ cause }) => guest.close(cause));
-      const machine = new Machine(host, spec, vm, guest, disk, memory, exportIds, undo);
+      const ids = { disk: disk.served.id, memory: mapped.served.id };
+      const machine = new Machine(host, spec, vm, guest, disk, memory, ids, undo);
       await inSpan('guest hello', () => machine.hello(identity));
       mapped.answered();
       machine.compactIfDeep();
@@ -102,7 +103,8 @@ export class Machine {
   /** Why the VMM ended. A damaged layer shows only as a signal, so blockd is asked too. */
   async explainExit(): Promise<string> {
     const { cause } = await this.vm.exited;
-    return (await sawCorruption(this.host, this.exportIds)) ? `${CORRUPT}, and ${cause}` : cause;
+    const corrupt = await sawCorruption(this.host, Object.values(this.exportIds));
+    return corrupt ? `${CORRUPT}, and ${cause}` : cause;
   }
 
   /** Safe to repeat, and never fails: what cannot be freed now is reclaimed at the next start. */

@@ -1,7 +1,7 @@
 import type { Blockd } from '@offshoot/block-client';
 import type { LayerRef } from '@offshoot/contracts';
 import type { Logger } from '@offshoot/telemetry';
-import type { Layers } from './layers';
+import { isBlob, type Layers } from './layers';
 
 /** A stack deeper than this is compacted in the background, down to half of it or less. */
 export const COMPACT_ABOVE = 16;
@@ -64,6 +64,15 @@ export class LayerStack {
     return this.stack.map(this.storage.layers.pathOf);
   }
 
+  /** Blobs lie lowest, and count as one layer: merging them would fetch them whole. */
+  private get floor(): number {
+    return Math.max(0, this.stack.findLastIndex(isBlob));
+  }
+
+  private get depth(): number {
+    return this.stack.length - this.floor;
+  }
+
   push(layer: LayerRef): void {
     this.storage.layers.hold([layer]);
     this.stack.push(layer);
@@ -73,9 +82,9 @@ export class LayerStack {
   /** Starts a merge if the stack is deep. `applyMerge` puts it to use. */
   compactIfDeep(): void {
     const deepAt = this.added < OWN_LAYERS ? COMPACT_INHERITED_AT : COMPACT_ABOVE + 1;
-    if (this.merge || this.stack.length < deepAt) return;
+    if (this.merge || this.depth < deepAt) return;
     const { layers, blockd, log } = this.storage;
-    const start = mergeStart(this.stack);
+    const start = this.floor + mergeStart(this.stack.slice(this.floor));
     const inputs = this.stack.slice(start);
     const out = layers.reserve();
     layers.hold(inputs);
@@ -100,7 +109,7 @@ export class LayerStack {
   /** Swaps in a merge that has ended. `swap` does the same for whoever reads the stack now. */
   async applyMerge(swap?: (paths: { replace: string[]; with: string }) => Promise<void>) {
     const { merge } = this;
-    if (!merge || (!merge.ended && this.stack.length < MAX_DEPTH)) return;
+    if (!merge || (!merge.ended && this.depth < MAX_DEPTH)) return;
     this.merge = undefined;
     const output = await merge.output;
     if (!output) return;

@@ -1,12 +1,25 @@
 import { readdir, rm } from 'node:fs/promises';
 import { join } from 'node:path';
-import { layerFiles, type Blockd } from '@offshoot/block-client';
-import { randomId } from '@offshoot/contracts';
+import { blobPath, layerFiles, type Blockd } from '@offshoot/block-client';
+import { randomId, type BlobRef, type LayerRef } from '@offshoot/contracts';
 import type { Logger } from '@offshoot/telemetry';
 
-type Layer = { id: string };
+type Layer = LayerRef | { id: string; digest?: undefined };
 
-/** This node's layer files. Snapshots and guests hold them; one that nobody holds is deleted. */
+/** The layer that a blob holds. It has no file here: blockd reads it through the node's cache. */
+export const layerOf = ({ digest, sizeBytes }: BlobRef): LayerRef => ({
+  id: digest.slice(-40),
+  fileBytes: sizeBytes,
+  digest,
+});
+
+export const isBlob = (layer: Layer): boolean => layer.digest !== undefined;
+const filesAmong = (layers: Layer[]) => layers.filter((layer) => !isBlob(layer));
+
+/**
+ * This node's layer files. Snapshots and guests hold them; one that nobody holds is deleted. They
+ * may be the only copies, so they lie apart from the cache, and its eviction never sees them.
+ */
 export class Layers {
   private readonly holders = new Map<string, number>();
   private readonly synced = new Set<string>();
@@ -19,7 +32,10 @@ export class Layers {
     private readonly log: Logger,
   ) {}
 
-  readonly pathOf = ({ id }: Layer): string => join(this.dir, `${id}.lsmt`);
+  readonly pathOf = (layer: Layer): string =>
+    layer.digest === undefined
+      ? join(this.dir, `${layer.id}.lsmt`)
+      : blobPath({ digest: layer.digest, sizeBytes: layer.fileBytes });
 
   /** Names a layer that is yet to be written. The caller holds it. */
   reserve(): Layer {
@@ -29,11 +45,11 @@ export class Layers {
   }
 
   hold(layers: Layer[]): void {
-    for (const { id } of layers) this.holders.set(id, (this.holders.get(id) ?? 0) + 1);
+    for (const { id } of filesAmong(layers)) this.holders.set(id, (this.holders.get(id) ?? 0) + 1);
   }
 
   release(layers: Layer[]): void {
-    for (const layer of layers) {
+    for (const layer of filesAmong(layers)) {
       const remaining = (this.holders.get(layer.id) ?? 0) - 1;
       if (remaining > 0) this.holders.set(layer.id, remaining);
       else this.delete(layer);
@@ -42,17 +58,13 @@ export class Layers {
 
   /** Makes finished layers survive a power cut. */
   async sync(layers: Layer[]): Promise<void> {
-    const unsynced = layers.filter((layer) => !this.isSynced(layer));
+    const unsynced = filesAmong(layers).filter(({ id }) => !this.synced.has(id));
     if (unsynced.length > 0) await this.blockd.sync(unsynced.map(this.pathOf));
     this.markSynced(unsynced);
   }
 
-  isSynced({ id }: Layer): boolean {
-    return this.synced.has(id);
-  }
-
   markSynced(layers: Layer[]): void {
-    for (const { id } of layers) this.synced.add(id);
+    for (const { id } of filesAmong(layers)) this.synced.add(id);
   }
 
   /**

@@ -35,7 +35,7 @@ export class MemoryExports {
   /** Least recently used first. */
   private readonly open = new Map<string, Shared>();
 
-  private readonly workingSets: WorkingSets;
+  readonly workingSets: WorkingSets;
 
   constructor(private readonly storage: Storage) {
     this.workingSets = new WorkingSets(storage);

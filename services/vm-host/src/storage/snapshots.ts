@@ -25,7 +25,7 @@ export interface Snapshot {
 }
 
 export const sha256 = (bytes: Buffer | string) => createHash('sha256').update(bytes).digest('hex');
-const layersOf = ({ disk, memory }: SnapshotManifest) => [...disk, ...memory];
+export const layersOf = ({ disk, memory }: SnapshotManifest) => [...disk, ...memory];
 
 /** The snapshots on this node. Each holds its layers until it is dropped. */
 export class Snapshots {

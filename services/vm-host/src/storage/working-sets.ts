@@ -2,12 +2,15 @@ import { open } from 'node:fs/promises';
 import type { BlockExport, ByteRange } from '@offshoot/block-client';
 import type { LayerRef } from '@offshoot/contracts';
 import { LRUCache } from 'lru-cache';
+import pLimit from 'p-limit';
 import type { Storage } from './layer-stack';
 
 const FAMILIES_KEPT = 1024;
 /** More than this is a guest at work, not a guest starting. */
 const MAX_BYTES = 64 * 2 ** 20;
 const CHUNK_BYTES = 2 ** 20;
+/** A read may wait for image-cache, and must leave some of Node's four file threads free. */
+const PARALLEL_READS = 2;
 
 /** The bytes are read only to bring them into the page cache, so every reader shares this. */
 const discard = Buffer.allocUnsafe(CHUNK_BYTES);
@@ -18,6 +21,8 @@ const discard = Buffer.allocUnsafe(CHUNK_BYTES);
  */
 export class WorkingSets {
   private readonly byFamily = new LRUCache<string, ByteRange[]>({ max: FAMILIES_KEPT });
+
+  private readonly limit = pLimit(PARALLEL_READS);
 
   constructor(private readonly storage: Pick<Storage, 'blockd' | 'log'>) {}
 
@@ -33,7 +38,8 @@ export class WorkingSets {
       try {
         for (const [start, length] of ranges) {
           for (let done = 0; done < length; done += CHUNK_BYTES) {
-            await file.read(discard, 0, Math.min(length - done, CHUNK_BYTES), start + done);
+            const bytes = Math.min(length - done, CHUNK_BYTES);
+            await this.limit(() => file.read(discard, 0, bytes, start + done));
           }
         }
       } finally {
@@ -49,8 +55,12 @@ export class WorkingSets {
     if (!root || this.byFamily.has(root.id)) return;
     // Without it, later guests only start a little more slowly.
     const ranges = await this.storage.blockd.servedRanges(id).catch(() => undefined);
-    if (!ranges) return;
+    if (ranges) this.adopt([root], ranges);
+  }
+
+  /** Takes what was learnt elsewhere. */
+  adopt([root]: LayerRef[], ranges: ByteRange[]): void {
     const bytes = ranges.reduce((sum, [, length]) => sum + length, 0);
-    this.byFamily.set(root.id, bytes <= MAX_BYTES ? ranges : []);
+    if (root) this.byFamily.set(root.id, bytes <= MAX_BYTES ? ranges : []);
   }
 }

@@ -1,0 +1,186 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Assets } from '@offshoot/assets';
+import type { BlobCache } from '@offshoot/blob-cache';
+import type { Bus } from '@offshoot/bus';
+import type { Bootable, SharedBoot } from '@offshoot/contracts';
+import { detached, inSpan } from '@offshoot/telemetry';
+import { LRUCache } from 'lru-cache';
+import pLimit from 'p-limit';
+import type { Host } from '../machine/machine';
+import { layersOf, sha256, type Snapshot } from '../storage/snapshots';
+import { BootClaim } from './claim';
+import { firstBoot, type FirstBoot } from './first-boot';
+import { share, type ShareParts } from './share';
+
+/** Records of shared snapshots that stay in memory. Their layers are the cache's affair. */
+const SHARED_KEPT = 512;
+/** Snapshots that could not be shared, and so take up this node's disk. */
+const UNSHARED_KEPT = 4;
+const PARALLEL_SHARES = 2;
+
+export interface BootParts extends ShareParts {
+  host: Host;
+  bus: Bus;
+  assets: Assets;
+  cache: BlobCache;
+}
+
+/** A snapshot that only this node has. It holds its layers until it is shared or dropped. */
+interface Local extends FirstBoot {
+  /** Unset after a failure. */
+  sharing?: Promise<void>;
+}
+
+/** Boots each image once for each size of guest and kind of node, so that every create is a restore. */
+export class BootSnapshots {
+  private readonly shared = new LRUCache<string, SharedBoot>({ max: SHARED_KEPT });
+  private readonly local = new Map<string, Local>();
+  private readonly lookups = new Map<string, Promise<void>>();
+  private readonly limit = pLimit(PARALLEL_SHARES);
+
+  constructor(private readonly parts: BootParts) {}
+
+  /** Runs `work` on the snapshot, which is made now if need be, and anew if it proves damaged. */
+  async use<T>(bootable: Bootable, work: (snapshot: Snapshot) => Promise<T>): Promise<T> {
+    const key = this.keyOf(bootable);
+    await this.obtain(key, bootable);
+    const damagedId = this.local.has(key) ? undefined : this.shared.get(key)?.manifest.id;
+    try {
+      return await this.withSnapshot(key, work);
+    } catch (error) {
+      const damaged = (error as { code?: unknown }).code === 'corrupt';
+      if (!damaged || damagedId === undefined) throw error;
+      this.parts.log.warn({ err: error, key }, 'a boot snapshot is damaged, and is made anew');
+      if (this.shared.get(key)?.manifest.id === damagedId) this.shared.delete(key);
+      await this.obtain(key, bootable, { damagedId });
+      return this.withSnapshot(key, work);
+    }
+  }
+
+  /** Returns once every node of this kind can restore it. */
+  async prepare(bootable: Bootable): Promise<{ booted: boolean; output: string }> {
+    const key = this.keyOf(bootable);
+    await this.obtain(key, bootable, { unhurried: true });
+    const local = this.local.get(key);
+    if (!local) return { booted: false, output: '' };
+    await (local.sharing ?? this.retry(key, local));
+    return { booted: true, output: local.output };
+  }
+
+  /** Gives snapshots that are being shared some time to finish, so that they outlive this process. */
+  async drain(graceMs: number): Promise<void> {
+    const sharing = [...this.local.values()].flatMap((each) => each.sharing ?? []);
+    await Promise.race([Promise.allSettled(sharing), sleep(graceMs, undefined, { ref: false })]);
+  }
+
+  private keyOf({ image, shape, diskBytes }: Bootable): string {
+    const { host, assets } = this.parts;
+    const { layers, defaults, warmUp, start, ready } = image;
+    const guest = [assets.kernel.version, assets.initramfs.digest, host.vmm];
+    return sha256(
+      JSON.stringify([layers, defaults, warmUp, start, ready, shape, diskBytes, guest]),
+    );
+  }
+
+  private async obtain(
+    key: string,
+    bootable: Bootable,
+    options: { damagedId?: string; unhurried?: boolean } = {},
+  ): Promise<void> {
+    if (this.local.has(key) || this.shared.has(key)) return;
+    const lookup =
+      this.lookups.get(key) ??
+      this.findOrBoot(key, bootable, options).finally(() => this.lookups.delete(key));
+    this.lookups.set(key, lookup);
+    await lookup;
+  }
+
+  private async findOrBoot(
+    key: string,
+    bootable: Bootable,
+    { damagedId, unhurried = false }: { damagedId?: string; unhurried?: boolean },
+  ): Promise<void> {
+    const { host, bus, errands } = this.parts;
+    const found = await BootClaim.orSnapshot(bus, { key, nodeId: host.nodeId, damagedId });
+    if (!(found instanceof BootClaim)) return this.adopt(key, found);
+    try {
+      const local: Local = await inSpan('boot image', () =>
+        firstBoot(errands, bootable, { key, unhurried }),
+      );
+      this.local.set(key, local);
+      this.startSharing(key, local, Promise.resolve(found));
+    } catch (error) {
+      await found.abandon();
+      throw error;
+    }
+  }
+
+  private async withSnapshot<T>(key: string, work: (snapshot: Snapshot) => Promise<T>): Promise<T> {
+    const { host, cache } = this.parts;
+    const local = this.local.get(key);
+    const boot = this.shared.get(key);
+    if (boot) {
+      if (boot.startup) void cache.prefetch(boot.startup.pack);
+      return work({
+        manifest: boot.manifest,
+        deviceState: Buffer.from(boot.deviceState, 'base64'),
+      });
+    }
+    if (!local) throw new Error(`boot snapshot ${key} went before its first use`);
+    if (!local.sharing) void this.retry(key, local);
+    const layers = layersOf(local.manifest);
+    host.layers.hold(layers);
+    try {
+      return await work(local);
+    } finally {
+      host.layers.release(layers);
+    }
+  }
+
+  private adopt(key: string, boot: SharedBoot): void {
+    const { workingSets } = this.parts.host.memoryExports;
+    this.shared.set(key, boot);
+    if (boot.startup) workingSets.adopt(boot.manifest.memory, boot.startup.memory);
+  }
+
+  private retry(key: string, local: Local): Promise<void> {
+    const { host, bus } = this.parts;
+    return this.startSharing(key, local, BootClaim.orSnapshot(bus, { key, nodeId: host.nodeId }));
+  }
+
+  private startSharing(key: string, local: Local, claiming: Promise<BootClaim | SharedBoot>) {
+    const sharing = detached(async () => {
+      const found = await claiming;
+      this.adopt(key, found instanceof BootClaim ? await this.fulfil(found, local) : found);
+      await this.drop(key, local);
+    });
+    sharing.catch((err: unknown) => {
+      this.parts.log.warn({ err, key }, 'a boot snapshot was not shared');
+      local.sharing = undefined;
+      const unshared = [...this.local].filter(([, each]) => !each.sharing);
+      for (const entry of unshared.slice(0, -UNSHARED_KEPT)) void this.drop(...entry);
+    });
+    return (local.sharing = sharing);
+  }
+
+  private async fulfil(claim: BootClaim, local: Local): Promise<SharedBoot> {
+    try {
+      const boot = await this.limit(() => inSpan('share boot', () => share(this.parts, local)));
+      await claim.fulfil(boot);
+      return boot;
+    } catch (error) {
+      await claim.abandon();
+      throw error;
+    }
+  }
+
+  /** Guests that came from it keep the layers that they need. */
+  private async drop(key: string, { manifest }: Local): Promise<void> {
+    const { host, log } = this.parts;
+    this.local.delete(key);
+    host.layers.release(layersOf(manifest));
+    await host.memoryExports
+      .forget(manifest)
+      .catch((err: unknown) => log.warn({ err }, 'an export stays open'));
+  }
+}

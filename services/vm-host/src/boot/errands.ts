@@ -1,0 +1,74 @@
+import type { Assets } from '@offshoot/assets';
+import { OffshootError, type Bootable, type Shape } from '@offshoot/contracts';
+import { inSpan } from '@offshoot/telemetry';
+import { newIdentity } from '../machine/identity';
+import { Machine, type Host, type Launch } from '../machine/machine';
+import { restore } from '../machine/restore';
+import { layerOf } from '../storage/layers';
+import type { Snapshot } from '../storage/snapshots';
+
+/** The hostname of a guest that is no sandbox. */
+const NAME = 'template';
+
+const stopping = () => new OffshootError('unavailable', 'the node is stopping');
+
+/** Guests that are not sandboxes: they boot an image, run a build, or try a snapshot. */
+export class Errands {
+  private readonly machines = new Set<Machine>();
+  private readonly starts = new Set<Promise<unknown>>();
+  private closed = false;
+
+  constructor(
+    private readonly host: Host,
+    private readonly assets: Assets,
+  ) {}
+
+  /** The caller destroys the machine. */
+  boot({ image, shape, diskBytes }: Bootable): Promise<Machine> {
+    const { kernel, initramfs } = this.assets;
+    const { defaults } = image;
+    const spec = {
+      ...{ shape, diskBytes, defaults, kernel: kernel.version },
+      ...{ disk: image.layers.map(layerOf), memory: [], parentId: null, fromTemplate: false },
+    };
+    return this.track(() =>
+      Machine.start(
+        this.host,
+        spec,
+        booting(shape, kernel.path, initramfs.path),
+        newIdentity(NAME, defaults),
+      ),
+    );
+  }
+
+  restore(snapshot: Snapshot): Promise<Machine> {
+    return this.track(() => restore(this.host, snapshot, { sandboxId: NAME, env: {} }));
+  }
+
+  /** Ends them all, and starts no more. */
+  async close(): Promise<void> {
+    this.closed = true;
+    await Promise.allSettled([...this.starts, ...[...this.machines].map((each) => each.destroy())]);
+  }
+
+  private track(start: () => Promise<Machine>): Promise<Machine> {
+    const started = (async () => {
+      if (this.closed) throw stopping();
+      const machine = await start();
+      if (this.closed) {
+        await machine.destroy();
+        throw stopping();
+      }
+      this.machines.add(machine);
+      void machine.vm.exited.then(() => this.machines.delete(machine));
+      return machine;
+    })().finally(() => this.starts.delete(started));
+    this.starts.add(started);
+    return started;
+  }
+}
+
+const booting =
+  (shape: Shape, kernelPath: string, initramfsPath: string): Launch =>
+  (vm, served) =>
+    inSpan('boot guest', () => vm.boot({ shape, kernelPath, initramfsPath, ...served }));

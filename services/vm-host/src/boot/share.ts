@@ -1,0 +1,41 @@
+import { MEMORY_BLOCK_BYTES } from '@offshoot/block-client';
+import type { LayerRef, SharedBoot } from '@offshoot/contracts';
+import type { Logger } from '@offshoot/telemetry';
+import { isBlob, layerOf } from '../storage/layers';
+import type { Publisher } from '../storage/publisher';
+import type { Snapshot } from '../storage/snapshots';
+import type { Errands } from './errands';
+import { recordStartup } from './startup';
+
+export interface ShareParts {
+  publisher: Publisher;
+  errands: Errands;
+  log: Logger;
+}
+
+/** Stores a boot snapshot's layers as blobs, and learns from a guest of those what to prefetch. */
+export async function share(parts: ShareParts, local: Snapshot): Promise<SharedBoot> {
+  const { publisher, errands, log } = parts;
+  const { deviceState } = local;
+  const publish = async (layers: LayerRef[], blockBytes?: number) => {
+    const blobs: LayerRef[] = [];
+    for (const layer of layers) {
+      blobs.push(isBlob(layer) ? layer : layerOf(await publisher.layer(layer, blockBytes)));
+    }
+    return blobs;
+  };
+  const manifest = {
+    ...local.manifest,
+    disk: await publish(local.manifest.disk),
+    memory: await publish(local.manifest.memory, MEMORY_BLOCK_BYTES),
+  };
+  // A snapshot that cannot be restored is not shared. One with no pack only starts more slowly.
+  const machine = await errands.restore({ manifest, deviceState });
+  const startup = await recordStartup(machine, publisher)
+    .catch((err: unknown) => {
+      log.warn({ err }, 'a boot snapshot has no startup pack');
+      return null;
+    })
+    .finally(() => machine.destroy());
+  return { version: 1, manifest, deviceState: deviceState.toString('base64'), startup };
+}
