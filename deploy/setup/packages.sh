@@ -1,6 +1,6 @@
 # Sourced by bootstrap.sh: finds and installs the system packages of packages.txt.
 
-DAEMONS='nats-server redis-server'
+DAEMONS='nats-server redis-server docker-registry'
 apt_updated=false
 
 # Whether any of these programs or files exists. An ordinary user's PATH lacks the sbin folders.
@@ -69,7 +69,7 @@ apt_install() {
   rm "$apt_log"
 }
 
-# Offshoot runs its own NATS and Redis, but their packages start and enable system daemons.
+# Offshoot and its tests run their own servers, but their packages start and enable system daemons.
 install_without_daemons() (
   policy=/usr/sbin/policy-rc.d
   new_daemons=
@@ -77,7 +77,7 @@ install_without_daemons() (
   if [ -n "$new_daemons" ] && [ ! -e $policy ]; then
     trap 'as_root rm -f $policy' EXIT
     trap 'exit 1' HUP INT TERM
-    printf '#!/bin/sh\ncase "$*" in *nats-server* | *redis-server*) exit 101 ;; esac\n' |
+    printf '#!/bin/sh\ncase "$*" in *nats-server* | *redis-server* | *docker-registry*) exit 101 ;; esac\n' |
       as_root install -m 0755 /dev/stdin $policy
   fi
   apt_install "$@"

@@ -42,7 +42,7 @@ describe('loadAssets, bundled into the dist folder of a checkout', () => {
       version: 1,
       kernel: { path: put('vmlinux'), version: '6.12' },
       initramfs: { path: put('initramfs'), digest: 'sha256:0' },
-      baseImage: { dir: join(dir, 'base') },
+      baseImage: { dir: join(dir, 'base'), blobs: [] },
       firecracker: null,
       firecrackerAbsence: 'offline',
     };
