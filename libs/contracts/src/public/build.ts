@@ -75,6 +75,8 @@ export const buildApi = {
         steps: z.array(buildStep).max(MAX_BUILD_STEPS).optional(),
         /** An uploaded tar, plain or compressed, of the files that COPY and ADD take. */
         context: digest.optional(),
+        /** Rules that replace those of the context's own `.dockerignore`. */
+        dockerignore: text(64 * 1024).optional(),
         noCache: z.boolean().default(false),
         stepTimeoutMs: durationMs.max(24 * 3600_000).default(DEFAULT_STEP_TIMEOUT_MS),
         ...templateOptions,

@@ -1,0 +1,50 @@
+import { posix } from 'node:path';
+import { ANY_TEXT, globTokens, Pattern } from './pattern';
+import { at, refusal } from './refusal';
+import { linesOf } from './text-file';
+
+export const MAX_IGNORE_BYTES = 64 * 1024;
+
+interface Rule {
+  pattern: Pattern;
+  /** It began with `!`. */
+  keeps: boolean;
+}
+
+function parseRule(line: string): Rule {
+  const keeps = line.startsWith('!');
+  const written = keeps ? line.slice(1).trim() : line;
+  if (written === '') throw refusal('"!" needs a pattern');
+  const glob = posix.normalize(written).replace(/(?<=.)\/$|^\/(?=.)/gs, '');
+  // Docker takes `**` and then plain text for an ending, so `**.log` matches `a/b.log`.
+  const ending = /^\*\*([^/*?[\]\\][^*?[\]\\]*)$/.exec(glob)?.[1];
+  const tokens = ending ? [ANY_TEXT, ...globTokens(ending, false)] : globTokens(glob, true);
+  return { pattern: new Pattern(tokens), keeps };
+}
+
+/** A `.dockerignore`. Paths are relative to the context, with no `.` or `..` and no outer slash. */
+export class IgnoreRules {
+  private readonly rules: Rule[];
+
+  /** `name` is for errors. */
+  constructor(text: string, name = '.dockerignore') {
+    if (Buffer.byteLength(text) > MAX_IGNORE_BYTES) {
+      throw refusal(`${name} holds more than ${MAX_IGNORE_BYTES / 1024} KiB`);
+    }
+    this.rules = linesOf(text).flatMap((line, index) =>
+      line.startsWith('#') || line.trim() === ''
+        ? []
+        : [at(`${name}, line ${index + 1}`, () => parseRule(line.trim()))],
+    );
+  }
+
+  /** The last rule that matches the path, or a folder above it, decides. */
+  ignores(path: string): boolean {
+    return this.rules.findLast(({ pattern }) => pattern.matchesPathOrParent(path))?.keeps === false;
+  }
+
+  /** Whether an ignored folder may hold something that is kept, and so must be looked into. */
+  mayKeepBelow(folder: string): boolean {
+    return this.rules.some(({ pattern, keeps }) => keeps && pattern.mayFollow(`${folder}/`));
+  }
+}
