@@ -1,39 +1,34 @@
 import { statSync } from 'node:fs';
 import { readFile, writeFile } from 'node:fs/promises';
-import { basename, join } from 'node:path';
+import { join } from 'node:path';
 import { contentKey, ensureArtifact, fileDigest } from './artifact';
-import { cpioArchive, type CpioEntry } from './cpio';
+import { cpioArchive } from './cpio';
 import type { Kernel } from './kernel';
+import { bootModules, onDemandModules } from './modules';
 import { withProgress } from './progress';
-import { run } from './run';
 
 const FILE_NAME = 'initramfs.cpio';
-const GUEST_MODULES = [
-  'virtio_mmio',
-  'virtio_blk',
-  'virtio_net',
-  'virtio_balloon',
-  'vmw_vsock_virtio_transport',
-];
 
-/** Packs the agent, as /init, with the drivers that it loads in name order. */
+/** Packs the agent, as /init, with the kernel's modules. */
 export async function ensureInitramfs(
   cache: string,
   kernel: Kernel,
   agentPath: string,
 ): Promise<{ path: string; digest: string }> {
   const agent = await readFile(agentPath);
-  const recipe = await readFile(new URL(import.meta.url));
+  const recipe = await Promise.all(
+    ['initramfs.ts', 'modules.ts'].map((name) => readFile(new URL(name, import.meta.url))),
+  );
   const dir = await ensureArtifact({
-    dir: join(cache, 'initramfs', contentKey(recipe, kernel.version, agent)),
+    dir: join(cache, 'initramfs', contentKey(...recipe, kernel.version, agent)),
     build: (workDir) =>
       withProgress('packing the initramfs', async () => {
         const archive = cpioArchive([
           { type: 'directory', name: 'dev' },
           { type: 'character-device', name: 'dev/console', major: 5, minor: 1 },
           { type: 'file', name: 'init', permissions: 0o755, content: agent },
-          { type: 'directory', name: 'modules' },
-          ...(await moduleEntries(kernel)),
+          ...(await bootModules(kernel)),
+          ...(await onDemandModules(kernel, join(workDir, 'scratch'))),
         ]);
         await writeFile(join(workDir, FILE_NAME), archive);
       }),
@@ -41,21 +36,4 @@ export async function ensureInitramfs(
   });
   const path = join(dir, FILE_NAME);
   return { path, digest: await fileDigest(path) };
-}
-
-async function moduleEntries(kernel: Kernel): Promise<CpioEntry[]> {
-  const plan = await run('modprobe', [
-    ...['--dirname', kernel.dir, '--set-version', kernel.version, '--config', '/dev/null'],
-    ...['--show-depends', '--all', ...GUEST_MODULES],
-  ]);
-  // Each module follows those that it needs, so keeping first mentions keeps that order.
-  const paths = new Set(plan.toString().match(/(?<=^insmod ).*\.ko(\.xz)?/gm));
-  return Promise.all(
-    [...paths].map(async (path, index) => ({
-      type: 'file' as const,
-      name: `modules/${String(index).padStart(2, '0')}-${basename(path, '.xz')}`,
-      permissions: 0o644,
-      content: path.endsWith('.xz') ? await run('xz', ['-dc', path]) : await readFile(path),
-    })),
-  );
 }

@@ -103,11 +103,15 @@ impl Accounts {
         name_of(&self.group, gid)
     }
 
-    /// Resolves `name`, `uid` or `name:group`. As in containers, a uid needs no entry.
+    /// Resolves `USER[:GROUP]`, each a name or a number, as Docker does. A number needs no entry,
+    /// and a user who is given a group has no other.
     pub fn user(&self, spec: &str) -> Result<User> {
-        let (name, group) = spec
-            .split_once(':')
-            .map_or((spec, None), |(n, g)| (n, Some(g)));
+        let (name, group) = spec.split_once(':').unwrap_or((spec, ""));
+        let name = if name.is_empty() && !group.is_empty() {
+            "0"
+        } else {
+            name
+        };
         let mut user = self
             .listed_user(|record| record.name == name)
             .or_else(|| {
@@ -124,13 +128,14 @@ impl Accounts {
                 })
             })
             .ok_or_else(|| invalid(format_args!("there is no user {name:?}")))?;
-        if let Some(group) = group {
+        if !group.is_empty() {
             let listed = records(&self.group).find(|record| record.name == group);
             user.gid = (listed.map(|record| record.id).or_else(|| builtin_id(group)))
                 .ok_or_else(|| invalid(format_args!("there is no group {group:?}")))?;
         }
         let joined = records(&self.group).filter(|record| {
-            record.id != user.gid
+            group.is_empty()
+                && record.id != user.gid
                 && record
                     .rest
                     .split(',')
@@ -140,6 +145,14 @@ impl Accounts {
             .chain(joined.map(|record| record.id))
             .collect();
         Ok(user)
+    }
+
+    /// The owner that `COPY --chown` means by `USER[:GROUP]`: a lone number is the group too.
+    pub fn owner(&self, spec: &str) -> Result<(u32, u32)> {
+        match parse_id(spec) {
+            Some(id) => Ok((id, id)),
+            None => self.user(spec).map(|user| (user.uid, user.gid)),
+        }
     }
 
     fn listed_user(&self, wanted: impl Fn(&Record) -> bool) -> Option<User> {
@@ -186,18 +199,13 @@ mod tests {
             (1000, 100, &[100, 27][..])
         );
         assert_eq!(accounts.user("1000").unwrap(), ada);
-        assert_eq!(accounts.user("ada:sudo").unwrap().groups, [27, 100]);
+        assert_eq!(accounts.user("ada:sudo").unwrap().groups, [27]);
+        assert_eq!(accounts.user("ada:").unwrap(), ada);
+        assert_eq!(accounts.user(":sudo").unwrap().uid, 0);
+        assert_eq!(accounts.owner("1000").unwrap(), (1000, 1000));
+        assert_eq!(accounts.owner("ada").unwrap(), (1000, 100));
         assert_eq!(accounts.user("7:8").unwrap().groups, [8]);
-        for unknown in [
-            "",
-            "bob",
-            "#bob",
-            "bad",
-            "ada:",
-            "ada:wheel",
-            "+1",
-            "4294967295",
-        ] {
+        for unknown in ["", "bob", "#bob", "bad", "ada:wheel", "+1", "4294967295"] {
             assert!(accounts.user(unknown).is_err(), "{unknown}");
         }
     }

@@ -1,6 +1,8 @@
 //! From the initramfs to the image's root, with the kernel's filesystems mounted.
 
 use crate::error::{Code, Context, Result, check};
+use crate::files::{create_through_links, ensure_file};
+use crate::{modules, root_disk};
 use rustix::fs::Mode;
 use rustix::mount::{MountFlags, mount, mount_move};
 use rustix::net::{AddressFamily, SocketType};
@@ -9,20 +11,18 @@ use rustix::system::{RebootCommand, finit_module, reboot};
 use std::ffi::CStr;
 use std::fs::{self, File, Permissions};
 use std::os::fd::{AsRawFd, IntoRawFd};
-use std::os::unix::fs::{FileExt, PermissionsExt, symlink};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 const DEVICE_WAIT: Duration = Duration::from_secs(20);
 const NEW_ROOT: &str = "/newroot";
-const EXT4_MAGIC: [u8; 2] = [0x53, 0xef];
-const EXT4_MAGIC_OFFSET: u64 = 1080;
 /// Commands inherit this. The soft limit stays modest, as some programs close every number in it.
 const OPEN_FILES: Rlimit = Rlimit {
     current: Some(16_384),
     maximum: Some(1 << 20),
 };
-const INERT: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
+pub const INERT: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
 /// Boots the guest, and returns the agent's own executable.
 pub fn boot() -> Result<File> {
@@ -37,10 +37,8 @@ pub fn boot() -> Result<File> {
         .context("opening the agent")?;
 
     load_modules()?;
-    switch_root(&await_device(
-        "a virtio disk with an ext4 filesystem",
-        find_root,
-    )?)?;
+    modules::install()?;
+    switch_root()?;
     mount_new(
         "devpts",
         "/dev/pts",
@@ -48,8 +46,6 @@ pub fn boot() -> Result<File> {
         c"gid=5,mode=620,ptmxmode=666",
     )?;
     mount_new("tmpfs", "/dev/shm", INERT, c"mode=1777")?;
-    mount_new("tmpfs", "/run", INERT, c"mode=755,size=20%")?;
-    mount_new("cgroup2", "/sys/fs/cgroup", INERT, c"")?;
     for (name, target) in [
         ("fd", ""),
         ("stdin", "/0"),
@@ -58,17 +54,29 @@ pub fn boot() -> Result<File> {
     ] {
         symlink(format!("/proc/self/fd{target}"), format!("/dev/{name}")).context(name)?;
     }
-    for shared in ["/tmp", "/run/lock"] {
-        // The image's own /tmp stays as it is, and a full disk boots without one.
-        if fs::create_dir(shared).is_ok() {
-            fs::set_permissions(shared, Permissions::from_mode(0o1777)).context(shared)?;
-        }
-    }
+    add_usual_files();
     raise_loopback().context("bringing lo up")?;
     rustix::process::setrlimit(Resource::Nofile, OPEN_FILES).context("setrlimit")?;
     // SAFETY: takes no pointer. One arena keeps each thread from dirtying pages of its own.
     unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
     Ok(program)
+}
+
+/// Adds what programs find in any container, where the image lacks it. /run and /tmp are on disk.
+fn add_usual_files() {
+    // A full disk boots without them.
+    let _ = create_through_links(Path::new("/run"));
+    if create_through_links(Path::new("/tmp")).is_ok_and(|made| !made.is_empty()) {
+        let _ = fs::set_permissions("/tmp", Permissions::from_mode(0o1777));
+    }
+    let _ = ensure_file(Path::new("/etc/resolv.conf"));
+    let _ = symlink("/proc/mounts", "/etc/mtab");
+}
+
+/// Whether this process is root under an agent, which runs the same program.
+pub fn is_guest() -> bool {
+    let id = |path| fs::metadata(path).map(|file| (file.dev(), file.ino())).ok();
+    id(crate::tools::PROGRAM).is_some_and(|agent| Some(agent) == id("/proc/self/exe"))
 }
 
 /// The value of `offshoot.channel` on the kernel's command line.
@@ -132,7 +140,7 @@ fn mount_new(kind: &str, path: &str, flags: MountFlags, options: &CStr) -> Resul
     mount(kind, path, kind, flags, options).context(format_args!("mounting {path}"))
 }
 
-fn sorted_entries(directory: &str) -> Vec<PathBuf> {
+pub fn sorted_entries(directory: &str) -> Vec<PathBuf> {
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
     let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
     paths.sort();
@@ -152,29 +160,9 @@ fn load_modules() -> Result<()> {
     Ok(())
 }
 
-fn find_root() -> Option<PathBuf> {
-    let disks = sorted_entries("/sys/block");
-    let names = disks.iter().filter_map(|disk| disk.file_name()?.to_str());
-    names
-        .filter(|name| name.starts_with("vd"))
-        .map(|name| Path::new("/dev").join(name))
-        .find(|device| {
-            let mut magic = [0; 2];
-            let read = |disk: File| disk.read_exact_at(&mut magic, EXT4_MAGIC_OFFSET);
-            File::open(device).and_then(read).is_ok() && magic == EXT4_MAGIC
-        })
-}
-
-fn switch_root(device: &Path) -> Result<()> {
+fn switch_root() -> Result<()> {
     make_mount_point(NEW_ROOT)?;
-    mount(
-        device,
-        NEW_ROOT,
-        "ext4",
-        MountFlags::NOATIME,
-        c"user_xattr,discard",
-    )
-    .context(format_args!("mounting {}", device.display()))?;
+    root_disk::mount_at(NEW_ROOT)?;
     for path in ["/dev", "/proc", "/sys"] {
         let target = format!("{NEW_ROOT}{path}");
         make_mount_point(&target)?;

@@ -1,9 +1,13 @@
-//! One cgroup confines all user processes, and each command has a child of it.
+//! One cgroup confines all user processes, and each command has a cgroup inside it.
+//!
+//! It is the root of the guest's cgroup namespace, and all that /sys/fs/cgroup shows. So what a
+//! program such as dockerd makes there is limited and frozen with the rest.
 
-use crate::error::{Code, Context, Result};
+use crate::error::{Code, Context, Result, check};
 use crate::wake::wait_for;
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{AtFlags, Mode, OFlags, mkdirat, openat, unlinkat};
+use rustix::mount::{UnmountFlags, mount, unmount};
 use rustix::process::Pid;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -11,7 +15,11 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+const ROOT: &str = "/sys/fs/cgroup";
+/// The parent of the commands' cgroups.
 const PATH: &str = "/sys/fs/cgroup/offshoot";
+/// What containers may use. Commands use fewer, since each one slows their start.
+const OFFERED_CONTROLLERS: &str = "+cpu +cpuset +io +memory +pids";
 const CONTROLLERS: &str = "+cpu +memory +pids";
 /// Against 100 for each of the agent's threads.
 const CPU_WEIGHT: &str = "25";
@@ -47,6 +55,24 @@ fn await_event(events: &File, key: &str, value: u64, deadline: Instant) {
     }
 }
 
+/// Leaves the agent outside the namespace's root, though in the namespace, which commands inherit.
+fn enter_namespace() -> io::Result<()> {
+    let mount_root = || mount("cgroup2", ROOT, "cgroup2", crate::boot::INERT, c"");
+    mount_root()?;
+    fs::write(
+        format!("{ROOT}/cgroup.subtree_control"),
+        OFFERED_CONTROLLERS,
+    )?;
+    fs::create_dir(format!("{ROOT}/user"))?;
+    let mut outside = File::create(format!("{ROOT}/cgroup.procs"))?;
+    fs::write(format!("{ROOT}/user/cgroup.procs"), "0")?;
+    // SAFETY: takes no pointer. It holds for this thread and those to come, and there is no other.
+    check(unsafe { libc::unshare(libc::CLONE_NEWCGROUP) })?;
+    outside.write_all(b"0")?;
+    unmount(ROOT, UnmountFlags::DETACH)?;
+    Ok(mount_root()?)
+}
+
 impl UserCgroup {
     pub fn create() -> Result<Self> {
         let read = |path| fs::read_to_string(path).context(path);
@@ -63,20 +89,21 @@ impl UserCgroup {
         // Half of what the kernel allows, and under its default of 32768 process ids.
         let pids_max = (threads_max / 2).min(24_576);
 
+        enter_namespace().context("making the cgroup namespace")?;
         fs::create_dir(PATH).context(PATH)?;
         for (name, value) in [
-            ("../cgroup.subtree_control", CONTROLLERS),
             ("cgroup.subtree_control", CONTROLLERS),
+            ("offshoot/cgroup.subtree_control", CONTROLLERS),
             ("cpu.weight", CPU_WEIGHT),
             ("memory.max", &(available - reserve).to_string()),
             ("pids.max", &pids_max.to_string()),
         ] {
-            fs::write(format!("{PATH}/{name}"), value).context(name)?;
+            fs::write(format!("{ROOT}/{name}"), value).context(name)?;
         }
         Ok(Self {
             directory: File::open(PATH).context(PATH)?,
-            freeze: File::create(format!("{PATH}/cgroup.freeze")).context("cgroup.freeze")?,
-            events: File::open(format!("{PATH}/cgroup.events")).context("cgroup.events")?,
+            freeze: File::create(format!("{ROOT}/cgroup.freeze")).context("cgroup.freeze")?,
+            events: File::open(format!("{ROOT}/cgroup.events")).context("cgroup.events")?,
             // One fork bomb leaves room for the command that looks into it.
             command_pids_max: (pids_max * 3 / 4).to_string(),
         })

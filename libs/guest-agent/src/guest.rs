@@ -2,7 +2,7 @@
 
 use crate::cgroup::UserCgroup;
 use crate::error::{Context, Result};
-use crate::hosts::Hosts;
+use crate::furnishings::Furnishings;
 use crate::pool::Pool;
 use crate::wake::{Bell, lock};
 use std::collections::BTreeMap;
@@ -25,7 +25,7 @@ pub struct Guest {
     pub cgroup: UserCgroup,
     /// Between `freeze` and `hello`. New commands wait meanwhile.
     pub frozen: AtomicBool,
-    pub hosts: Hosts,
+    pub furnishings: Furnishings,
     pub defaults: Mutex<Arc<Defaults>>,
     pub null: File,
     /// The agent's own executable, which no path leads to any more.
@@ -39,7 +39,7 @@ impl Guest {
             pool: Pool::default(),
             cgroup: UserCgroup::create()?,
             frozen: AtomicBool::new(false),
-            hosts: Hosts::default(),
+            furnishings: Furnishings::default(),
             defaults: Mutex::default(),
             null: File::open("/dev/null").context("/dev/null")?,
             program,

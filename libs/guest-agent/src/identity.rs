@@ -1,6 +1,7 @@
 //! `hello` and `freeze`: the two ends of a capture. Neither touches the disk.
 
 use crate::error::{Context, Result, check, invalid};
+use crate::files::ensure_file;
 use crate::guest::{Defaults, Guest};
 use crate::step::Reply;
 use crate::wake::lock;
@@ -12,12 +13,13 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-const PROTOCOL: u32 = 1;
+const PROTOCOL: u32 = 2;
 const BOOT_ID_PATH: &str = "/proc/sys/kernel/random/boot_id";
-const STORE: &str = "/run/offshoot";
+const STORE: &str = "/dev/.offshoot";
 const MAX_ENTROPY_BYTES: usize = 512;
 const RNDADDENTROPY: libc::Ioctl = 0x4008_5203;
 const RNDRESEEDCRNG: libc::Ioctl = 0x5207;
@@ -73,16 +75,11 @@ struct Overlay(File);
 impl Overlay {
     fn mount(name: &str, target: &str, mode: u32) -> Result<Self> {
         let source = format!("{STORE}/{name}");
-        let create = |path| {
-            File::options()
-                .write(true)
-                .create_new(true)
-                .mode(mode)
-                .open(path)
-        };
-        let file = create(source.as_str()).context(&source)?;
+        let mut options = File::options();
+        options.write(true).create_new(true).mode(mode);
+        let file = options.open(&source).context(&source)?;
         // Usually the target exists. If it cannot be made, the mount says so.
-        let _ = create(target);
+        let _ = ensure_file(Path::new(target));
         if let Err(error) = rustix::mount::mount_bind(&source, target).context(target) {
             log(format_args!(
                 "the identity will not show in {}",
@@ -118,9 +115,7 @@ impl Identity {
             .context(BOOT_ID_PATH)?
             .trim()
             .to_owned();
-        fs::create_dir(STORE).context(STORE)?;
-        // Usually it exists. If it cannot be made, the mounts say so.
-        let _ = fs::create_dir("/etc");
+        fs::create_dir_all(STORE).context(STORE)?;
         let identity = Self {
             guest,
             random: File::open("/dev/urandom").context("/dev/urandom")?,
@@ -193,11 +188,15 @@ impl Identity {
         rustix::system::sethostname(hostname.as_bytes()).context("setting the hostname")?;
         self.hostname_file.set(hostname);
         self.machine_id_file.set(machine_id);
-        self.guest.hosts.announce(hostname);
+        self.guest
+            .furnishings
+            .announce(hostname, self.guest.defaults());
         Ok(())
     }
 
     fn adopt(&mut self, given: Given) -> Result<()> {
+        let Given { env, user, cwd, .. } = given;
+        *lock(&self.guest.defaults) = Arc::new(Defaults { env, user, cwd });
         self.set_names(&given.hostname, &given.machine_id)?;
         // A resumed sandbox, or a resent hello, keeps its boot id.
         if self.sandbox_id.as_ref() != Some(&given.sandbox_id) {
@@ -205,8 +204,6 @@ impl Identity {
             self.boot_id_file.set(&self.boot_id);
             self.sandbox_id = Some(given.sandbox_id);
         }
-        let Given { env, user, cwd, .. } = given;
-        *lock(&self.guest.defaults) = Arc::new(Defaults { env, user, cwd });
         Ok(())
     }
 }

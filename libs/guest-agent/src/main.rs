@@ -13,15 +13,19 @@ mod cgroup;
 mod command;
 mod error;
 mod files;
+mod furnishings;
 mod guest;
 mod hex;
 mod hosts;
 mod identity;
+mod modules;
 mod pool;
+mod root_disk;
 #[cfg(test)]
 mod seeded;
 mod server;
 mod step;
+mod tools;
 mod tunnel;
 mod wake;
 mod watch;
@@ -52,11 +56,15 @@ extern "C" fn main() -> libc::c_int {
         }
         boot::power_off();
     }
-    if std::env::args_os()
-        .nth(1)
+    let words: Vec<_> = std::env::args_os().collect();
+    if words
+        .get(1)
         .is_some_and(|word| word == command::REPORT_ARGUMENT)
     {
         return command::report_shell_state().is_err().into();
+    }
+    if let Some(code) = tools::run(&words) {
+        return code;
     }
     log("this program is the init of an Offshoot guest, and runs only as PID 1");
     2

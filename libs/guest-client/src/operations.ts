@@ -1,7 +1,7 @@
 import { z } from 'zod';
 
-/** The protocol that this client speaks. An agent reports its own in `hello`. */
-export const AGENT_PROTOCOL = 1;
+/** The newest protocol. This client serves every earlier one; an agent reports its own in `hello`. */
+export const AGENT_PROTOCOL = 2;
 /** The most that one read returns (for each stream), and a good size for one write. */
 export const MAX_CHUNK_BYTES = 512 * 1024;
 

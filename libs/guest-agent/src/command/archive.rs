@@ -49,6 +49,12 @@ impl Archive {
             .map(|kept| &kept.command)
     }
 
+    pub fn on_disk(&self) -> impl Iterator<Item = &Arc<Command>> {
+        let all = self.unread.iter().chain(&self.with_output);
+        all.filter(|kept| kept.disk_bytes > 0)
+            .map(|kept| &kept.command)
+    }
+
     /// Adds a command, and returns those that are now forgotten.
     pub fn add(&mut self, guest: &'static Guest, command: Arc<Command>) -> Vec<Arc<Command>> {
         let (memory_bytes, disk_bytes) = lock(&command.state).footprint;

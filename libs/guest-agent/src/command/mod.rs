@@ -132,7 +132,12 @@ impl Commands {
         if let Some(shell) = &shell {
             lock(&shell.0).turns.push_back(command.clone());
         }
+        let spooled = match spec.is_settle() {
+            true => self.archive.on_disk().cloned().collect(),
+            false => Vec::new(),
+        };
         let supervisor = Supervisor {
+            spooled,
             guest,
             command: command.clone(),
             spec,

@@ -71,6 +71,11 @@ pub fn check_env(env: &BTreeMap<String, String>) -> Result<()> {
 }
 
 impl Spec {
+    pub fn is_settle(&self) -> bool {
+        let words = [crate::tools::PROGRAM, crate::tools::SETTLE];
+        self.argv.as_ref().is_some_and(|argv| *argv == words)
+    }
+
     pub fn check(&self) -> Result<()> {
         check_id(&self.id)?;
         self.shell.as_deref().map_or(Ok(()), check_id)?;

@@ -32,6 +32,8 @@ pub struct Supervisor {
     pub command: Arc<Command>,
     pub spec: Spec,
     pub shell: Option<Arc<Shell>>,
+    /// For `settle`: the ended commands whose output is on the disk.
+    pub spooled: Vec<Arc<Command>>,
 }
 
 impl Supervisor {
@@ -88,6 +90,7 @@ impl Supervisor {
             command,
             spec,
             shell,
+            ..
         } = self;
         let bell = Arc::new(Bell::new()?);
         lock(&command.state).bell = Some(bell.clone());
@@ -105,7 +108,7 @@ impl Supervisor {
                 duration_ms: 0,
             });
         }
-        guest.hosts.settle();
+        self.prepare_disk()?;
         let plan = Plan::new(spec, &guest.defaults(), &user, shell.as_deref())?;
         let report = shell
             .as_ref()
@@ -147,6 +150,17 @@ impl Supervisor {
         }
         lock(&command.state).leftover_outputs = pump.ends.outputs.into_iter().flatten().collect();
         Ok(exit)
+    }
+
+    fn prepare_disk(&self) -> Result<()> {
+        if !self.spec.is_settle() {
+            self.guest.furnishings.refresh();
+            return Ok(());
+        }
+        for spool in self.spooled.iter().flat_map(|command| &command.spools) {
+            lock(spool).discard();
+        }
+        self.guest.furnishings.remove()
     }
 
     fn open_stdio(&self, user: &User) -> std::io::Result<(stdio::Ends, stdio::ChildEnds)> {

@@ -3,11 +3,13 @@
 
 mod attributes;
 mod content;
+mod links;
 mod list;
 mod tree;
 
-pub use attributes::{change, stat, usage, xattrs};
+pub use attributes::{change, read_xattrs, set_modified, stat, usage, xattrs};
 pub use content::{open_regular, read, read_small, write};
+pub use links::{create_through_links, ensure_file};
 pub use list::list;
 pub use tree::{mkdir, remove, rename, symlink};
 
@@ -46,7 +48,7 @@ pub struct Actor {
 
 impl Actor {
     pub fn new(guest: &Guest, user: Option<String>) -> Result<Self> {
-        guest.hosts.settle();
+        guest.furnishings.refresh();
         let (accounts, defaults) = (Accounts::load(), guest.defaults());
         let user = accounts.user(
             user.as_deref()

@@ -85,7 +85,7 @@ impl Server {
             watches: Watches::new(guest),
         };
         // This also leaves a thread in the pool, which every snapshot then starts with.
-        guest.pool.run(|| guest.hosts.settle())?;
+        guest.pool.run(|| guest.furnishings.refresh())?;
         Ok(Self {
             guest,
             poller,
@@ -201,9 +201,9 @@ impl Server {
             self.channel.flush();
             self.routes.commands.wake_queued();
             let guest = self.guest;
-            if guest.hosts.is_stale() && guest.cgroup.has_processes() {
+            if guest.furnishings.are_stale() && guest.cgroup.has_processes() {
                 // Without a thread, the next command or file operation does it.
-                let _ = guest.pool.run(|| guest.hosts.settle());
+                let _ = guest.pool.run(|| guest.furnishings.refresh());
             }
         }
     }

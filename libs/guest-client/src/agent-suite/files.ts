@@ -76,10 +76,10 @@ export function describeFiles(guest: TestGuest): void {
       await call('file.xattrs', { path, set: { 'user.b': null, 'user.c': null } });
       await refused(call('file.xattrs', { path, set: { 'trusted.a': '' } }), 'invalid_argument');
 
-      await call('file.move', { from: '/tmp/from', to: '/run/new/to' });
+      await call('file.move', { from: '/tmp/from', to: '/dev/shm/new/to' });
       expect(await guest.exists('/tmp/from')).toBe(false);
-      expect(await guest.cat('/run/new/to/l')).toBe('data');
-      const moved = { path: '/run/new/to/d/f' };
+      expect(await guest.cat('/dev/shm/new/to/l')).toBe('data');
+      const moved = { path: '/dev/shm/new/to/d/f' };
       expect((await call('file.stat', moved)).entry).toEqual({ ...entry, ...moved });
       expect((await call('file.xattrs', moved)).xattrs).toEqual({ 'user.a': 'é' });
       await refused(call('file.move', { from: '/tmp/from', to: '/tmp/x/y' }), 'not_found');
@@ -97,8 +97,8 @@ export function describeFiles(guest: TestGuest): void {
     });
 
     it('splits a large listing by size', async () => {
-      await guest.out(`mkdir /run/big; cd /run/big; touch ${'n'.repeat(240)}{1000..1699}`);
-      const pages = await listAll('/run/big', 1, 100_000);
+      await guest.out(`mkdir /dev/shm/big; cd /dev/shm/big; touch ${'n'.repeat(240)}{1000..1699}`);
+      const pages = await listAll('/dev/shm/big', 1, 100_000);
       expect([pages.length, new Set(pages.flat()).size]).toEqual([2, 700]);
     });
 

@@ -8,11 +8,11 @@ export function describeIdentity(guest: TestGuest): void {
     it('mounts what programs expect', async () => {
       const mounts = await guest.cat('/proc/mounts');
       expect(mounts).toMatch(/^\/dev\/vd. \/ ext4 rw,noatime,discard/m);
-      for (const path of ['/proc', '/sys', '/dev', '/dev/pts', '/dev/shm', '/run']) {
+      for (const path of ['/proc', '/sys', '/dev', '/dev/pts', '/dev/shm']) {
         expect(mounts).toContain(` ${path} `);
       }
       expect(mounts).toContain(' /sys/fs/cgroup cgroup2 ');
-      expect(mounts).not.toContain(' /tmp ');
+      expect(mounts).not.toMatch(/ \/(tmp|run) /);
     });
 
     it('sets the clock and the names', async () => {
