@@ -1,1 +1,2 @@
-export {};
+export { applyLayer, type LayerJob } from './apply-layer';
+export type { ReadDisk } from './ext4/scratch-disk';

@@ -1,0 +1,225 @@
+import { createHash } from 'node:crypto';
+import { mkdir, rm } from 'node:fs/promises';
+import { join } from 'node:path';
+import { Readable } from 'node:stream';
+import { blobPath, compressLayer, layerFiles } from '@offshoot/block-client';
+import { hasCode, OffshootError, type BlobRef } from '@offshoot/contracts';
+import type { ObjectStore } from '@offshoot/object-store';
+import { applyLayer, type ReadDisk } from '@offshoot/rootfs';
+import type { Blobs } from '../blobs';
+import type { Progress, Task } from '../progress';
+import type { LayerDaemon } from './layer-daemon';
+import { chainIds, readRecord, recordKey, writeRecord } from './records';
+import { unlessAborted, type Claims, type Slots } from './waiting';
+
+export interface LayerSource {
+  diffId: string;
+  label: string;
+  /** As the image states it, which may be the compressed size. */
+  sizeBytes: number;
+  /**
+   * The plain tar. It is opened only if its chain is not cached, and read to its end, where it
+   * must throw unless its bytes match `diffId`.
+   */
+  open(signal: AbortSignal): AsyncIterable<Uint8Array>;
+}
+
+export interface SharedParts {
+  store: ObjectStore;
+  blobs: Blobs;
+  blockdBinary: string;
+  daemon: LayerDaemon;
+  slots: Slots;
+  claims: Claims;
+}
+
+interface Request {
+  project: string;
+  diskBytes: number;
+  progress: Progress;
+  dir: string;
+  stop: AbortController;
+}
+
+interface Step {
+  source: LayerSource;
+  key: string;
+  depth: number;
+  /** Bytes of the plain tar read so far. */
+  readBytes: number;
+}
+
+const NO_FILES: LayerSource = {
+  diffId: `sha256:${createHash('sha256').digest('hex')}`,
+  label: 'an empty filesystem',
+  sizeBytes: 0,
+  open: () => Readable.from([]),
+};
+
+/**
+ * One request's walk up a chain. Whoever holds a layer's claim converts it from their own source,
+ * and the others then find its record; if the holder fails, the next one tries with its own.
+ * A layer is compressed and stored while the one above it is applied.
+ */
+export class Conversion {
+  /** The stack so far, once all of it is stored. It stops the conversion instead of rejecting. */
+  private stored: Promise<BlobRef[]> = Promise.resolve([]);
+  /** The same stack as blockd reads it. Its top may be `localTop`, which is not stored yet. */
+  private lower: string[] = [];
+  private localTop: string | null = null;
+  private readonly signal: AbortSignal;
+
+  constructor(
+    private readonly shared: SharedParts,
+    private readonly request: Request,
+  ) {
+    this.signal = request.stop.signal;
+  }
+
+  async run(layers: LayerSource[]): Promise<BlobRef[]> {
+    const { project, diskBytes } = this.request;
+    const sources = layers.length > 0 ? layers : [NO_FILES];
+    const chain = chainIds(sources.map(({ diffId }) => diffId));
+    const steps = sources.map((source, index) => {
+      const key = recordKey(project, chain[index] ?? '', diskBytes);
+      return { source, key, depth: index + 1, readBytes: 0 };
+    });
+    let cached = 0;
+    for (const step of steps.toReversed()) {
+      if (!(await this.adopt(step))) continue;
+      cached = step.depth;
+      break;
+    }
+    for (const step of steps) this.report(step, step.depth <= cached ? 'cached' : 'waiting');
+    try {
+      for (const step of steps.slice(cached)) await this.climb(step);
+    } finally {
+      await this.stored;
+    }
+    this.signal.throwIfAborted();
+    return this.stored;
+  }
+
+  /** Continues from a step's record, if it has one whose blobs are all in the store. */
+  private async adopt({ key, depth }: Step): Promise<boolean> {
+    const { store, blobs } = this.shared;
+    const stack = await readRecord(store, key);
+    if (stack?.length !== depth) return false;
+    const present = await Promise.all(stack.map(({ digest }) => blobs.has(digest)));
+    if (present.includes(false)) return false;
+    await this.stored;
+    await this.moveTo(stack, null);
+    this.stored = Promise.resolve(stack);
+    return true;
+  }
+
+  private async moveTo(stack: BlobRef[], localTop: string | null): Promise<void> {
+    if (this.localTop) await removeLayer(this.localTop);
+    this.localTop = localTop;
+    this.lower = [...stack.map(blobPath), ...(localTop ? [localTop] : [])];
+  }
+
+  /** Returns once the layer can be built on. It keeps its claim and its slot until it is stored. */
+  private async climb(step: Step): Promise<void> {
+    const held = [await this.shared.claims.take(step.key, this.signal)];
+    try {
+      if (await this.adopt(step)) return this.report(step, 'cached');
+      held.push(await this.shared.slots.take(this.signal));
+      this.report(step, 'running');
+      const layer = await this.build(step);
+      const below = await this.stored;
+      await this.moveTo(below, layer);
+      const handedOver = held.splice(0);
+      this.stored = this.publish(step, layer, below)
+        .catch((error: unknown) => {
+          this.request.stop.abort(error);
+          return [];
+        })
+        .finally(() => handedOver.forEach((release) => release()));
+    } finally {
+      held.forEach((release) => release());
+    }
+  }
+
+  /** Makes the step's plain layer, and returns its path. */
+  private async build(step: Step): Promise<string> {
+    const { daemon } = this.shared;
+    const { signal, lower: layers } = this;
+    const { diskBytes } = this.request;
+    const dir = join(this.request.dir, `${step.depth}`);
+    const out = `${dir}.lsmt`;
+    const readLower: ReadDisk = (offset, length) =>
+      unlessAborted(
+        daemon.use((blockd) => blockd.read({ layers, offset, length })),
+        signal,
+      );
+    await mkdir(dir);
+    try {
+      const lower = layers.length > 0 ? readLower : null;
+      const path = await applyLayer({ tar: this.read(step), lower, diskBytes, dir, signal });
+      await daemon.use(async (blockd) => {
+        await removeLayer(out);
+        await blockd.captureFile({ path, sizeBytes: diskBytes, base: layers, out });
+      });
+      return out;
+    } catch (cause) {
+      const { label } = step.source;
+      if (!hasCode(cause, 'invalid_image', 'too_large') || cause.message.includes(label))
+        throw cause;
+      throw new OffshootError(cause.code, `${label}: ${cause.message}`, { cause });
+    } finally {
+      await rm(dir, { recursive: true, force: true });
+    }
+  }
+
+  /** The step's tar. A source that ignores its signal cannot hold up a cancel or a failure. */
+  private async *read(step: Step): AsyncGenerator<Uint8Array, void> {
+    const finished = new AbortController();
+    const chunks = step.source.open(finished.signal)[Symbol.asyncIterator]();
+    let ended = false;
+    try {
+      for (;;) {
+        const next = await unlessAborted(chunks.next(), this.signal);
+        if (next.done) break;
+        step.readBytes += next.value.length;
+        this.report(step, 'running');
+        yield next.value;
+      }
+      ended = true;
+    } finally {
+      if (!ended) {
+        finished.abort();
+        // The conversion has its own error already.
+        chunks.return?.().catch(() => undefined);
+      }
+    }
+  }
+
+  /** The record comes last, so that it never names a blob that is not stored. */
+  private async publish(step: Step, layer: string, below: BlobRef[]): Promise<BlobRef[]> {
+    const { blockdBinary, blobs, store } = this.shared;
+    const compressed = `${layer}.zfile`;
+    this.signal.throwIfAborted();
+    await compressLayer(blockdBinary, layer, compressed);
+    this.signal.throwIfAborted();
+    const stack = [...below, await blobs.put(compressed)];
+    await writeRecord(store, step.key, stack);
+    await rm(compressed);
+    this.report(step, 'done');
+    return stack;
+  }
+
+  private report({ source, depth, readBytes }: Step, state: Task['state']): void {
+    this.request.progress.task({
+      id: `convert:${depth}:${source.diffId}`,
+      label: `convert ${source.label}`,
+      doneBytes: readBytes,
+      totalBytes: state === 'done' ? readBytes : null,
+      state,
+    });
+  }
+}
+
+async function removeLayer(path: string): Promise<void> {
+  await Promise.all(layerFiles(path).map((file) => rm(file, { force: true })));
+}

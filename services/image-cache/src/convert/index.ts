@@ -1,0 +1,1 @@
+export { Converter, MAX_LAYERS, type ConverterOptions, type LayerSource } from './converter';
