@@ -59,6 +59,8 @@ export const jobApi = {
         image: templateReference.optional(),
         /** An uploaded archive, or an uploaded manifest whose blobs are uploaded too. */
         upload: digest.optional(),
+        /** Picks one image, by its name there, of an uploaded archive that holds several. */
+        select: templateReference.optional(),
         /** The default is the canonical reference, or `upload:` and the digest's hex digits. */
         name: taggedName.optional(),
         /** Boots it now, not at the first create. The default is true only with `start` or `ready`. */
@@ -68,6 +70,10 @@ export const jobApi = {
       .refine(
         (r) => (r.image === undefined) !== (r.upload === undefined),
         'give either "image" or "upload"',
+      )
+      .refine(
+        (r) => r.select === undefined || (r.upload && r.name),
+        '"select" goes with "upload" and "name"',
       )
       .refine(
         (r) => r.boot !== false || (r.start ?? r.ready) === undefined,

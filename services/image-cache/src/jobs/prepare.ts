@@ -1,0 +1,154 @@
+import { logFailure } from '@offshoot/bus';
+import {
+  mibOf,
+  OffshootError,
+  type Image,
+  type ImageReport,
+  type ParsedRequestOf,
+  type Sizes,
+} from '@offshoot/contracts';
+import { parseReference } from '@offshoot/oci';
+import type { Logger } from '@offshoot/telemetry';
+import type { Importer } from '../import';
+import type { Progress, Task } from '../progress';
+import type { Cluster } from './cluster';
+import type { JobProgress } from './order';
+import { cut } from './transcript';
+
+const MAX_MESSAGE_LENGTH = 1000;
+
+type Request = ParsedRequestOf<'template.prepare'>;
+
+export interface Steps {
+  import: Importer['import'];
+  boot(image: Image, asked: Sizes, own: Sizes, progress: Progress): Promise<boolean>;
+  cluster: Cluster;
+  log: Logger;
+}
+
+/** Works through the images that have no report yet. It throws at the end if any has failed. */
+export async function prepare(
+  steps: Steps,
+  project: string,
+  request: Request,
+  progress: JobProgress,
+): Promise<void> {
+  const images = new Set(request.images);
+  const reported = new Set(progress.reports().map(({ image }) => image));
+  const queue = [...images].filter((image) => !reported.has(image)).entries();
+  const worker = async () => {
+    for (const [index, image] of queue) {
+      const id = `image ${index}`;
+      const own = images.size === 1 ? progress : asOneTask(id, image, progress);
+      const report = await prepareOne(steps, project, image, request, own);
+      progress.dropTask(id);
+      // An image that the abort cut off has not failed: the next run begins it again.
+      if (progress.signal.aborted && report.error) return;
+      progress.report(report);
+    }
+  };
+  await Promise.all(Array.from({ length: request.concurrency }, worker));
+  if (progress.reports().length < images.size) progress.signal.throwIfAborted();
+
+  const failed = progress.reports().filter(({ error }) => error !== null);
+  const [first] = failed;
+  if (!first?.error) return;
+  const many = `${failed.length} of ${images.size} images failed; the first is ${first.image}: `;
+  throw OffshootError.fromBody({
+    code: first.error.code,
+    message: `${images.size > 1 ? many : ''}${first.error.message}`,
+    retryable: failed.some(({ error }) => error?.retryable),
+  });
+}
+
+async function prepareOne(
+  steps: Steps,
+  project: string,
+  text: string,
+  request: Request,
+  progress: Progress,
+): Promise<ImageReport> {
+  const startedMs = performance.now();
+  const report: ImageReport = {
+    image: text,
+    state: 'succeeded',
+    imported: false,
+    booted: false,
+    templateId: null,
+    error: null,
+    durationMs: 0,
+  };
+  try {
+    const { image, sizes, template, imported } = await obtain(
+      steps,
+      project,
+      text,
+      request,
+      progress,
+    );
+    Object.assign(report, { imported, templateId: template.id });
+    if (request.boot) {
+      const task = { id: 'boot', label: 'boot', doneBytes: 0, totalBytes: null };
+      progress.task({ ...task, state: 'running' });
+      report.booted = await steps.boot(image, request, sizes, progress);
+      progress.task({ ...task, state: report.booted ? 'done' : 'cached' });
+    }
+  } catch (thrown) {
+    const { signal } = progress;
+    const error = logFailure(
+      steps.log,
+      'prepare',
+      signal.aborted ? signal.reason : thrown,
+    ).toBody();
+    report.state = 'failed';
+    report.error = { ...error, message: cut(error.message, MAX_MESSAGE_LENGTH) };
+  }
+  return { ...report, durationMs: Math.round(performance.now() - startedMs) };
+}
+
+/** As a create does, it imports what is new, and what was converted for a larger disk. */
+async function obtain(
+  steps: Steps,
+  project: string,
+  text: string,
+  { diskMib, auths }: Request,
+  progress: Progress,
+) {
+  const found = await steps.cluster.findImage(project, text, progress);
+  if (found) {
+    const fits = (diskMib ?? Infinity) >= mibOf(found.image.diskBytes);
+    const isFromRegistry = found.template.name.includes('/');
+    if (fits || !isFromRegistry) return { ...found, imported: false };
+  }
+  const reference = found?.template.name ?? parseReference(text).canonical;
+  const imported = await steps.import(project, { reference }, { diskMib, auths }, progress);
+  const { start = null, ready = null } = found?.image ?? {};
+  const entry = { image: { ...imported, start, ready }, sizes: found?.sizes ?? {} };
+  const names = { project, names: [reference], source: reference };
+  const template = await steps.cluster.register({ ...entry, ...names }, progress);
+  return { ...entry, template, imported: true };
+}
+
+/** Shows one image among many as one bar, and says which image each line of the log is about. */
+function asOneTask(id: string, image: string, progress: Progress): Progress {
+  const layers = new Map<string, Task>();
+  const show = (label: string, doneBytes: number, totalBytes: number | null) =>
+    progress.task({ id, label, state: 'running', doneBytes, totalBytes });
+  show(image, 0, null);
+  return {
+    signal: progress.signal,
+    log: (line) => progress.log(`${image}: ${line}`),
+    output: (text) => progress.output(text),
+    task(task) {
+      if (task.id === 'boot') return show(`boot ${image}`, 0, null);
+      layers.set(task.id, task);
+      let [doneBytes, totalBytes] = [0, 0];
+      for (const layer of layers.values()) {
+        if (layer.state === 'cached') continue;
+        doneBytes += layer.doneBytes;
+        totalBytes += layer.totalBytes ?? layer.doneBytes;
+      }
+      show(image, doneBytes, totalBytes || null);
+    },
+  };
+}

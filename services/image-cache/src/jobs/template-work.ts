@@ -1,0 +1,166 @@
+import {
+  bootableOf,
+  buildContexts,
+  hasCode,
+  OffshootError,
+  type Image,
+  type ParsedRequestOf,
+  type RegistryAuths,
+  type Sizes,
+  type Template,
+} from '@offshoot/contracts';
+import { parseReference } from '@offshoot/oci';
+import type { Logger } from '@offshoot/telemetry';
+import type { Builder } from '../build';
+import type { Importer, ImageSource } from '../import';
+import type { Progress } from '../progress';
+import type { Uploads } from '../uploads';
+import type { Cluster } from './cluster';
+import type { JobProgress, Order, Work } from './order';
+import { prepare } from './prepare';
+import { Slots } from './waiting';
+
+const DEFAULT_READY_TIMEOUT_MS = 60_000;
+const DEFAULT_SHELL = ['/bin/sh', '-c'];
+export const MAX_IMPORTS = 16;
+export const MAX_BUILDS = 4;
+
+type Pull = ParsedRequestOf<'template.pull'>;
+type Build = ParsedRequestOf<'template.build'>;
+
+export interface WorkParts {
+  importer: Pick<Importer, 'import'>;
+  builder: Pick<Builder, 'check' | 'build'>;
+  uploads: Uploads;
+  cluster: Cluster;
+  log: Logger;
+}
+
+/** Where a pull's image comes from, and the words for that. */
+function originOf({ image, upload = '', select }: Pull): { from: ImageSource; source: string } {
+  if (image === undefined)
+    return { from: { upload, ref: select }, source: upload.replace('sha256', 'upload') };
+  const { canonical } = parseReference(image);
+  return { from: { reference: canonical }, source: canonical };
+}
+
+function namesOf({ kind, request }: Exclude<Order, { kind: 'prepare' }>): string[] {
+  if (kind === 'pull') return [request.name ?? originOf(request).source];
+  const { name, tags } = request;
+  return [...new Set([name, ...tags.map((tag) => `${name.split(':')[0]}:${tag}`)])];
+}
+
+function uploadsOf({ kind, request }: Exclude<Order, { kind: 'prepare' }>): string[] {
+  if (kind === 'build') return buildContexts(request);
+  return request.upload === undefined ? [] : [request.upload];
+}
+
+function withCommands(image: Image, request: Pull | Build): Image {
+  const { start, ready, readyTimeoutMs: timeoutMs = DEFAULT_READY_TIMEOUT_MS } = request;
+  const argvOf = (script: string) => [...(image.config.shell ?? DEFAULT_SHELL), script];
+  return {
+    ...image,
+    start: start === undefined ? image.start : argvOf(start),
+    ready: ready === undefined ? image.ready : { argv: argvOf(ready), timeoutMs },
+  };
+}
+
+/** Pulls, builds and prepares: each gets an image, perhaps boots it, and names it. */
+export class TemplateWork implements Work {
+  private readonly imports = new Slots(MAX_IMPORTS);
+  private readonly builds = new Slots(MAX_BUILDS);
+  private readonly boots = new Slots(MAX_IMPORTS);
+
+  constructor(private readonly parts: WorkParts) {}
+
+  async check(project: string, order: Order): Promise<void> {
+    if (order.kind === 'prepare') return;
+    const { ready, readyTimeoutMs } = order.request;
+    if (readyTimeoutMs !== undefined && ready === undefined) {
+      throw new OffshootError('invalid_request', 'readyTimeoutMs: goes with "ready"');
+    }
+    if (order.kind === 'build') this.parts.builder.check(order.request);
+    else originOf(order.request);
+    await this.parts.cluster.checkNames(project, namesOf(order));
+    this.parts.uploads.require(project, uploadsOf(order));
+  }
+
+  async run(project: string, order: Order, progress: JobProgress): Promise<Template | null> {
+    const { uploads, cluster, log } = this.parts;
+    if (order.kind === 'prepare') {
+      const steps = { import: this.import.bind(this), boot: this.boot.bind(this), cluster, log };
+      await prepare(steps, project, order.request, progress);
+      return null;
+    }
+    const hold = await uploads.hold(project, uploadsOf(order));
+    let outcome: Parameters<typeof hold.release>[0] = 'unused';
+    try {
+      const template = await this.make(project, order, progress);
+      outcome = 'used';
+      return template;
+    } catch (error) {
+      if (order.kind === 'pull' && hasCode(error, 'invalid_image', 'too_large')) outcome = 'bad';
+      throw error;
+    } finally {
+      await hold
+        .release(outcome)
+        .catch((err: unknown) => log.warn({ err }, 'an upload cannot be removed'));
+    }
+  }
+
+  import(
+    project: string,
+    source: ImageSource,
+    options: { diskMib?: number; auths?: RegistryAuths },
+    progress: Progress,
+  ): Promise<Image> {
+    return inTurn(this.imports, 'imports', progress, () =>
+      this.parts.importer.import(project, source, options, progress),
+    );
+  }
+
+  private async make(
+    project: string,
+    order: Exclude<Order, { kind: 'prepare' }>,
+    progress: Progress,
+  ): Promise<Template> {
+    const { kind, request } = order;
+    const { vcpus, memoryMib, diskMib, auths } = request;
+    const sizes = { vcpus, memoryMib, diskMib };
+    const image = withCommands(
+      kind === 'pull'
+        ? await this.import(project, originOf(request).from, { diskMib, auths }, progress)
+        : await this.build(project, request, progress),
+      request,
+    );
+    // Even with no boot, sizes that could never start are refused now.
+    bootableOf(image, sizes);
+    if (kind === 'build' || request.boot || (request.start ?? request.ready) !== undefined) {
+      const task = { id: 'boot', label: 'boot', doneBytes: 0, totalBytes: null };
+      progress.task({ ...task, state: 'running' });
+      const booted = await this.boot(image, sizes, {}, progress);
+      progress.task({ ...task, state: booted ? 'done' : 'cached' });
+    }
+    const source = kind === 'pull' ? originOf(request).source : 'build';
+    const names = namesOf(order);
+    return this.parts.cluster.register({ project, names, source, image, sizes }, progress);
+  }
+
+  private build(project: string, request: Build, progress: Progress): Promise<Image> {
+    return inTurn(this.builds, 'builds', progress, async () => {
+      // After a stack's restart this service is up before any node is.
+      await this.parts.cluster.pickNode(progress);
+      return this.parts.builder.build(project, request, progress);
+    });
+  }
+
+  private boot(image: Image, asked: Sizes, own: Sizes, progress: Progress): Promise<boolean> {
+    const bootable = bootableOf(image, asked, own);
+    return inTurn(this.boots, 'boots', progress, () => this.parts.cluster.boot(bootable, progress));
+  }
+}
+
+function inTurn<T>(slots: Slots, what: string, progress: Progress, work: () => Promise<T>) {
+  if (slots.isFull) progress.log(`waiting for other ${what} to end`);
+  return slots.run(progress.signal, work);
+}

@@ -1,0 +1,2 @@
+export { serveUploads } from './route';
+export { DEFAULT_UPLOADS_MIB, Uploads } from './uploads';
