@@ -1,8 +1,16 @@
 import { PassThrough, Readable, type Duplex } from 'node:stream';
-import { fileEntry, streamRoutes, TUNNEL_PROTOCOL, type FileEntry } from '@offshoot/contracts';
+import {
+  fileEntry,
+  streamRoutes,
+  TUNNEL_PROTOCOL,
+  upload as uploadResult,
+  type FileEntry,
+  type Upload,
+} from '@offshoot/contracts';
+import type { z } from 'zod';
 import type { HttpDoor } from './http-door';
 import { decodeReply, type Headers } from './transport';
-import type { FileRef } from './types';
+import type { FileRef, UploadSource } from './types';
 
 /** What one attempt at a stream route needs. */
 export interface Attempt {
@@ -34,13 +42,32 @@ export async function download(
   return response.pipe(content);
 }
 
-export async function upload(
-  { door, headers, signal }: Attempt,
+export function upload(
+  attempt: Attempt,
   file: FileRef & { mode?: number },
   content: Uint8Array | string | AsyncIterable<Uint8Array>,
 ): Promise<FileEntry> {
   const mode = file.mode?.toString(8).padStart(3, '0');
   const path = withQuery(streamRoutes.upload.path, { ...file, mode });
+  return put(attempt, path, content, fileEntry);
+}
+
+export function uploadByDigest(
+  attempt: Attempt,
+  { digest, sizeBytes }: UploadSource,
+  content: AsyncIterable<Uint8Array>,
+): Promise<Upload> {
+  const path = withQuery(streamRoutes.uploadByDigest.path, { digest });
+  const headers = { ...attempt.headers, 'Content-Length': String(sizeBytes) };
+  return put({ ...attempt, headers }, path, content, uploadResult);
+}
+
+async function put<Result extends z.ZodType>(
+  { door, headers, signal }: Attempt,
+  path: string,
+  content: Uint8Array | string | AsyncIterable<Uint8Array>,
+  result: Result,
+): Promise<z.output<Result>> {
   const binary = { ...headers, 'Content-Type': 'application/octet-stream' };
   const { request, answer } = door.open('PUT', path, binary, signal);
   const source = isWhole(content) ? undefined : Readable.from(content, { objectMode: false });
@@ -49,7 +76,7 @@ export async function upload(
   else request.end(content);
   try {
     const { response } = await Promise.race([answer, sourceFailed]);
-    return decodeReply(await door.readReply(response), fileEntry);
+    return decodeReply(await door.readReply(response), result);
   } catch (error) {
     // The server keeps the old file when a body is cut off.
     request.destroy();

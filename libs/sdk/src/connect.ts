@@ -8,15 +8,18 @@ import {
   requestTooLarge,
   type ResultOf,
 } from '@offshoot/contracts';
-import { download, isWhole, tunnel, upload, type Attempt } from './byte-streams';
+import { download, isWhole, tunnel, upload, uploadByDigest, type Attempt } from './byte-streams';
 import { feed, follow } from './command-streams';
 import { HttpDoor } from './http-door';
+import { followJob } from './job-stream';
 import { retrying } from './retry';
 import { decodeReply, headerValue, type Headers, type Transport } from './transport';
 import type { Client, ConnectOptions, StreamOptions } from './types';
+import { inPieces, uploadMissing, type SendUpload } from './uploads';
 
 const DEFAULT_RETRY_FOR_MS = 30_000;
 const CALL_LIMIT_MS = 30 * 60_000;
+const DAY_MS = 24 * 3600_000;
 
 const variable = (name: string) => process.env[`OFFSHOOT_${name}`]?.trim() || undefined;
 
@@ -97,6 +100,9 @@ function createClient(
       attempt({ door: door ?? missing('url', 'URL'), headers, signal }),
     );
 
+  const streamed: SendUpload = (source, read, options) =>
+    overHttp(options, {}, (attempt) => uploadByDigest(attempt, source, read()));
+
   const client: Client = {
     async call(name, request, options = {}) {
       if (!isOperation(name)) {
@@ -107,7 +113,9 @@ function createClient(
       const { idempotencyKey: key = api[name].changes ? randomUUID() : null } = options;
       const keyed: Headers = {};
       if (key !== null) keyed['Idempotency-Key'] = headerValue('idempotencyKey', key);
-      const limitMs = name === 'sandbox.exec' ? undefined : CALL_LIMIT_MS;
+      const waitMs = Number((request as { waitMs?: number } | undefined)?.waitMs) || 0;
+      const limitMs =
+        name === 'sandbox.exec' ? undefined : CALL_LIMIT_MS + Math.min(Math.max(waitMs, 0), DAY_MS);
       return perform(options, { limitMs }, async (headers, signal) => {
         const reply = await transport.send(name, body, { ...headers, ...keyed }, signal);
         return decodeReply(reply, api[name].result) as ResultOf<typeof name>;
@@ -122,6 +130,9 @@ function createClient(
       ),
     upload: (file, content, options = {}) =>
       overHttp(options, { retry: isWhole(content) }, (attempt) => upload(attempt, file, content)),
+    uploadMissing: (sources, options) =>
+      uploadMissing(client, transport === door ? streamed : inPieces(client), sources, options),
+    followJob: (job, options) => followJob(client, job, options),
     tunnel: async (target, options = {}) =>
       abortable(
         await overHttp(options, { limitMs: CALL_LIMIT_MS }, (attempt) => tunnel(attempt, target)),

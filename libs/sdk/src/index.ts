@@ -5,6 +5,9 @@ export {
   type ErrorCode,
   type ExecResult,
   type FileEntry,
+  type ImageReport,
+  type Job,
+  type JobTask,
   type NodeStatus,
   type OperationName,
   type RequestOf,
@@ -21,5 +24,10 @@ export type {
   CommandRef,
   ConnectOptions,
   FileRef,
+  JobEvent,
+  JobPosition,
   StreamOptions,
+  UploadOptions,
+  UploadSource,
 } from './types';
+export { uploadSourceOf } from './uploads';

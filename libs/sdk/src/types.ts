@@ -2,6 +2,9 @@ import type { Duplex, Readable } from 'node:stream';
 import type {
   CommandExit,
   FileEntry,
+  ImageReport,
+  Job,
+  JobTask,
   OperationName,
   RequestOf,
   ResultOf,
@@ -64,9 +67,43 @@ export type CommandEvent =
   /** Always the last event. */
   | { type: 'exit'; exit: CommandExit };
 
+/** A file for a pull or a build. `uploadSourceOf` makes one from a path or from bytes. */
+export interface UploadSource {
+  /** `sha256:` and the hex digits of its content's SHA-256. */
+  digest: string;
+  sizeBytes: number;
+  /** Called again for each retry. */
+  open(): AsyncIterable<Uint8Array> | Iterable<Uint8Array>;
+}
+
+export interface UploadOptions extends StreamOptions {
+  /** Called only for sources that are sent, and first with 0. A retry counts from the start. */
+  onProgress?: (source: UploadSource, sentBytes: number) => void;
+}
+
+/** A job, and how much of it has been read. */
+export interface JobPosition {
+  id: string;
+  offset?: number;
+  reportOffset?: number;
+}
+
+/** More types may be added: pass over those that you do not know. */
+export type JobEvent =
+  | { type: 'log'; line: string }
+  /** Any piece of what a command in a guest wrote. */
+  | { type: 'output'; text: string }
+  /** Some of the log is no longer kept. */
+  | { type: 'dropped' }
+  | { type: 'report'; report: ImageReport }
+  /** Following from `position` gives the events after this one. */
+  | { type: 'progress'; job: Job; tasks: JobTask[]; position: JobPosition }
+  /** The last event of a job that has ended. A job that has failed says why in `job.error`. */
+  | { type: 'end'; job: Job };
+
 /** Every failure is an `OffshootError`, apart from an abort and an error of the caller's source. */
 export interface Client {
-  /** Calls any operation. `sandbox.exec` has no client-side time limit; the rest have 30 min. */
+  /** Calls any operation. `sandbox.exec` has no time limit; the rest have 30 min and their `waitMs`. */
   call<Name extends OperationName>(
     name: Name,
     request: RequestOf<Name>,
@@ -99,6 +136,18 @@ export interface Client {
     content: Uint8Array | string | AsyncIterable<Uint8Array>,
     options?: StreamOptions,
   ): Promise<FileEntry>;
+
+  /** Sends those of `sources` that the project has not uploaded, through the door for calls. */
+  uploadMissing(sources: UploadSource[], options?: UploadOptions): Promise<void>;
+
+  /**
+   * A job's log, progress and reports until it ends, or with `wait: false` those so far. To stop
+   * following does not cancel it.
+   */
+  followJob(
+    job: JobPosition & { wait?: boolean },
+    options?: StreamOptions,
+  ): AsyncGenerator<JobEvent, void>;
 
   /** A connection to a TCP port in the guest. Each direction closes by itself. */
   tunnel(target: { id: string; port: number }, options?: StreamOptions): Promise<Duplex>;
