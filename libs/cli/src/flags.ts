@@ -1,4 +1,4 @@
-import { InvalidArgumentError, Option } from 'commander';
+import { InvalidArgumentError, Option, type Command } from 'commander';
 
 const YEAR_SECONDS = 365 * 24 * 3600;
 
@@ -8,6 +8,32 @@ export const wholeNumber = (min: number, max: number) => (text: string) => {
   if (/^\d+$/.test(text) && Number(text) >= min && Number(text) <= max) return Number(text);
   throw new InvalidArgumentError(`It must be a whole number from ${min} to ${max}.`);
 };
+
+export interface SizeFlags {
+  cpus?: number;
+  memory?: number;
+  disk?: number;
+}
+
+export const addSizeFlags = (command: Command) =>
+  command
+    .option('--cpus <N>', "virtual CPUs (default: the template's, or 1)", wholeNumber(1, 32))
+    .option(
+      '--memory <MIB>',
+      "memory in MiB (default: the template's, or 512)",
+      wholeNumber(128, 262_144),
+    )
+    .option(
+      '--disk <MIB>',
+      "disk in MiB (default: the template's, or 8192)",
+      wholeNumber(64, 1024 * 1024),
+    );
+
+export const sizesOf = ({ cpus, memory, disk }: SizeFlags) => ({
+  vcpus: cpus,
+  memoryMib: memory,
+  diskMib: disk,
+});
 
 /** Seconds, as milliseconds. */
 export function seconds(text: string): number {

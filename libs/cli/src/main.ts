@@ -4,9 +4,11 @@ import { checkoutRoot } from '@offshoot/assets';
 import { OffshootError } from '@offshoot/sdk';
 import { Command, CommanderError } from 'commander';
 import { addExecCommands, PASS_THROUGH_COMMANDS } from './commands/exec';
+import { addJobCommands } from './commands/job';
 import { addOperateCommands } from './commands/operate';
 import { addSandboxCommands, addStateCommands } from './commands/sandbox';
 import { addStackCommands } from './commands/stack';
+import { addTemplateCommands } from './commands/template';
 import { addTransferCommands } from './commands/transfer';
 import { EXIT_FAILURE, EXIT_PLATFORM, Interrupted, signalExitCode } from './exit-codes';
 import { note } from './output';
@@ -23,6 +25,8 @@ addExecCommands(program.commandsGroup('Use:'));
 addSandboxCommands(program);
 addTransferCommands(program);
 addStateCommands(program.commandsGroup('State:'));
+addTemplateCommands(program.commandsGroup('Templates:'));
+addJobCommands(program);
 addOperateCommands(program.commandsGroup('Operate:'));
 
 const failureCode = PASS_THROUGH_COMMANDS.includes(process.argv[2] ?? '')

@@ -10,7 +10,7 @@ import {
 import { InvalidArgumentError, Option, type Command } from 'commander';
 import { openClient, targetHome } from '../client';
 import { describeExit, EXIT_PLATFORM } from '../exit-codes';
-import { jsonFlag, pairs, reserved, seconds, type Pairs } from '../flags';
+import { jsonFlag, pairs, reserved, seconds, sizesOf, type Pairs } from '../flags';
 import { note, printResult, type JsonFlag } from '../output';
 import { attach } from '../run/attach';
 import { OutputHead, ownStreams, type Sink } from '../run/sinks';
@@ -19,6 +19,7 @@ import { withThrowawaySandbox } from '../run/throwaway';
 import { isServing, readRun } from '../stack/run-record';
 import { addShapeFlags, type ShapeFlags } from './sandbox';
 import { up } from './stack';
+import { templateFor } from './template';
 
 /** These exit with a guest command's code, and so with 125 for a failure of their own. */
 export const PASS_THROUGH_COMMANDS = ['run', 'exec', 'shell', 'logs'];
@@ -85,12 +86,13 @@ async function exec(id: string, argv: string[], flags: CommandFlags & { detach?:
   printResult(flags, started, [started.commandId]);
 }
 
-async function run(template: string, argv: string[], flags: CommandFlags & ShapeFlags) {
+async function run(text: string, argv: string[], flags: CommandFlags & ShapeFlags) {
   const program = wholeCommand(argv);
   const home = targetHome();
   if (home && !isServing(readRun(home))) await up({ detach: true });
   const client = await openClient();
-  const shape = { vcpus: flags.cpus, memoryMib: flags.memory, labels: flags.label };
+  const template = await templateFor(client, text, flags.disk);
+  const shape = { ...sizesOf(flags), labels: flags.label };
   await withThrowawaySandbox(client, { template, ...shape }, (id) =>
     execute(client, startRequest(id, program, flags), flags),
   );

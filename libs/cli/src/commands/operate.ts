@@ -1,22 +1,7 @@
-import type { Template } from '@offshoot/sdk';
 import type { Command } from 'commander';
 import { openClient } from '../client';
 import { jsonFlag } from '../flags';
 import { printResult, table, type JsonFlag } from '../output';
-
-async function listTemplates(flags: JsonFlag) {
-  const client = await openClient();
-  const templates: Template[] = [];
-  let after: string | undefined;
-  do {
-    const page = await client.call('template.list', { after });
-    templates.push(...page.templates);
-    after = page.next ?? undefined;
-  } while (after !== undefined);
-  const header = ['NAME', 'KIND', 'ID', 'CPUS', 'MIB', 'CREATED'];
-  const rows = templates.map((t) => [t.name, t.kind, t.id, t.vcpus, t.memoryMib, t.createdAt]);
-  printResult(flags, templates, table([header, ...rows]));
-}
 
 async function listNodes(flags: JsonFlag) {
   const { nodes } = await (await openClient()).call('node.list', {});
@@ -29,15 +14,6 @@ async function listNodes(flags: JsonFlag) {
 }
 
 export function addOperateCommands(program: Command): void {
-  const template = program.command('template').description('list and delete templates');
-  template.command('ls').description('list templates').addOption(jsonFlag()).action(listTemplates);
-  template
-    .command('rm <NAME>')
-    .description('delete a snapshot; sandboxes that came from it live on')
-    .addOption(jsonFlag())
-    .action(async (name: string, flags: JsonFlag) => {
-      printResult(flags, await (await openClient()).call('template.delete', { name }), []);
-    });
   const node = program.command('node').description('list nodes');
   node.command('ls').description('list nodes').addOption(jsonFlag()).action(listNodes);
   program

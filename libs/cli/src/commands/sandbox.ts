@@ -3,13 +3,21 @@ import type { RequestOf, Sandbox } from '@offshoot/sdk';
 import { Option, type Command } from 'commander';
 import { openClient } from '../client';
 import { EXIT_FAILURE } from '../exit-codes';
-import { jsonFlag, lifetime, lifetimeMs, pairs, reserved, wholeNumber } from '../flags';
-import type { Lifetime, Pairs } from '../flags';
+import {
+  addSizeFlags,
+  jsonFlag,
+  lifetime,
+  lifetimeMs,
+  pairs,
+  reserved,
+  sizesOf,
+  wholeNumber,
+} from '../flags';
+import type { Lifetime, Pairs, SizeFlags } from '../flags';
 import { note, printResult, table, type JsonFlag } from '../output';
+import { templateFor } from './template';
 
-export interface ShapeFlags {
-  cpus?: number;
-  memory?: number;
+export interface ShapeFlags extends SizeFlags {
   label?: Pairs;
 }
 
@@ -29,10 +37,7 @@ const onTimeoutFlag = () =>
   new Option('--on-timeout <ACTION>', 'what the timeout does').choices(['pause', 'delete']);
 
 export const addShapeFlags = (command: Command) =>
-  command
-    .option('--cpus <N>', 'virtual CPUs (default: 1)', wholeNumber(1, 32))
-    .option('--memory <MIB>', 'memory in MiB (default: 512)', wholeNumber(128, 262_144))
-    .addOption(labelFlag('set a label'));
+  addSizeFlags(command).addOption(labelFlag('set a label'));
 
 const printSandbox = (flags: JsonFlag, sandbox: Sandbox) =>
   printResult(flags, sandbox, [sandbox.id]);
@@ -42,11 +47,13 @@ const labelText = ({ labels }: Sandbox) =>
     .map(([name, value]) => `${name}=${value}`)
     .join(',') || null;
 
-async function create(template: string, flags: ShapeFlags & LifetimeFlags & { env?: Pairs }) {
-  const { cpus: vcpus, memory: memoryMib, label: labels, env, onTimeout } = flags;
+async function create(text: string, flags: ShapeFlags & LifetimeFlags & { env?: Pairs }) {
+  const { label: labels, env, onTimeout } = flags;
   const timeoutMs = lifetimeMs(flags.timeout);
-  const request = { template, vcpus, memoryMib, labels, env, timeoutMs, onTimeout };
-  printSandbox(flags, await (await openClient()).call('sandbox.create', request));
+  const client = await openClient();
+  const template = await templateFor(client, text, flags.disk);
+  const request = { template, ...sizesOf(flags), labels, env, timeoutMs, onTimeout };
+  printSandbox(flags, await client.call('sandbox.create', request));
 }
 
 async function list(
@@ -105,7 +112,7 @@ async function fork(id: string, flags: LifetimeFlags & { count?: number; label?:
 
 export function addSandboxCommands(program: Command): void {
   addShapeFlags(program.command('create <TEMPLATE>'))
-    .description('start a sandbox, and print its id')
+    .description('start a sandbox from a template or an image, and print its id')
     .option(
       '--env <NAME[=VALUE]>',
       'set a variable for all commands; repeatable',

@@ -1,0 +1,126 @@
+import { MAX_PREPARE_CONCURRENCY } from '@offshoot/contracts';
+import type { Client, Template } from '@offshoot/sdk';
+import { Option, type Command } from 'commander';
+import { openClient } from '../client';
+import { addSizeFlags, jsonFlag, pairs, seconds, wholeNumber } from '../flags';
+import { printResult, table, type JsonFlag } from '../output';
+import { sizeText } from '../progress/bars';
+
+/** Loaded when needed, so that other commands do not wait for tar and the Dockerfile parser. */
+const actions = () => import('../templates/actions');
+type Actions = Awaited<ReturnType<typeof actions>>;
+
+/** What to create a sandbox from. Only what may be an image costs a look-up, and perhaps a pull. */
+export async function templateFor(client: Client, text: string, diskMib?: number): Promise<string> {
+  return /[/:@]/.test(text) ? (await actions()).obtainTemplate(client, text, diskMib) : text;
+}
+
+async function list(flags: JsonFlag & { quiet?: boolean }) {
+  const client = await openClient();
+  const templates: Template[] = [];
+  let after: string | undefined;
+  do {
+    const page = await client.call('template.list', { after });
+    templates.push(...page.templates);
+    after = page.next ?? undefined;
+  } while (after !== undefined);
+  const header = ['NAME', 'KIND', 'ID', 'CPUS', 'MIB', 'DISK MIB', 'SIZE', 'CREATED', 'SOURCE'];
+  const rows = templates.map((t) => [
+    ...[t.name, t.kind, t.id, t.vcpus, t.memoryMib, t.diskMib, sizeText(t.sizeBytes), t.createdAt],
+    t.source === t.name ? null : t.source,
+  ]);
+  const lines = flags.quiet ? templates.map(({ name }) => name) : table([header, ...rows]);
+  printResult(flags, templates, lines);
+}
+
+async function inspect(name: string, flags: JsonFlag) {
+  const template = await (await openClient()).call('template.get', { name });
+  const { labels, ports, ...rest } = template;
+  const rows = [
+    ...Object.entries({ ...rest, ports: ports.join(',') || null }),
+    ...Object.entries(labels).map(([label, value]) => ['label', `${label}=${value}`]),
+  ];
+  printResult(flags, template, table(rows));
+}
+
+const addJobFlags = (command: Command) =>
+  addSizeFlags(command)
+    .option('--detach', "print the job's id and leave it running; see `offshoot job`")
+    .addOption(jsonFlag());
+
+const addMakeFlags = (command: Command) =>
+  addJobFlags(
+    command
+      .option('--start <CMD>', 'shell text that is left running in every sandbox')
+      .option('--ready <CMD>', 'shell text that must exit with 0 before the snapshot is taken')
+      .option('--ready-timeout <S>', 'how long --ready is tried (default: 60)', seconds),
+  );
+
+export function addTemplateCommands(program: Command): void {
+  const template = program.command('template').description('pull, build and manage templates');
+  addMakeFlags(
+    template
+      .command('pull <REF>')
+      .description('import a registry reference, oci:DIR or docker-archive:FILE, and print its id')
+      .option('--name <N>', "the template's name (default: the reference)")
+      .option('--boot', 'boot it now, so that the first create is quick'),
+  ).action(async (ref: string, flags: Parameters<Actions['pull']>[1]) =>
+    (await actions()).pull(ref, flags),
+  );
+  addMakeFlags(
+    template
+      .command('build <DIR>')
+      .description('build a template from a Dockerfile, and print its id')
+      .requiredOption('--name <N>', "the template's name, perhaps with :TAG")
+      .option('-f, --file <FILE>', 'the Dockerfile (default: DIR/Dockerfile)')
+      .option('--tag <TAG>', 'another tag for the name; repeatable', (tag, tags: string[] = []) => [
+        ...tags,
+        tag,
+      ])
+      .option('--build-arg <NAME[=VALUE]>', 'set an ARG; repeatable', pairs(process.env))
+      .option('--target <STAGE>', 'the stage to build (default: the last)')
+      .option('--no-cache', 'run every step anew')
+      .option('--step-timeout <S>', 'how long one step may take (default: 3600)', seconds),
+  ).action(async (dir: string, flags: Parameters<Actions['build']>[1]) =>
+    (await actions()).build(dir, flags),
+  );
+  addJobFlags(
+    template
+      .command('prepare <FILE>')
+      .description('import and boot every image in a list, one a line; - reads stdin')
+      .option('--no-boot', 'only import them')
+      .option(
+        '--concurrency <N>',
+        'how many at once (default: 4)',
+        wholeNumber(1, MAX_PREPARE_CONCURRENCY),
+      ),
+  ).action(async (file: string, flags: Parameters<Actions['prepare']>[1]) =>
+    (await actions()).prepare(file, flags),
+  );
+  template
+    .command('ls')
+    .description('list templates')
+    .addOption(new Option('-q, --quiet', 'print only names').conflicts('json'))
+    .addOption(jsonFlag())
+    .action(list);
+  template
+    .command('inspect <NAME>')
+    .description('show a template')
+    .addOption(jsonFlag())
+    .action(inspect);
+  template
+    .command('tag <NAME> <NEW_NAME>')
+    .description('give an image another name or NAME:TAG, and print its id')
+    .addOption(jsonFlag())
+    .action(async (name: string, as: string, flags: JsonFlag) => {
+      const tagged = await (await openClient()).call('template.tag', { name, as });
+      printResult(flags, tagged, [tagged.id]);
+    });
+  template
+    .command('rm <NAME>')
+    .description('delete a name, or by id all names; sandboxes that came from it live on')
+    .addOption(jsonFlag())
+    .action(async (name: string, flags: JsonFlag) => {
+      printResult(flags, await (await openClient()).call('template.delete', { name }), []);
+    });
+}
