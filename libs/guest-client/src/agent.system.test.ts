@@ -1,19 +1,20 @@
-import { execFileSync } from 'node:child_process';
 import { createReadStream } from 'node:fs';
-import { join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { releaseBinary } from '@offshoot/assets';
-import { importLayer } from '@offshoot/block-client';
 import { Rig } from '@offshoot/testing';
 import { afterAll, beforeAll, describe, expect, it } from 'vitest';
 import { describeCaptures } from './agent-suite/captures';
 import { describeChannel } from './agent-suite/channel';
 import { describeCommands } from './agent-suite/commands';
+import { makeDisk } from './agent-suite/disks';
 import { describeFiles } from './agent-suite/files';
 import { describeIdentity } from './agent-suite/identity';
+import { describeOddImage } from './agent-suite/images';
+import { describeKernel } from './agent-suite/kernel';
 import { describePressure } from './agent-suite/pressure';
 import { describeShells } from './agent-suite/shells';
 import { identity, refused, TestGuest } from './agent-suite/test-guest';
+import { describeTools } from './agent-suite/tools';
 import { writeFileStream } from './index';
 
 /** Small, so that running out of memory and of processes is quick. */
@@ -25,14 +26,26 @@ afterAll(() => rig?.stop());
 
 describe('the agent in the base image', () => {
   const guest = new TestGuest();
+  const diskBytes = 20 * 2 ** 30;
 
-  beforeAll(async () => void guest.attach(await rig.boot({ shape })));
+  beforeAll(async () => void guest.attach(await rig.boot({ shape, diskBytes })));
   afterAll(() => rig.endGuests());
+
+  it('grows its filesystem to fill the disk, and zeroes no inode table', async () => {
+    const { totalBytes } = await guest.client.call('file.usage', { path: '/' });
+    expect(totalBytes).toBeGreaterThan(diskBytes * 0.97);
+    expect(await guest.cat('/proc/mounts')).toMatch(/ \/ ext4 \S*,noinit_itable/);
+    // The new tables have 192 MiB.
+    const sectorsWritten = (await guest.cat('/sys/block/vda/stat')).trim().split(/ +/)[6];
+    expect(Number(sectorsWritten) * 512).toBeLessThan(48 * 2 ** 20);
+  });
 
   describeIdentity(guest);
   describeCaptures(guest, (saved) => rig.restore(saved));
   describeCommands(guest);
   describeShells(guest);
+  describeKernel(guest);
+  describeTools(guest, () => rig);
 
   describe('behind a channel that can be cut', () => {
     beforeAll(() => guest.newSession());
@@ -42,22 +55,19 @@ describe('the agent in the base image', () => {
   });
 });
 
+describeOddImage(() => rig, shape);
+
 describe('the agent in an empty image', () => {
   const guest = new TestGuest();
-  const diskBytes = 8 * 2 ** 20;
 
   beforeAll(async () => {
-    const [raw, layer] = [join(rig.dir, 'empty.raw'), rig.newLayer()];
-    const env = { PATH: `${process.env.PATH}:/usr/sbin:/sbin` };
-    execFileSync('mke2fs', ['-q', '-t', 'ext4', raw, `${diskBytes / 1024}k`], { env });
-    await importLayer(rig.assets.blockd, raw, layer);
-    guest.attach(await rig.boot({ shape, disk: [layer], diskBytes }));
+    guest.attach(await rig.boot({ shape, ...(await makeDisk(rig, 8 * 2 ** 20)) }));
   });
 
   it('takes an identity', async () => {
     await guest.client.call('hello', { identity: identity('bare') });
     expect(await guest.cat('/etc/hostname')).toBe('bare\n');
-    expect(await guest.cat('/etc/hosts')).toMatch(/\tlocalhost\n[^]*\tbare /);
+    expect(await guest.cat('/etc/hosts')).toMatch(/\tlocalhost [^]*\tbare /);
   });
 
   it('says that there is no shell', async () => {
@@ -73,6 +83,12 @@ describe('the agent in an empty image', () => {
       const { exitCode, err } = await guest.run(['static'], { user });
       expect([exitCode, err]).toEqual([2, expect.stringContaining('runs only as PID 1')]);
     }
+  });
+
+  it('unpacks a root filesystem over its own mounts', async () => {
+    const pack = ['/proc/1/exe', 'pack', '/etc/hosts', '--as', 'etc/machine-id'];
+    await guest.out(['/proc/1/exe', 'unpack', '/'], { input: (await guest.run(pack)).payload });
+    expect(await guest.cat('/etc/machine-id')).toContain('localhost');
   });
 
   it('goes on with a full disk', async () => {
