@@ -9,7 +9,13 @@ export {
   type Descriptor,
   type ImageConfig,
 } from './documents';
-export { archiveFiles, openScratchFile, readSpan, readWholeFile } from './image-files';
+export {
+  archiveFiles,
+  openScratchFile,
+  readSpan,
+  readWholeFile,
+  type ArchiveOptions,
+} from './image-files';
 export { parseJson, printable } from './json';
 export { readStoredImage } from './layouts';
 export { isLocalSource, readLocalImage, type LocalImage } from './local-image';

@@ -1,0 +1,192 @@
+import { mkdir, rm } from 'node:fs/promises';
+import {
+  DEFAULT_DISK_MIB,
+  hasCode,
+  OffshootError,
+  type Image,
+  type RegistryAuths,
+} from '@offshoot/contracts';
+import type { Logger } from '@offshoot/telemetry';
+import { LRUCache } from 'lru-cache';
+import type { Converter, LayerSource } from '../convert';
+import type { Progress } from '../progress';
+import type { Uploads } from '../uploads';
+import { Downloads, Spools } from './downloads';
+import { settingsOf } from './image-settings';
+import { adoptOverlaybd, overlaybdLayers, refuseOverlaybd, type OverlaybdParts } from './overlaybd';
+import { Registries, type RegistriesOptions } from './registry';
+import { Sources, type Source } from './sources';
+import { Turns } from './turns';
+import { MIB, unpack } from './unpack';
+
+const DOWNLOAD_AHEAD_BYTES = 4096 * MIB;
+/** A tar's headers, and what later layers delete, take no room on the disk. */
+const UNPACKED_PER_DISK_BYTE = 2;
+
+/** An upload is a manifest whose blobs were uploaded too, or an archive, in which `ref` picks. */
+export type ImageSource = { reference: string } | { upload: string; ref?: string };
+
+export interface ImporterParts extends OverlaybdParts, RegistriesOptions {
+  converter: Pick<Converter, 'convert'>;
+  uploads: Pick<Uploads, 'use'>;
+  /** For the importer alone, which empties it. */
+  dir: string;
+  /** The scratch space for layers that wait for their conversion. */
+  downloadAheadBytes?: number;
+  log: Logger;
+}
+
+type Disk = Pick<Image, 'layers' | 'diskBytes'>;
+
+/** Makes an `Image` of a container image. */
+export class Importer {
+  private readonly sources: Sources;
+  private readonly spools: Spools;
+  private readonly turns = new Turns();
+  /** Images that did not fit the usual disk, so that their next import need not find out again. */
+  private readonly oversized = new LRUCache<string, true>({ max: 16_384 });
+  private cleared: Promise<unknown> | undefined;
+
+  constructor(private readonly parts: ImporterParts) {
+    this.sources = new Sources(new Registries(parts), parts.uploads);
+    this.spools = new Spools(parts.dir, parts.downloadAheadBytes ?? DOWNLOAD_AHEAD_BYTES);
+  }
+
+  /** The filesystem has the usual size if that will do, so that most images share one geometry. */
+  async import(
+    project: string,
+    from: ImageSource,
+    { diskMib = DEFAULT_DISK_MIB, auths }: { diskMib?: number; auths?: RegistryAuths },
+    progress: Progress,
+  ): Promise<Image> {
+    const { signal } = progress;
+    const maxUnpackedBytes = Math.max(diskMib, DEFAULT_DISK_MIB) * MIB * UNPACKED_PER_DISK_BYTE;
+    let source: Source | undefined;
+    try {
+      await this.clearScratch();
+      const found = (source = await ('reference' in from
+        ? this.sources.inRegistry(project, from.reference, auths, {
+            signal,
+            log: (line) => progress.log(line),
+          })
+        : this.sources.uploaded(project, from.upload, from.ref, {
+            scratchDir: this.parts.dir,
+            maxUnpackedBytes,
+            signal,
+          })));
+      const { name, manifest, config } = found;
+      const settings = settingsOf(config.value, name);
+      const layers = overlaybdLayers(found);
+      progress.log(`${name} is ${layers ? 'the overlaybd image ' : ''}${manifest.digest}`);
+      if (config.value.config?.OnBuild?.length)
+        progress.log(`${name} has ONBUILD triggers, which are not run`);
+
+      const key = `${project} ${manifest.digest}`;
+      if (this.turns.busy(key)) progress.log('waiting for another import of this image');
+      const disk = await this.turns.run(key, signal, () =>
+        layers
+          ? adoptOverlaybd(
+              this.parts,
+              { project, source: found, layers, maxCopiedBytes: maxUnpackedBytes },
+              progress,
+            )
+          : this.convertToFit(project, found, diskMib, progress),
+      );
+      this.parts.log.info({ project, image: name, manifest: manifest.digest }, 'imported an image');
+      return { ...disk, ...settings };
+    } catch (error) {
+      signal.throwIfAborted();
+      throw explain(error);
+    } finally {
+      await source?.close();
+    }
+  }
+
+  /** Removes what a crash left. */
+  private clearScratch(): Promise<unknown> {
+    const { dir } = this.parts;
+    return (this.cleared ??= rm(dir, { recursive: true, force: true })
+      .then(() => mkdir(dir, { recursive: true, mode: 0o700 }))
+      .catch((error: unknown) => {
+        this.cleared = undefined;
+        throw error;
+      }));
+  }
+
+  private async convertToFit(
+    project: string,
+    source: Source,
+    diskMib: number,
+    progress: Progress,
+  ): Promise<Disk> {
+    const key = `${project} ${source.manifest.digest}`;
+    if (diskMib > DEFAULT_DISK_MIB && !this.oversized.has(key)) {
+      try {
+        return await this.convert(project, source, DEFAULT_DISK_MIB, progress);
+      } catch (error) {
+        if (!hasCode(error, 'too_large')) throw error;
+        this.oversized.set(key, true);
+        progress.log(
+          `it does not fit in ${DEFAULT_DISK_MIB} MiB, so it is converted for ${diskMib} MiB`,
+        );
+      }
+    }
+    return this.convert(project, source, diskMib, progress);
+  }
+
+  private async convert(
+    project: string,
+    source: Source,
+    diskMib: number,
+    progress: Progress,
+  ): Promise<Disk> {
+    const { name, remote, layers } = source;
+    const diskBytes = diskMib * MIB;
+    const downloads =
+      remote &&
+      new Downloads(
+        this.spools,
+        `${project} ${remote.place.registry}`,
+        remote.repository,
+        layers,
+        progress,
+      );
+    const tars = layers.map((layer, index): LayerSource => {
+      const what = `layer ${index + 1} of ${name}`;
+      return {
+        diffId: layer.diffId,
+        label: `layer ${index + 1} of ${layers.length}`,
+        sizeBytes: layer.size,
+        open(signal) {
+          const stored = downloads?.read(index, signal) ?? source.read(layer, { signal });
+          return refuseOverlaybd(
+            unpack(stored, layer, what, diskBytes * UNPACKED_PER_DISK_BYTE),
+            what,
+          );
+        },
+      };
+    });
+    try {
+      return {
+        layers: await this.parts.converter.convert(project, tars, diskBytes, progress),
+        diskBytes,
+      };
+    } catch (error) {
+      if (!hasCode(error, 'too_large') || /disk size/.test(error.message)) throw error;
+      throw new OffshootError(
+        'too_large',
+        `${error.message}; if the image is that large, set a disk size above ${diskMib} MiB`,
+      );
+    } finally {
+      await downloads?.close();
+    }
+  }
+}
+
+function explain(error: unknown): unknown {
+  const { code } = error as NodeJS.ErrnoException;
+  if (code !== 'ENOSPC' && code !== 'EDQUOT') return error;
+  return new OffshootError('no_space', 'image-cache has no space left to import this image', {
+    cause: error,
+  });
+}

@@ -1,0 +1,2 @@
+export { Externals } from './externals';
+export { Importer, type ImageSource } from './importer';

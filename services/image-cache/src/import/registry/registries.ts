@@ -1,0 +1,80 @@
+import type { RegistryAuth } from '@offshoot/contracts';
+import { digestOf, dockerAuth, registryName } from '@offshoot/oci';
+import { LRUCache } from 'lru-cache';
+import { Login } from './login';
+import { Registry } from './registry';
+import { Repository } from './repository';
+import { Transport, type TransportOptions } from './transport';
+
+const STALL_MS = 30_000;
+const FIRST_DELAY_MS = 250;
+/** How long image-cache goes on with a password that has been removed from its config file. */
+const REPOSITORY_TTL_MS = 30 * 60_000;
+
+export interface RegistriesOptions extends Partial<TransportOptions> {
+  /** Hosts that may speak plain HTTP, as loopback may. */
+  insecureRegistries: string[];
+  /** The wait before a first retry. Later ones double. */
+  firstDelayMs?: number;
+}
+
+/** Hands out repositories, and keeps their connections and tokens between pulls. */
+export class Registries {
+  private readonly env: NodeJS.ProcessEnv;
+  private readonly registries = new LRUCache<string, Registry>({ max: 1024 });
+  private readonly repositories = new LRUCache<string, Repository>({
+    max: 4096,
+    ttl: REPOSITORY_TTL_MS,
+  });
+  private readonly lookups = new Map<string, Promise<RegistryAuth | undefined>>();
+  /** Made at first use, so that a bad proxy setting fails pulls and not the service. */
+  private transport: Transport | undefined;
+
+  constructor(private readonly options: RegistriesOptions) {
+    this.env = options.env ?? process.env;
+  }
+
+  /** With no `auth`, this service's own Docker config is used once the registry asks for a login. */
+  repository(
+    name: { registry: string; repository: string },
+    auth: RegistryAuth | undefined,
+  ): Repository {
+    const key = digestOf(JSON.stringify([name.registry, name.repository, auth]));
+    let repository = this.repositories.get(key);
+    if (!repository) {
+      const registry = this.registry(name.registry);
+      const credentials = () => (auth ? Promise.resolve(auth) : this.ownAuth(name.registry));
+      repository = new Repository(
+        registry,
+        name.repository,
+        new Login(registry.transport, name, credentials),
+      );
+      this.repositories.set(key, repository);
+    }
+    return repository;
+  }
+
+  private registry(name: string): Registry {
+    const {
+      insecureRegistries,
+      firstDelayMs = FIRST_DELAY_MS,
+      stallMs = STALL_MS,
+      ca,
+    } = this.options;
+    const isInsecure = insecureRegistries.some((each) => registryName(each) === name);
+    this.transport ??= new Transport({ env: this.env, stallMs, ca });
+    const registry =
+      this.registries.get(name) ?? new Registry(name, this.transport, { isInsecure, firstDelayMs });
+    this.registries.set(name, registry);
+    return registry;
+  }
+
+  /** Never cached, so that a login counts at once; but pulls that ask together run one helper. */
+  private ownAuth(registry: string): Promise<RegistryAuth | undefined> {
+    const lookup =
+      this.lookups.get(registry) ??
+      dockerAuth(registry, this.env).finally(() => this.lookups.delete(registry));
+    this.lookups.set(registry, lookup);
+    return lookup;
+  }
+}
