@@ -131,7 +131,7 @@ export class Blockd {
     await this.connection.call('attach', target);
   }
 
-  /** What has been read of an export's sealed layers, in order, up to 4096 ranges. */
+  /** What has been read of an export's sealed layers, in order, up to 32768 ranges. */
   async servedRanges(id: string): Promise<ByteRange[]> {
     return (await this.connection.call<{ ranges: ByteRange[] }>('servedRanges', { id })).ranges;
   }

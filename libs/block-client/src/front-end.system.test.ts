@@ -6,6 +6,7 @@ import { join } from 'node:path';
 import { blockdBinary } from '@offshoot/assets';
 import { afterEach, beforeEach, describe, expect, test, vi } from 'vitest';
 import { flattenLayers, layerFiles, probeFrontEnds, sidecarPath, type FrontEnd } from './index';
+import { blobContract } from './test-blob-contract';
 import { digest, MIB, noise, PAGE, readAt, Rig, run, ublkDevices } from './test-rig';
 
 const binary = blockdBinary();
@@ -43,6 +44,8 @@ describe.each(frontEnds)('%s', (frontEnd) => {
 
   beforeEach(async () => void (rig = await Rig.start(binary, frontEnd)));
   afterEach(() => rig.dispose());
+
+  blobContract(() => rig);
 
   test('reads, writes and flushes at any alignment, and alters no lower layer', async () => {
     const base = await rig.layer(image);

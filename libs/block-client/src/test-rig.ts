@@ -2,14 +2,15 @@
 import { execFile, spawn } from 'node:child_process';
 import { createCipheriv, createHash } from 'node:crypto';
 import { once } from 'node:events';
-import { mkdir, mkdtemp, open, readdir, rm, writeFile } from 'node:fs/promises';
+import { mkdir, mkdtemp, open, readdir, readFile, rm, writeFile } from 'node:fs/promises';
 import type { FileHandle } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { promisify } from 'node:util';
 import { Blockd } from './blockd';
-import { importLayer } from './commands';
+import { compressLayer, importLayer } from './commands';
+import { FakeSupplier } from './fake-supplier';
 import type { BlockExport, FrontEnd } from './types';
 
 export const PAGE = 4096;
@@ -60,16 +61,19 @@ export class ModelledDisk {
 /** A folder, a blockd in it, and the undoing of whatever a test starts, newest first. */
 export class Rig {
   blockd!: Blockd;
+  readonly blobs: FakeSupplier;
   private readonly undo: (() => Promise<unknown>)[] = [];
   private names = 0;
 
   private constructor(
     private readonly binary: string,
-    private readonly frontEnd: FrontEnd,
+    private readonly frontEnd: FrontEnd | 'none',
     readonly dir: string,
-  ) {}
+  ) {
+    this.blobs = new FakeSupplier(join(dir, 'chunks'));
+  }
 
-  static async start(binary: string, frontEnd: FrontEnd): Promise<Rig> {
+  static async start(binary: string, frontEnd: FrontEnd | 'none'): Promise<Rig> {
     const rig = new Rig(binary, frontEnd, await mkdtemp(join(tmpdir(), 'blockd-')));
     rig.defer(() => rm(rig.dir, { recursive: true }));
     rig.blockd = await rig.daemon('run');
@@ -87,8 +91,8 @@ export class Rig {
   }
 
   async daemon(name: string): Promise<Blockd> {
-    const { binary, frontEnd } = this;
-    const blockd = await Blockd.start({ binary, frontEnd, runDir: join(this.dir, name) });
+    const { binary, frontEnd, blobs } = this;
+    const blockd = await Blockd.start({ binary, frontEnd, blobs, runDir: join(this.dir, name) });
     this.defer(() => blockd.stop());
     return blockd;
   }
@@ -102,6 +106,13 @@ export class Rig {
     const out = this.path();
     await writeFile(`${out}.raw`, image);
     return (await importLayer(this.binary, `${out}.raw`, out)).path;
+  }
+
+  /** Compresses a layer, and gives its name as a blob of the fake supplier's. */
+  async blob(layer: string, options?: Parameters<typeof compressLayer>[3]): Promise<string> {
+    const out = this.path();
+    await compressLayer(this.binary, layer, out, options);
+    return this.blobs.add(await readFile(out));
   }
 
   /** Opens `layers` as a disk that should hold `image`. */

@@ -5,6 +5,7 @@ use crate::layer::lsmt::Mapping;
 use crate::layer::stack::Stack;
 use crate::layer::writer::LayerWriter;
 use crate::layer::{CHUNK, LayerInfo, files};
+use crate::supply::patiently;
 use crate::{BLOCK_BYTES, MAX_VIRTUAL_BYTES, capture};
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -21,7 +22,7 @@ pub fn import(raw: &Path, out: &Path) -> Result<LayerInfo> {
     }
     // An image is its difference from nothing, which leaves out holes and zero blocks alike.
     let nothing = Stack::default();
-    let mut diff = capture::Diff::create(&nothing, len.next_multiple_of(BLOCK_BYTES), out)?;
+    let mut diff = capture::Diff::create(Some(&nothing), len.next_multiple_of(BLOCK_BYTES), out)?;
     diff.add_file(&file, raw, len)?;
     let info = diff.finish()?;
     files::sync(&[out.into()]).inspect_err(|_| log_failure(files::remove(out)))?;
@@ -74,7 +75,7 @@ fn copy(
         .step_by(CHUNK)
         .try_for_each(|start| {
             let chunk = &mut buffer[..CHUNK.min((range.end() - start) as usize)];
-            stack.read(start, chunk)?;
+            patiently(|| stack.read(start, chunk))?;
             write(start, chunk)
         })
 }

@@ -1,10 +1,12 @@
 //! The one error type: a stable code for programs and a message that names the cause.
 
+use crate::supply::Ticket;
 use serde::{Deserialize, Serialize};
 use std::fmt::{self, Display};
 use std::io::{self, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
+use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -14,12 +16,17 @@ pub enum Code {
     NotFound,
     Invalid,
     Io,
+    /// The supplier of blobs did not deliver.
+    Unavailable,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Error {
     pub code: Code,
     pub message: String,
+    /// Chunks that are not at hand. With them, the same call would get further.
+    #[serde(skip)]
+    pub lacks: Vec<Arc<Ticket>>,
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -27,7 +34,28 @@ pub type Result<T> = std::result::Result<T, Error>;
 impl Error {
     pub fn new(code: Code, message: impl Into<String>) -> Self {
         let message = message.into();
-        Self { code, message }
+        Self {
+            code,
+            message,
+            lacks: Vec::new(),
+        }
+    }
+
+    pub fn lacking(lacks: Vec<Arc<Ticket>>) -> Self {
+        Self {
+            lacks,
+            ..Self::new(Code::Unavailable, "part of a blob is not at hand")
+        }
+    }
+
+    /// Whether `supply::patiently` would wait and try again.
+    pub fn would_wait(&self) -> bool {
+        !self.lacks.is_empty()
+    }
+
+    /// Refuses a kind of layer that may be well formed.
+    pub fn unsupported(path: &Path, kind: impl Display) -> Self {
+        Self::invalid(format!("{} is not supported: it is {kind}", path.display()))
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -46,7 +74,7 @@ impl Error {
         match self.code {
             Code::NoSpace => libc::ENOSPC,
             Code::Invalid => libc::EINVAL,
-            Code::Corrupt | Code::NotFound | Code::Io => libc::EIO,
+            Code::Corrupt | Code::NotFound | Code::Io | Code::Unavailable => libc::EIO,
         }
     }
 }

@@ -1,24 +1,29 @@
 //! What a front end serves: a disk or a memory image, with bounds checks and counters.
 
-use crate::BLOCK_BYTES;
 use crate::disk::Disk;
 use crate::error::{Code, Error, Result, contain, log};
 use crate::layer::stack::Stack;
+use crate::served::Served;
+use crate::supply::patiently_unless;
 use serde_json::{Value, json};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 /// A guest can repeat a failing request for ever, so only an export's first errors are logged.
 const LOGGED_ERRORS: u64 = 5;
-const MAX_SERVED_RANGES: usize = 4096;
+
+/// What a request does about chunks that are not at hand.
+#[derive(Clone, Copy)]
+pub enum Wait<'a> {
+    /// It returns an error that `would_wait`, and counts for nothing.
+    No,
+    /// It waits until they come, the export closes, or this says that its caller is gone.
+    Unless(&'a dyn Fn() -> bool),
+}
 
 enum Content {
     Disk(Disk),
-    /// `served` has a bit for each page that has been read.
-    Memory {
-        stack: Arc<Stack>,
-        served: Vec<AtomicU64>,
-    },
+    Memory { stack: Arc<Stack>, served: Served },
 }
 
 #[derive(Default)]
@@ -37,6 +42,7 @@ pub struct Export {
     pub size_bytes: u64,
     content: Content,
     counters: Counters,
+    abandoned: AtomicBool,
 }
 
 impl Export {
@@ -46,8 +52,7 @@ impl Export {
 
     pub fn of_memory(stack: Arc<Stack>, size_bytes: u64) -> Result<Self> {
         stack.check_size(size_bytes)?;
-        let words = (size_bytes / BLOCK_BYTES).div_ceil(64);
-        let served = (0..words).map(|_| AtomicU64::new(0)).collect();
+        let served = Served::default();
         Self::new(Content::Memory { stack, served }, size_bytes)
     }
 
@@ -57,6 +62,7 @@ impl Export {
             size_bytes,
             content,
             counters: Counters::default(),
+            abandoned: AtomicBool::new(false),
         })
     }
 
@@ -74,20 +80,19 @@ impl Export {
         }
     }
 
-    pub fn read(&self, start: u64, buffer: &mut [u8]) -> Result<()> {
+    /// Ends every wait for the supplier, and with it what a front end's removal may wait for.
+    pub fn abandon(&self) {
+        self.abandoned.store(true, Relaxed);
+    }
+
+    pub fn read(&self, start: u64, buffer: &mut [u8], wait: Wait) -> Result<()> {
         let len = buffer.len() as u64;
-        self.serve(start, len, || match &self.content {
+        self.serve(start, len, wait, || match &self.content {
             Content::Disk(disk) => disk.read(start, buffer),
             Content::Memory { stack, served } => {
                 stack.read(start, buffer)?;
-                let pages = start / BLOCK_BYTES..(start + len).div_ceil(BLOCK_BYTES);
-                let again = pages.filter(|page| {
-                    let bit = 1 << (page % 64);
-                    served[(page / 64) as usize].fetch_or(bit, Relaxed) & bit != 0
-                });
-                self.counters
-                    .reread_bytes
-                    .fetch_add(again.count() as u64 * BLOCK_BYTES, Relaxed);
+                let again = served.add(start, len);
+                self.counters.reread_bytes.fetch_add(again, Relaxed);
                 Ok(())
             }
         })?;
@@ -95,46 +100,36 @@ impl Export {
         Ok(())
     }
 
-    pub fn write(&self, start: u64, data: &[u8]) -> Result<()> {
-        self.serve(start, data.len() as u64, || self.disk()?.write(start, data))
-            .inspect_err(|_| _ = self.counters.failed_writes.fetch_add(1, Relaxed))?;
+    pub fn write(&self, start: u64, data: &[u8], wait: Wait) -> Result<()> {
+        self.serve(start, data.len() as u64, wait, || {
+            self.disk()?.write(start, data)
+        })
+        .inspect_err(|error| {
+            let failed = u64::from(!error.would_wait());
+            self.counters.failed_writes.fetch_add(failed, Relaxed);
+        })?;
         self.counters
             .written_bytes
             .fetch_add(data.len() as u64, Relaxed);
         Ok(())
     }
 
-    pub fn discard(&self, start: u64, len: u64) -> Result<()> {
-        self.serve(start, len, || self.disk()?.discard(start, len))
+    pub fn discard(&self, start: u64, len: u64, wait: Wait) -> Result<()> {
+        self.serve(start, len, wait, || self.disk()?.discard(start, len))
     }
 
     pub fn flush(&self) -> Result<()> {
-        self.serve(0, 0, || self.disk()?.flush())?;
+        self.serve(0, 0, Wait::No, || self.disk()?.flush())?;
         self.counters.flushes.fetch_add(1, Relaxed);
         Ok(())
     }
 
-    /// The start and length of each run of pages that a memory export has served, in order.
+    /// The start and length of each run of blocks that was read of the sealed layers, in order.
     pub fn served_ranges(&self) -> Result<Vec<(u64, u64)>> {
-        let Content::Memory { served, .. } = &self.content else {
-            return Err(Error::invalid(format!(
-                "export {} is a disk, not memory",
-                self.id
-            )));
-        };
-        let mut ranges: Vec<(u64, u64)> = Vec::new();
-        for (word, bits) in (0..).zip(served) {
-            let mut bits = bits.load(Relaxed);
-            while bits != 0 && ranges.len() < MAX_SERVED_RANGES {
-                let start = (word * 64 + u64::from(bits.trailing_zeros())) * BLOCK_BYTES;
-                bits &= bits - 1;
-                match ranges.last_mut() {
-                    Some((at, len)) if *at + *len == start => *len += BLOCK_BYTES,
-                    _ => ranges.push((start, BLOCK_BYTES)),
-                }
-            }
+        match &self.content {
+            Content::Disk(disk) => disk.served_ranges(),
+            Content::Memory { served, .. } => Ok(served.ranges()),
         }
-        Ok(ranges)
     }
 
     pub fn stats(&self) -> Value {
@@ -152,15 +147,29 @@ impl Export {
         })
     }
 
-    fn serve(&self, start: u64, len: u64, request: impl FnOnce() -> Result<()>) -> Result<()> {
+    fn serve(
+        &self,
+        start: u64,
+        len: u64,
+        wait: Wait,
+        mut request: impl FnMut() -> Result<()>,
+    ) -> Result<()> {
         let outcome = if start.saturating_add(len) <= self.size_bytes {
-            contain(request)
+            contain(|| match wait {
+                Wait::No => request(),
+                Wait::Unless(gone) => {
+                    patiently_unless(&|| self.abandoned.load(Relaxed) || gone(), request)
+                }
+            })
         } else {
             Err(Error::invalid(format!(
                 "{len} bytes at {start} lie past the end"
             )))
         };
         outcome.inspect_err(|error| {
+            if error.would_wait() {
+                return;
+            }
             if error.code == Code::Corrupt {
                 self.counters.corrupt_reads.fetch_add(1, Relaxed);
             }

@@ -8,10 +8,14 @@ pub mod error;
 pub mod export;
 pub mod front;
 pub mod layer;
+pub mod supply;
+pub mod zfile;
 
 mod bytes;
 mod locks;
 mod random;
+mod recent;
+mod served;
 
 /// The unit of checksums, of the writable top and of memory pages.
 pub const BLOCK: usize = 4096;

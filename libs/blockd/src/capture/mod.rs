@@ -1,7 +1,8 @@
 //! Saves guest memory as a layer that holds only the pages that differ from a base stack.
 //!
 //! Comparing, instead of remembering what was dirty, makes a capture stateless: one that fails
-//! leaves nothing behind that the next depends on.
+//! leaves nothing behind that the next depends on. A page whose base only the supplier has is
+//! stored without comparing, so an outage never holds up or fails a capture.
 
 mod process;
 
@@ -21,7 +22,12 @@ use std::path::Path;
 static ZERO_PAGE: [u8; BLOCK] = [0; BLOCK];
 
 /// Captures a memory file in which a hole means "unchanged". A hostile VMM may control it.
-pub fn capture_file(path: &Path, size_bytes: u64, base: &Stack, out: &Path) -> Result<LayerInfo> {
+pub fn capture_file(
+    path: &Path,
+    size_bytes: u64,
+    base: Option<&Stack>,
+    out: &Path,
+) -> Result<LayerInfo> {
     let (file, len) = files::open_regular(path, libc::O_NOFOLLOW)?;
     if len != size_bytes {
         return Err(Error::invalid(format!(
@@ -36,14 +42,15 @@ pub fn capture_file(path: &Path, size_bytes: u64, base: &Stack, out: &Path) -> R
 
 /// A layer in the making. Pages are offered in rising order.
 pub(crate) struct Diff<'a> {
-    base: &'a Stack,
+    /// `None` when not even its index is at hand.
+    base: Option<&'a Stack>,
     writer: LayerWriter,
     base_pages: Vec<u8>,
 }
 
 impl<'a> Diff<'a> {
-    pub fn create(base: &'a Stack, size_bytes: u64, out: &Path) -> Result<Self> {
-        base.check_size(size_bytes)?;
+    pub fn create(base: Option<&'a Stack>, size_bytes: u64, out: &Path) -> Result<Self> {
+        base.unwrap_or(&Stack::default()).check_size(size_bytes)?;
         let writer = LayerWriter::create(out, size_bytes)?;
         Ok(Self {
             base,
@@ -80,20 +87,22 @@ impl<'a> Diff<'a> {
     fn add(&mut self, start: u64, pages: &[u8]) -> Result<()> {
         // The base is read only once a page needs it. A checksum that differs proves a change
         // without that read; one that matches proves nothing, since a guest can forge it.
-        let mut loaded = false;
+        let (mut loaded, mut page_by_page) = (false, false);
         for (offset, page) in (0..).step_by(BLOCK).zip(pages.chunks_exact(BLOCK)) {
             let page_start = start + offset as u64;
             let is_zero = page == ZERO_PAGE;
-            let unchanged = match self.base.known(page_start) {
-                Known::Zeros => is_zero,
-                Known::Checksum(sum) if !loaded && sum != crc32c::crc32c(page) => false,
-                Known::Checksum(_) | Known::Nothing => {
-                    if !loaded {
-                        self.base
-                            .read(page_start, &mut self.base_pages[offset..pages.len()])?;
-                        loaded = true;
+            let unchanged = match self.base.map(|base| (base, base.known(page_start))) {
+                None => false,
+                Some((_, Known::Zeros)) => is_zero,
+                Some((_, Known::Checksum(sum))) if !loaded && sum != crc32c::crc32c(page) => false,
+                Some((base, _)) => {
+                    let rest = &mut self.base_pages[offset..pages.len()];
+                    if !loaded && !page_by_page {
+                        loaded = read_at_hand(base, page_start, rest)?;
+                        page_by_page = !loaded;
                     }
-                    *page == self.base_pages[offset..offset + BLOCK]
+                    let old = &mut rest[..BLOCK];
+                    (loaded || read_at_hand(base, page_start, old)?) && page == old
                 }
             };
             match (unchanged, is_zero) {
@@ -107,5 +116,13 @@ impl<'a> Diff<'a> {
 
     pub fn finish(self) -> Result<LayerInfo> {
         self.writer.finish()
+    }
+}
+
+/// Whether the range could be read without the supplier.
+fn read_at_hand(base: &Stack, start: u64, buffer: &mut [u8]) -> Result<bool> {
+    match base.read(start, buffer) {
+        Err(error) if error.would_wait() => Ok(false),
+        outcome => outcome.map(|()| true),
     }
 }

@@ -29,7 +29,7 @@ pub fn capture_process(
     pid: i32,
     mapped: &Path,
     size_bytes: u64,
-    base: &Stack,
+    base: Option<&Stack>,
     out: &Path,
 ) -> Result<LayerInfo> {
     let regions = find_regions(pid, mapped, size_bytes)?;

@@ -6,13 +6,16 @@ mod socket;
 
 use crate::error::{Context, Error, Result, log_failure};
 use crate::front::{self, FrontEnd};
+use crate::layer::cache::Cache;
 use crate::layer::files;
+use crate::supply::{Notice, Supplier, owner};
 use node::Node;
 use rustix::process::{Resource, Rlimit, Signal, getpid, getrlimit, kill_process, setrlimit};
 use serde_json::{Value, json};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::mpsc::Receiver;
 use std::thread;
 
 const SWEEP_INTERVAL: libc::timespec = libc::timespec {
@@ -21,13 +24,14 @@ const SWEEP_INTERVAL: libc::timespec = libc::timespec {
 };
 
 /// Serves until SIGTERM, SIGINT or the end of stdin. Prints one line when it takes requests.
-pub fn serve(socket: &Path, front_end: &str, mount: &Path) -> Result<()> {
+pub fn serve(socket: &Path, front_end: &str, mount: &Path, blobs: Option<&Path>) -> Result<()> {
     let start_front: fn(&Path, &Path) -> Result<Box<dyn FrontEnd>> = match front_end {
         "fuse" => |_, mount| Ok(Box::new(front::Fuse::start(mount)?)),
         "ublk" => |socket, _| Ok(Box::new(front::Ublk::start(socket)?)),
+        "none" => |_, _| Ok(Box::new(front::NoFrontEnd)),
         other => {
             return Err(Error::invalid(format!(
-                "the front end is fuse or ublk, not {other}"
+                "the front end is fuse, ublk or none, not {other}"
             )));
         }
     };
@@ -48,12 +52,19 @@ pub fn serve(socket: &Path, front_end: &str, mount: &Path) -> Result<()> {
     // Whichever front end we use, our predecessor may have used the other.
     let front = front::clear_stale(&socket, &mount).and_then(|()| start_front(&socket, &mount));
     let outcome = front.and_then(|front| {
-        let node = Arc::new(Node::new(front));
-        let outcome = announce(listener, &node).map(|()| {
-            while !wait_for(&stop_signals) {
-                node.cache.sweep();
-            }
-        });
+        let (supplier, notices) = blobs.map(Supplier::new).unzip();
+        let cache = supplier.clone().map(Cache::with_blobs).unwrap_or_default();
+        let node = Arc::new(Node::new(front, cache));
+        let announced = announce(listener, &node);
+        let outcome = announced
+            .and_then(|()| attend_owner(supplier.clone(), notices))
+            .map(|()| {
+                while !wait_for(&stop_signals) {
+                    node.cache.sweep();
+                }
+            });
+        // First, since a device cannot go while one of its reads waits.
+        supplier.inspect(|supplier| supplier.stop());
         node.front.shut_down();
         outcome
     });
@@ -63,22 +74,32 @@ pub fn serve(socket: &Path, front_end: &str, mount: &Path) -> Result<()> {
 
 fn announce(listener: std::os::unix::net::UnixListener, node: &Arc<Node>) -> Result<()> {
     let node = node.clone();
-    let accept = move || socket::accept(&listener, &node);
-    let watch_owner = || {
-        // An error on stdin means the same as its end: the owner is gone.
-        let _ = io::copy(&mut io::stdin(), &mut io::sink());
-        log_failure(kill_process(getpid(), Signal::TERM).context("stop"));
-    };
-    thread::Builder::new()
-        .spawn(accept)
-        .context("start a thread")?;
-    thread::Builder::new()
-        .spawn(watch_owner)
-        .context("start a thread")?;
+    spawn(move || socket::accept(&listener, &node))?;
     let ready = protocol::reply(Value::Null, Ok(json!({ "version": protocol::VERSION })));
     io::stdout()
         .write_all(ready.as_bytes())
         .context("write to stdout")
+}
+
+/// Talks with the owner about blobs, if it supplies any, and stops blockd when it is gone.
+fn attend_owner(supplier: Option<Arc<Supplier>>, notices: Option<Receiver<Notice>>) -> Result<()> {
+    if let Some(notices) = notices {
+        spawn(|| log_failure(owner::tell(notices, io::stdout()).context("write to stdout")))?;
+    }
+    spawn(|| {
+        let mut input = io::stdin().lock();
+        let heard = match supplier {
+            Some(supplier) => owner::listen(&supplier, input),
+            None => io::copy(&mut input, &mut io::sink()).map(drop),
+        };
+        log_failure(heard.context("read stdin"));
+        log_failure(kill_process(getpid(), Signal::TERM).context("stop"));
+    })
+}
+
+fn spawn(work: impl FnOnce() + Send + 'static) -> Result<()> {
+    let started = thread::Builder::new().spawn(work);
+    started.map(drop).context("start a thread")
 }
 
 /// One spelling for a path, found without touching its last part, which may be a dead mount.

@@ -8,13 +8,18 @@ use crate::error::{Code, Error, Result};
 use crate::export::Export;
 use crate::front::{Device, FrontEnd, attach};
 use crate::layer::cache::Cache;
+use crate::layer::locate::locate;
+use crate::layer::stack::Stack;
 use crate::layer::{LayerInfo, files};
 use crate::locks::lock;
+use crate::supply::patiently;
 use serde_json::{Value, json};
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+
+const MAX_READ_BYTES: u64 = 64 << 10;
 
 #[derive(Clone)]
 struct Served {
@@ -32,9 +37,9 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn new(front: Box<dyn FrontEnd>) -> Self {
+    pub fn new(front: Box<dyn FrontEnd>, cache: Cache) -> Self {
         Self {
-            cache: Cache::default(),
+            cache,
             front,
             exports: Mutex::default(),
             tops: Mutex::default(),
@@ -96,7 +101,7 @@ impl Node {
                     pid,
                     &mapped_path,
                     size_bytes,
-                    &*self.cache.open(&base)?,
+                    self.cache.open_at_hand(&base)?.as_deref(),
                     &out,
                 )
                 .map(layer)
@@ -108,7 +113,13 @@ impl Node {
                 out,
             } => {
                 self.check_not_top(&out)?;
-                capture_file(&path, size_bytes, &*self.cache.open(&base)?, &out).map(layer)
+                capture_file(
+                    &path,
+                    size_bytes,
+                    self.cache.open_at_hand(&base)?.as_deref(),
+                    &out,
+                )
+                .map(layer)
             }
             Request::Recover { path } => {
                 self.check_not_top(&path)?;
@@ -120,6 +131,17 @@ impl Node {
             Request::ServedRanges { id } => {
                 Ok(json!({ "ranges": self.find(&id)?.export.served_ranges()? }))
             }
+            Request::Locate { layers, ranges } => {
+                Ok(json!({ "ranges": locate(&*self.cache.open(&layers)?, &ranges)? }))
+            }
+            Request::Inspect { layers } => {
+                Ok(json!({ "virtualBytes": self.cache.open(&layers)?.least_size() }))
+            }
+            Request::Read {
+                layers,
+                offset,
+                length,
+            } => Ok(json!({ "hex": read_hex(&*self.cache.open(&layers)?, offset, length)? })),
             Request::Stats { id } => {
                 let exports = match id {
                     Some(id) => vec![self.find(&id)?.export.stats()],
@@ -149,6 +171,7 @@ impl Node {
         let Some(Served { export, device }) = lock(&self.exports).remove(id) else {
             return Ok(());
         };
+        export.abandon();
         device.withdraw();
         let closed = export.disk().map_or(Ok(()), Disk::close);
         lock(&self.tops).retain(|_, owner| owner.id != id);
@@ -198,6 +221,20 @@ impl Node {
             Ok(())
         }
     }
+}
+
+fn read_hex(stack: &Stack, offset: u64, length: u64) -> Result<String> {
+    if length > MAX_READ_BYTES || offset.saturating_add(length) > stack.least_size() {
+        return Err(Error::invalid(format!(
+            "{length} bytes at {offset} are over 64 KiB or lie past the end"
+        )));
+    }
+    let mut bytes = vec![0; length as usize];
+    patiently(|| stack.read(offset, &mut bytes))?;
+    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
+    Ok(digits
+        .filter_map(|digit| char::from_digit(digit.into(), 16))
+        .collect())
 }
 
 fn in_use(top: &Path) -> Error {

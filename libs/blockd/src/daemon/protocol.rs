@@ -71,6 +71,18 @@ pub enum Request {
     ServedRanges {
         id: String,
     },
+    Locate {
+        layers: Vec<PathBuf>,
+        ranges: Vec<(u64, u64)>,
+    },
+    Inspect {
+        layers: Vec<PathBuf>,
+    },
+    Read {
+        layers: Vec<PathBuf>,
+        offset: u64,
+        length: u64,
+    },
     Stats {
         id: Option<String>,
     },

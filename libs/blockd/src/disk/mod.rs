@@ -15,6 +15,8 @@ use crate::layer::cache::Cache;
 use crate::layer::stack::Stack;
 use crate::layer::{Layer, LayerInfo};
 use crate::locks::{exclusive, lock, shared};
+use crate::served::Served;
+use crate::supply::together;
 use crate::{BLOCK, BLOCK_BYTES};
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
@@ -32,6 +34,8 @@ struct View {
     top: Arc<Top>,
     /// Tops that joined `base` with unflushed writes, which the guest's next flush must cover.
     unflushed: Vec<PathBuf>,
+    /// What has been read of `base`.
+    served: Served,
 }
 
 impl View {
@@ -46,10 +50,12 @@ impl View {
                 shared(&top.blocks).read(gap.start, part, &mut gaps)?;
             }
         }
-        gaps.iter().try_for_each(|gap| {
+        together(gaps.iter().map(|gap| {
             self.base
-                .read(gap.start, &mut buffer[offset(gap.start)..offset(gap.end)])
-        })
+                .read(gap.start, &mut buffer[offset(gap.start)..offset(gap.end)])?;
+            self.served.add(gap.start, gap.end - gap.start);
+            Ok(())
+        }))
     }
 
     /// Widens a write to whole blocks, with what the disk holds around it.
@@ -70,7 +76,8 @@ impl View {
     }
 }
 
-/// Callers keep every range within the disk's size.
+/// Callers keep every range within the disk's size. A read, write or discard may lack chunks, and
+/// is then safe to repeat.
 pub struct Disk {
     size_bytes: u64,
     /// `None` once closed. Never held across a sync, so that a seal waits for no storage.
@@ -90,6 +97,7 @@ impl Disk {
             frozen: Vec::new(),
             top,
             unflushed: Vec::new(),
+            served: Served::default(),
         };
         Ok(Self {
             size_bytes,
@@ -137,6 +145,11 @@ impl Disk {
             }
             top.flush()?;
         }
+    }
+
+    /// The start and length of each run of blocks that has been read of the sealed layers.
+    pub fn served_ranges(&self) -> Result<Vec<(u64, u64)>> {
+        self.inspect(|view| Ok(view.served.ranges()))
     }
 
     /// Makes a range read as zeros.
@@ -222,6 +235,8 @@ impl Disk {
 
     /// Swaps a run of sealed layers for one that the caller says has the same content.
     pub fn rebase(&self, replace: &[PathBuf], with: &Path, cache: &Cache) -> Result<()> {
+        // Before the lock, since it may wait for the supplier.
+        let replacement = cache.layer(with)?;
         let _restack = lock(&self.restack);
         // Kept to the end, so that deleted files are not closed under the lock on `view`.
         let old = self.inspect(|view| Ok(view.base.clone()))?;
@@ -230,7 +245,7 @@ impl Disk {
         let first = first
             .ok_or_else(|| Error::invalid("replace is not a run of the disk's finished layers"))?;
         let mut layers = old.layers.clone();
-        layers.splice(first..first + replace.len(), [cache.layer(with)?]);
+        layers.splice(first..first + replace.len(), [replacement]);
         let stack = cache.stack(&layers);
         stack.check_size(self.size_bytes)?;
         self.change(|view| {

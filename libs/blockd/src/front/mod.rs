@@ -25,6 +25,17 @@ pub trait FrontEnd: Send + Sync {
     fn shut_down(&self);
 }
 
+/// For an owner that only inspects and converts layers, and so needs nothing of the kernel.
+pub struct NoFrontEnd;
+
+impl FrontEnd for NoFrontEnd {
+    fn publish(&self, _: Arc<Export>) -> Result<Arc<dyn Device>> {
+        Err(Error::invalid("this blockd has no front end"))
+    }
+
+    fn shut_down(&self) {}
+}
+
 /// A published export.
 pub trait Device: Send + Sync {
     /// Where a host process opens it.

@@ -1,6 +1,7 @@
 //! The files that make up a layer, and how they are opened, synced and removed.
 
 use crate::error::{Code, Context, Error, Result, log_failure};
+use crate::supply::is_blob;
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::os::unix::fs::OpenOptionsExt;
@@ -85,8 +86,10 @@ pub fn sync_path(path: &Path) -> Result<()> {
 /// Makes sealed layers durable. Only then do their journals go: until now they were the only
 /// durable record of what had been flushed.
 pub fn sync(layers: &[PathBuf]) -> Result<()> {
+    // A blob is durable where it came from.
+    let mut layers = layers.iter().filter(|path| !is_blob(path));
     let paths = layers
-        .iter()
+        .clone()
         .flat_map(|path| [path.clone(), sidecar(path), folder(path).into()]);
     let paths = Vec::from_iter(BTreeSet::from_iter(paths));
     // Syncs that run together share one commit of the filesystem's journal.
@@ -100,5 +103,5 @@ pub fn sync(layers: &[PathBuf]) -> Result<()> {
             })
         })?;
     }
-    layers.iter().try_for_each(|layer| remove_journal(layer))
+    layers.try_for_each(|layer| remove_journal(layer))
 }

@@ -1,9 +1,13 @@
 //! overlaybd's LSMT encoding: header, trailer and index entries.
 
+use super::blob::Blob;
 use crate::bytes::{put, u32_at, u64_at};
+use crate::error::{self, Error};
 use crate::{BLOCK, BLOCK_BYTES, MAX_VIRTUAL_BYTES};
+use std::ops::Range;
 
 pub const ENTRY: usize = 16;
+pub const OUTSIDE_DATA: &str = "a mapping points outside the data";
 const SECTOR_BYTES: u64 = 512;
 /// The longest whole number of blocks that fits an entry's 14-bit count of sectors.
 const MAX_ENTRY_BYTES: u64 = 2047 * BLOCK_BYTES;
@@ -20,6 +24,15 @@ const IS_HEADER: u32 = 1;
 const IS_DATA_FILE: u32 = 1 << 1;
 const SEALED: u32 = 1 << 2;
 const INFO_VALID: u32 = 1 << 5;
+
+pub fn is_lsmt(head: &[u8]) -> bool {
+    head.starts_with(MAGIC)
+}
+
+/// Whether an entry has a tag. In a warp file that means data in another file; elsewhere nothing.
+pub fn is_tagged(entry: &[u8]) -> bool {
+    entry[ENTRY - 1] != 0
+}
 
 /// A range of the image and where its bytes are in the layer's file. All in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,7 +96,7 @@ impl Mapping {
         }
         let outside = |at: u64| at < BLOCK_BYTES || at.saturating_add(mapping.len) > data_end;
         if mapping.at.is_some_and(outside) {
-            return Err("a mapping points outside the data");
+            return Err(OUTSIDE_DATA);
         }
         Ok(Some(mapping))
     }
@@ -100,6 +113,30 @@ pub struct Header {
 }
 
 impl Header {
+    /// The trailer of a sealed file, whose index lies within that file.
+    pub fn of_sealed(blob: &Blob) -> error::Result<Self> {
+        let corrupt = |why| Error::corrupt(&blob.path, why);
+        let header_at = |at| {
+            let mut block = [0; BLOCK];
+            blob.read(at, &mut block)?;
+            Self::decode(&block).map_err(corrupt)
+        };
+        let trailer_at = blob.len - BLOCK_BYTES;
+        let (header, trailer) = (header_at(0)?, header_at(trailer_at)?);
+        if header.is_trailer || !trailer.is_trailer || !trailer.sealed {
+            return Err(corrupt("it is not sealed"));
+        }
+        if trailer.index_at < BLOCK_BYTES || trailer.index().end > trailer_at {
+            return Err(corrupt("its index lies outside the file"));
+        }
+        Ok(trailer)
+    }
+
+    pub fn index(&self) -> Range<u64> {
+        let len = self.entries.saturating_mul(ENTRY as u64);
+        self.index_at..self.index_at.saturating_add(len)
+    }
+
     pub fn encode(&self, uuid: &str) -> [u8; BLOCK] {
         let role = if self.is_trailer { 0 } else { IS_HEADER };
         let state = if self.sealed { SEALED | INFO_VALID } else { 0 };
@@ -119,7 +156,7 @@ impl Header {
 
     pub fn decode(block: &[u8; BLOCK]) -> Result<Self, &'static str> {
         let flags = u32_at(block, 28);
-        if !block.starts_with(MAGIC) || flags & IS_DATA_FILE == 0 {
+        if !is_lsmt(block) || flags & IS_DATA_FILE == 0 {
             return Err("it is not an LSMT data file");
         }
         if block[132] > 1 {

@@ -3,20 +3,28 @@
 pub mod blob;
 pub mod cache;
 pub mod files;
+pub mod locate;
 pub mod lsmt;
+pub mod raw;
 pub mod stack;
 pub mod sums;
 pub mod writer;
 
+mod tar;
+mod unwrap;
+
 use crate::error::{Error, Result};
-use crate::{BLOCK, BLOCK_BYTES};
+use crate::{BLOCK_BYTES, MAX_VIRTUAL_BYTES};
 use blob::Blob;
 use lsmt::{ENTRY, Header, Mapping};
 use serde::Serialize;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 /// How much bulk work moves at a time: few system calls, yet it stays in the processor's cache.
 pub const CHUNK: usize = 256 << 10;
+/// Bounds the index of a layer that others may have made: compressed, a huge one costs them little.
+pub const MAX_BLOB_ENTRIES: u64 = 4 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -47,50 +55,62 @@ pub struct Layer {
     pub blob: Blob,
     pub index: Vec<Mapping>,
     pub virtual_bytes: u64,
+    /// How many entries its file has for `index`.
+    pub entries: u64,
+    /// The ranges of a blob that opening it takes.
+    pub needed: Vec<Range<u64>>,
 }
 
 impl Layer {
+    /// Opens a node's own layer.
     pub fn open(path: &Path) -> Result<Self> {
         let blob = Blob::open(path)?;
-        let corrupt = |why| Error::corrupt(path, why);
-        let header_at = |at| {
-            let mut block = [0; BLOCK];
-            blob.read(at, &mut block)?;
-            Header::decode(&block).map_err(corrupt)
-        };
-        let trailer_at = blob.len - BLOCK_BYTES;
-        let (header, trailer) = (header_at(0)?, header_at(trailer_at)?);
-        if header.is_trailer || !trailer.is_trailer || !trailer.sealed {
-            return Err(corrupt("it is not sealed"));
-        }
-        let index_end = trailer
-            .index_at
-            .saturating_add(trailer.entries.saturating_mul(ENTRY as u64));
-        if trailer.index_at < BLOCK_BYTES || index_end > trailer_at {
-            return Err(corrupt("its index lies outside the file"));
-        }
+        let trailer = Header::of_sealed(&blob)?;
+        Self::load(blob, &trailer)
+    }
 
+    fn load(blob: Blob, trailer: &Header) -> Result<Self> {
+        let corrupt = |why| Error::corrupt(&blob.path, why);
+        // overlaybd gives an upper layer the size 0 to mean that of the layers below.
+        let image_end = match trailer.virtual_bytes {
+            0 => MAX_VIRTUAL_BYTES,
+            stated => stated,
+        };
+        let warp = || Error::unsupported(&blob.path, "a TurboOCI warp file, with data elsewhere");
+        let (mut tagged, mut data_bytes) = (false, 0);
         // Read in pieces, so that memory grows with valid entries and not with a claimed count.
         let mut index: Vec<Mapping> = Vec::new();
-        for at in (trailer.index_at..index_end).step_by(CHUNK) {
-            let mut entries = vec![0; CHUNK.min((index_end - at) as usize)];
+        for at in trailer.index().step_by(CHUNK) {
+            let mut entries = vec![0; CHUNK.min((trailer.index().end - at) as usize)];
             blob.read(at, &mut entries)?;
             for entry in entries.chunks_exact(ENTRY) {
-                let decoded = Mapping::decode(entry, trailer.virtual_bytes, trailer.index_at);
-                let Some(mapping) = decoded.map_err(corrupt)? else {
-                    continue;
+                let mapping = match Mapping::decode(entry, image_end, trailer.index_at) {
+                    Ok(Some(mapping)) => mapping,
+                    Ok(None) => continue,
+                    Err(lsmt::OUTSIDE_DATA) if lsmt::is_tagged(entry) => return Err(warp()),
+                    Err(why) => return Err(corrupt(why)),
                 };
                 if index.last().is_some_and(|last| last.end() > mapping.start) {
                     return Err(corrupt("its index is out of order"));
                 }
+                tagged |= lsmt::is_tagged(entry);
+                data_bytes += mapping.at.map_or(0, |_| mapping.len);
                 append(&mut index, mapping);
             }
         }
+        // Nothing marks a warp file, but it maps more data than it holds.
+        if tagged && data_bytes > trailer.index_at - BLOCK_BYTES {
+            return Err(warp());
+        }
         index.shrink_to_fit();
         Ok(Self {
+            virtual_bytes: trailer
+                .virtual_bytes
+                .max(index.last().map_or(0, Mapping::end)),
             blob,
             index,
-            virtual_bytes: trailer.virtual_bytes,
+            entries: trailer.entries,
+            needed: Vec::new(),
         })
     }
 

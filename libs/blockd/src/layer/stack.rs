@@ -3,7 +3,9 @@
 use super::Layer;
 use super::lsmt::Mapping;
 use crate::error::{Error, Result};
+use crate::supply::together;
 use crate::{BLOCK_BYTES, MAX_VIRTUAL_BYTES};
+use std::ops::Range;
 use std::sync::Arc;
 
 /// A visible part of the mapping of one of the stack's layers.
@@ -47,6 +49,11 @@ impl Stack {
             .unwrap_or(0)
     }
 
+    /// The least size of an export that holds the image.
+    pub fn least_size(&self) -> u64 {
+        self.virtual_bytes().next_multiple_of(BLOCK_BYTES)
+    }
+
     /// Refuses a size that is malformed or would cut the image short. A larger one adds zeros.
     pub fn check_size(&self, size_bytes: u64) -> Result<()> {
         if size_bytes == 0 || size_bytes % BLOCK_BYTES != 0 || size_bytes > MAX_VIRTUAL_BYTES {
@@ -62,26 +69,30 @@ impl Stack {
         }
     }
 
-    /// Reads any range. What no layer maps is zeros.
+    /// Reads any range. What no layer maps is zeros. It may lack chunks.
     pub fn read(&self, start: u64, buffer: &mut [u8]) -> Result<()> {
-        let end = start + buffer.len() as u64;
+        let parts = self.parts(start..start + buffer.len() as u64);
         let mut filled = 0;
-        for extent in self
-            .from(start)
-            .iter()
-            .take_while(|extent| extent.mapping.start < end)
-        {
-            let part = extent.mapping.clip(start, end);
-            let Some(at) = part.at else { continue };
+        together(parts.map(|(layer, part)| {
+            let Some(at) = part.at else { return Ok(()) };
             let offset = (part.start - start) as usize;
             buffer[filled..offset].fill(0);
             filled = offset + part.len as usize;
-            self.layers[extent.layer]
-                .blob
-                .read(at, &mut buffer[offset..filled])?;
-        }
+            layer.blob.read(at, &mut buffer[offset..filled])
+        }))?;
         buffer[filled..].fill(0);
         Ok(())
+    }
+
+    /// What each layer decides of a range of the image, in order.
+    pub fn parts(
+        &self,
+        Range { start, end }: Range<u64>,
+    ) -> impl Iterator<Item = (&Layer, Mapping)> {
+        let extents = self.from(start).iter();
+        extents
+            .take_while(move |extent| extent.mapping.start < end)
+            .map(move |extent| (&*self.layers[extent.layer], extent.mapping.clip(start, end)))
     }
 
     /// Describes the block at `start` without reading it.

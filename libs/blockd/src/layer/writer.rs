@@ -3,7 +3,7 @@
 use super::lsmt::{ENTRY, Header, Mapping};
 use super::{CHUNK, LayerInfo, append, files, sums};
 use crate::error::{Context, Result, log_failure};
-use crate::{BLOCK, BLOCK_BYTES, random};
+use crate::{BLOCK, BLOCK_BYTES};
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -30,7 +30,7 @@ pub fn seal(
         entries: (tail.len() / ENTRY) as u64,
         virtual_bytes,
     };
-    let uuid = random::uuid()?;
+    let uuid = uuid_of(&block_sums[1..], &tail, virtual_bytes);
     let head = header.encode(&uuid);
     tail.resize(tail.len().next_multiple_of(BLOCK), 0);
     tail.extend(
@@ -54,6 +54,19 @@ pub fn seal(
     file.write_all_at(&head, 0)
         .on("write the header of", path)?;
     Ok(LayerInfo::new(path, index, file_bytes, virtual_bytes))
+}
+
+/// A version 8 UUID that follows from a layer's content (FNV-1a, by words), so that equal layers
+/// are equal files, and are stored once.
+fn uuid_of(data_sums: &[u32], index: &[u8], virtual_bytes: u64) -> String {
+    let sums = data_sums.iter().copied().chain(sums::of(index));
+    let words = sums.map(u128::from).chain([virtual_bytes.into()]);
+    let mix = |hash: u128, word: u128| (hash ^ word).wrapping_mul((1 << 88) | 0x13b);
+    let hash = words.fold(0x6c62_272e_07bb_0142_62b8_2175_6295_c58d, mix);
+    let hex = format!("{hash:032x}");
+    let groups = [0..8, 8..12, 13..16, 17..20, 20..32];
+    let [a, b, c, d, e] = groups.map(|group| &hex[group]);
+    format!("{a}-{b}-8{c}-8{d}-{e}")
 }
 
 /// Builds a layer from ranges given in rising order. Dropped unfinished, it removes its files.

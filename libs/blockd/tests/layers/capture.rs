@@ -46,7 +46,7 @@ fn a_diff_file_gives_exactly_the_changed_pages() {
                 .unwrap();
         }
         let base = rig.cache.open(&layers).unwrap();
-        let layer = capture_file(&path, SIZE as u64, &base, &rig.path()).unwrap();
+        let layer = capture_file(&path, SIZE as u64, Some(&base), &rig.path()).unwrap();
         assert_eq!(layer.mapped_bytes, changed_bytes(&before, &memory));
         layers.push(layer.path);
         assert!(read_stack(&layers, SIZE).unwrap() == memory);
@@ -57,7 +57,7 @@ fn a_diff_file_gives_exactly_the_changed_pages() {
     let empty = capture_file(
         &full,
         SIZE as u64,
-        &rig.cache.open(&layers).unwrap(),
+        Some(&rig.cache.open(&layers).unwrap()),
         &rig.path(),
     );
     let empty = empty.unwrap();
@@ -77,7 +77,7 @@ fn a_changed_page_with_the_same_checksum_is_captured() {
     let (base, path) = (rig.cache.open(&[rig.layer(&old)]).unwrap(), rig.path());
     fs::write(&path, new).unwrap();
     assert_eq!(
-        capture_file(&path, 4096, &base, &rig.path())
+        capture_file(&path, 4096, Some(&base), &rig.path())
             .unwrap()
             .data_bytes,
         4096
@@ -94,7 +94,7 @@ fn only_a_regular_file_of_the_right_size_is_captured() {
     mknodat(CWD, &fifo, FileType::Fifo, Mode::RWXU, 0).unwrap();
     for path in [link, fifo, short] {
         assert_eq!(
-            code(capture_file(&path, 4096, &Stack::default(), &out)),
+            code(capture_file(&path, 4096, Some(&Stack::default()), &out)),
             Some(Code::Invalid)
         );
         assert!(!out.exists());
@@ -129,7 +129,7 @@ fn a_process_gives_exactly_the_changed_pages_of_a_split_mapping() {
             std::process::id() as i32,
             &path,
             SIZE as u64,
-            &base,
+            Some(&base),
             &rig.path(),
         )
     };

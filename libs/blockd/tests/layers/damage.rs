@@ -12,7 +12,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 /// Changes a few of the bytes, favouring values that sit at limits.
-fn mutate(random: &mut Random, bytes: &mut [u8]) {
+pub fn mutate(random: &mut Random, bytes: &mut [u8]) {
     for _ in 0..=random.below(3) {
         let at = random.below(bytes.len());
         let end = bytes.len().min(at + [1, 1, 2, 8][random.below(4)]);
@@ -22,7 +22,7 @@ fn mutate(random: &mut Random, bytes: &mut [u8]) {
 }
 
 /// Replaces a file's content. Truncating to nothing first would make ext4 sync it on close.
-fn overwrite(path: &Path, bytes: &[u8]) {
+pub fn overwrite(path: &Path, bytes: &[u8]) {
     let file = File::options().write(true).open(path).unwrap();
     file.write_all_at(bytes, 0).unwrap();
     file.set_len(bytes.len() as u64).unwrap();
@@ -68,7 +68,7 @@ fn damage_to_any_byte_of_a_layer_or_its_sidecar_is_detected() {
     }
     assert!(read_stack(&layers, PAGE).unwrap() == image);
     fs::copy(
-        files::sidecar(&rig.layer(&image)),
+        files::sidecar(&rig.layer(&random.bytes(PAGE))),
         files::sidecar(&layers[0]),
     )
     .unwrap();
@@ -121,6 +121,7 @@ fn hostile_layers_with_valid_checksums_are_refused_or_harmless() {
                 stack.read(0, &mut [0; 8 * PAGE]).unwrap();
                 files::remove(&compact(&stack, &rig.path(), false).unwrap().path).unwrap();
             }
+            Err(error) if error.message.contains("warp") => assert_eq!(error.code, Code::Invalid),
             Err(error) => assert_eq!(error.code, Code::Corrupt, "{error}"),
         }
     }

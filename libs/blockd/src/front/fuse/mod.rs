@@ -3,19 +3,21 @@
 //! It speaks the kernel's protocol itself because its pool of workers must grow: with a fixed
 //! one, enough exports waiting on storage would stall the page faults of all the others.
 
+mod caller;
 mod mount;
 mod requests;
 
 pub use mount::clear_stale;
 
 use super::{Device, FrontEnd, Graft};
-use crate::bytes::{put, u64_at};
+use crate::bytes::{put, u32_at, u64_at};
 use crate::error::{Context, Result, log, log_failure};
-use crate::export::Export;
+use crate::export::{Export, Wait};
 use crate::locks::{exclusive, shared};
 use crate::{BLOCK, random};
 use requests::{IN_HEADER, MAX_TRANSFER, OUT_HEADER};
 use rustix::mount::OpenTreeFlags;
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -113,7 +115,7 @@ impl Session {
             }
             let unique = u64_at(&buffer, 8);
             let written = requests::write_range(&buffer);
-            let outcome = requests::answer(&self.files, &mut buffer, len);
+            let outcome = self.answer(&mut buffer, len);
             match outcome {
                 Some(Ok(len)) => self.send(unique, 0, &mut buffer[..OUT_HEADER + len]),
                 Some(Err(errno)) => self.send(unique, -errno, &mut buffer[..OUT_HEADER]),
@@ -139,6 +141,24 @@ impl Session {
                 return;
             }
         }
+    }
+
+    /// While a request waits for the supplier, its worker does not count towards the pool's limit.
+    fn answer(self: &Arc<Self>, buffer: &mut [u8], len: usize) -> Option<requests::Outcome> {
+        let (thread, waited) = (u32_at(buffer, 32), Cell::new(false));
+        let gone = || {
+            if waited.replace(true) {
+                return caller::is_being_killed(thread);
+            }
+            self.workers.fetch_sub(1, SeqCst);
+            if self.idle_workers.load(SeqCst) == 0 {
+                log_failure(self.add_worker());
+            }
+            false
+        };
+        let outcome = requests::answer(&self.files, buffer, len, Wait::Unless(&gone));
+        self.workers.fetch_add(waited.get().into(), SeqCst);
+        outcome
     }
 
     /// Fills in the header at the start of `message` and sends it.

@@ -3,7 +3,7 @@
 use super::{Files, ROOT};
 use crate::BLOCK_BYTES;
 use crate::bytes::{put, u32_at, u64_at};
-use crate::export::Export;
+use crate::export::{Export, Wait};
 use rustix::process::{getegid, geteuid};
 
 pub const MAX_TRANSFER: usize = 1 << 20;
@@ -29,7 +29,8 @@ const FALLOCATE: u32 = 43;
 
 /// ASYNC_READ, BIG_WRITES, PARALLEL_DIROPS and MAX_PAGES. Nothing that invalidates the cache.
 const FEATURES: u32 = 1 | (1 << 5) | (1 << 18) | (1 << 22);
-const MAX_BACKGROUND: u16 = 256;
+/// Shared by all exports, so readahead that waits for the supplier must not be able to use it up.
+const MAX_BACKGROUND: u16 = 8192;
 const OPEN_DIRECT_IO: u32 = 1;
 const OPEN_KEEP_CACHE: u32 = 1 << 1;
 const SETATTR_SIZE: u32 = 1 << 3;
@@ -42,7 +43,7 @@ pub type Outcome = Result<usize, i32>;
 
 /// Handles the request of `len` bytes in `buffer`, and puts the reply's body in the same buffer
 /// after `OUT_HEADER`. `None` for requests that take no reply.
-pub fn answer(files: &Files, buffer: &mut [u8], len: usize) -> Option<Outcome> {
+pub fn answer(files: &Files, buffer: &mut [u8], len: usize, wait: Wait) -> Option<Outcome> {
     let (opcode, node) = (u32_at(buffer, 4), u64_at(buffer, 16));
     let args = &buffer[IN_HEADER..len];
     let export = || files.by_node(node).ok_or(libc::EIO);
@@ -51,7 +52,8 @@ pub fn answer(files: &Files, buffer: &mut [u8], len: usize) -> Option<Outcome> {
         READ => {
             let (start, len) = (u64_at(args, 8), u32_at(args, 16));
             return Some(
-                export().and_then(|export| read(&export, start, len, &mut buffer[OUT_HEADER..])),
+                export()
+                    .and_then(|export| read(&export, start, len, &mut buffer[OUT_HEADER..], wait)),
             );
         }
         INIT => Ok(init(args)),
@@ -67,9 +69,9 @@ pub fn answer(files: &Files, buffer: &mut [u8], len: usize) -> Option<Outcome> {
                 .ok_or(libc::EPERM)
         }),
         OPEN => export().map(|export| open(&export)),
-        WRITE => export().and_then(|export| write(&export, args)),
+        WRITE => export().and_then(|export| write(&export, args, wait)),
         FSYNC => export().and_then(|export| fsync(&export)),
-        FALLOCATE => export().and_then(|export| fallocate(&export, args)),
+        FALLOCATE => export().and_then(|export| fallocate(&export, args, wait)),
         STATFS => Ok(statfs()),
         RELEASE | DESTROY => Ok(Vec::new()),
         // Names are capabilities.
@@ -164,23 +166,23 @@ fn open(export: &Export) -> Vec<u8> {
     [0, 0, flags, 0].map(u32::to_le_bytes).concat()
 }
 
-fn read(export: &Export, start: u64, len: u32, body: &mut [u8]) -> Outcome {
+fn read(export: &Export, start: u64, len: u32, body: &mut [u8], wait: Wait) -> Outcome {
     let len = u64::from(len).min(export.size_bytes.saturating_sub(start)) as usize;
     if len > 0 {
         export
-            .read(start, body.get_mut(..len).ok_or(libc::EINVAL)?)
+            .read(start, body.get_mut(..len).ok_or(libc::EINVAL)?, wait)
             .map_err(|error| error.errno())?;
     }
     Ok(len)
 }
 
-fn write(export: &Export, args: &[u8]) -> Result<Vec<u8>, i32> {
+fn write(export: &Export, args: &[u8], wait: Wait) -> Result<Vec<u8>, i32> {
     if export.is_memory() {
         return Err(libc::EROFS);
     }
     let data = &args[WRITE_ARGS..];
     export
-        .write(u64_at(args, 8), data)
+        .write(u64_at(args, 8), data, wait)
         .map_err(|error| error.errno())?;
     Ok([data.len() as u32, 0].map(u32::to_le_bytes).concat())
 }
@@ -192,12 +194,14 @@ fn fsync(export: &Export) -> Result<Vec<u8>, i32> {
     Ok(Vec::new())
 }
 
-fn fallocate(export: &Export, args: &[u8]) -> Result<Vec<u8>, i32> {
+fn fallocate(export: &Export, args: &[u8], wait: Wait) -> Result<Vec<u8>, i32> {
     let (start, len) = (u64_at(args, 8), u64_at(args, 16));
     let mode = u32_at(args, 24) as i32 & !libc::FALLOC_FL_KEEP_SIZE;
     match (mode, export.is_memory()) {
         (libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_ZERO_RANGE, false) => {
-            export.discard(start, len).map_err(|error| error.errno())?;
+            export
+                .discard(start, len, wait)
+                .map_err(|error| error.errno())?;
         }
         // QEMU's balloon punches before it frees its private pages, and stops if that fails. Only
         // whole pages: of a partial one, the kernel would zero the copy that all clones share.

@@ -3,6 +3,7 @@
 mod abi;
 mod control;
 mod erofs;
+mod job;
 pub mod keeper;
 mod queue;
 mod target;

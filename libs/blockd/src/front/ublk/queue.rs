@@ -1,12 +1,15 @@
 //! A device's one queue, served in order by one thread, so that a device can delay only itself.
+//! A request that must wait for the supplier steps aside, and delays no other.
 //!
 //! Data is copied through the character device on demand. A queue thus needs one buffer, not one
 //! for each slot.
 
 use super::abi::{self, IoDesc};
+use super::job::{Job, Sidings, Target};
 use crate::BLOCK;
 use crate::bytes::put;
 use crate::error::{Context, Result, log_failure};
+use crate::export::Wait;
 use io_uring::{IoUring, opcode, types};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
@@ -14,20 +17,15 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::thread;
 
 pub const DEPTH: u16 = 64;
 pub const MAX_TRANSFER_BYTES: u32 = 256 << 10;
 const _: () = assert!(DEPTH as usize * size_of::<IoDesc>() <= BLOCK);
 
-/// What the queue's requests are carried out on.
-pub trait Target: Send + 'static {
-    fn read(&mut self, start: u64, buffer: &mut [u8]) -> Result<()>;
-    fn write(&mut self, start: u64, data: &[u8]) -> Result<()>;
-    fn discard(&mut self, start: u64, len: u64) -> Result<()>;
-    fn flush(&mut self) -> Result<()>;
-}
+/// Marks the completion that says that jobs are back. Any other carries a tag.
+const BELL: u64 = u64::MAX;
 
 /// Starts the queue of device `number`, and returns once it fetches. It ends when the device stops.
 pub fn spawn(number: u32, target: impl Target) -> Result<()> {
@@ -100,20 +98,20 @@ struct Queue {
     ring: IoUring,
     descriptions: Descriptions,
     device: File,
-    /// Grows to the largest request so far.
-    buffer: Vec<u8>,
+    sidings: Arc<Sidings>,
 }
 
 impl Queue {
     fn new(device: File) -> io::Result<Self> {
+        // Room for every tag, and for the bell.
         let ring = IoUring::builder()
             .setup_coop_taskrun()
-            .build(DEPTH.into())?;
+            .build(u32::from(DEPTH) + 1)?;
         let mut queue = Self {
             ring,
             descriptions: Descriptions::map(&device)?,
             device,
-            buffer: Vec::new(),
+            sidings: Sidings::new()?,
         };
         // The kernel parses a new disk's partition table unless its queue's thread lacks this
         // capability, and that table is the guest's to write.
@@ -130,8 +128,10 @@ impl Queue {
         })
     }
 
-    fn serve(&mut self, mut target: impl Target) -> io::Result<()> {
+    fn serve(&mut self, target: impl Target) -> io::Result<()> {
+        let (target, mut buffer) = (Arc::new(target), Vec::new());
         let mut live_tags = DEPTH;
+        self.listen()?;
         while live_tags > 0 {
             // One request a turn: its commit goes out before the next, perhaps slow, one starts.
             match self.ring.submit_and_wait(1) {
@@ -141,47 +141,58 @@ impl Queue {
             let Some(fetched) = self.ring.completion().next() else {
                 continue;
             };
-            if fetched.result() < 0 {
+            if fetched.user_data() == BELL {
+                for (job, data, result) in self.sidings.collect() {
+                    self.commit(job, &data, result)?;
+                }
+                self.listen()?;
+            } else if fetched.result() < 0 {
                 live_tags -= 1;
-                continue;
+            } else {
+                self.begin(fetched.user_data() as u16, &target, &mut buffer)?;
             }
-            let tag = fetched.user_data() as u16;
-            let result = self
-                .carry_out(tag, &mut target)
-                .unwrap_or_else(|error| -error.errno());
-            self.push(abi::COMMIT_AND_FETCH_REQ, tag, result)?;
         }
         Ok(())
     }
 
-    /// Gives the number of bytes moved.
-    fn carry_out(&mut self, tag: u16, target: &mut impl Target) -> Result<i32> {
-        let request = self.descriptions.get(tag);
-        let (start, len) = (
-            request.start_sector.wrapping_mul(512),
-            request.nr_sectors as usize * 512,
-        );
-        match request.op_flags as u8 {
-            op @ (abi::OP_READ | abi::OP_WRITE) => {
-                self.buffer.resize(self.buffer.len().max(len), 0);
-                let (data, position) = (&mut self.buffer[..len], abi::data_position(tag));
-                if op == abi::OP_READ {
-                    target.read(start, data)?;
-                    self.device
-                        .write_all_at(data, position)
-                        .context("hand over read data")?;
-                } else {
-                    self.device
-                        .read_exact_at(data, position)
-                        .context("fetch written data")?;
-                    target.write(start, data)?;
-                }
-                Ok(len as i32)
+    /// `buffer` grows to the largest request so far.
+    fn begin(
+        &mut self,
+        tag: u16,
+        target: &Arc<impl Target>,
+        buffer: &mut Vec<u8>,
+    ) -> io::Result<()> {
+        let job = Job::new(tag, self.descriptions.get(tag));
+        buffer.resize(buffer.len().max(job.data_len()), 0);
+        let data = &mut buffer[..job.data_len()];
+        let fetched = match job.op {
+            abi::OP_WRITE => self.device.read_exact_at(data, abi::data_position(tag)),
+            _ => Ok(()),
+        };
+        let fetched = fetched.context("fetch written data");
+        match fetched.and_then(|()| job.run(&**target, data, Wait::No)) {
+            Err(error) if error.would_wait() => {
+                let started = self.sidings.start(job, data.into(), target);
+                started.or_else(|error| self.commit(job, data, Err(error)))
             }
-            abi::OP_FLUSH => target.flush().map(|()| 0),
-            abi::OP_DISCARD | abi::OP_WRITE_ZEROES => target.discard(start, len as u64).map(|()| 0),
-            _ => Ok(-libc::EOPNOTSUPP),
+            result => self.commit(job, data, result),
         }
+    }
+
+    fn commit(&mut self, job: Job, data: &[u8], mut result: Result<i32>) -> io::Result<()> {
+        if job.op == abi::OP_READ && result.is_ok() {
+            let handed = self.device.write_all_at(data, abi::data_position(job.tag));
+            result = handed.context("hand over read data").and(result);
+        }
+        let result = result.unwrap_or_else(|error| -error.errno());
+        self.push(abi::COMMIT_AND_FETCH_REQ, job.tag, result)
+    }
+
+    fn listen(&mut self) -> io::Result<()> {
+        let bell = types::Fd(self.sidings.bell.as_raw_fd());
+        let entry = opcode::PollAdd::new(bell, libc::POLLIN as u32).build();
+        // SAFETY: a poll holds no address, and its descriptor outlives the ring.
+        unsafe { self.ring.submission().push(&entry.user_data(BELL)) }.map_err(io::Error::other)
     }
 
     fn push(&mut self, op: u32, tag: u16, result: i32) -> io::Result<()> {

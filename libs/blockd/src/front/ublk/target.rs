@@ -2,13 +2,15 @@
 
 use super::abi::{self, Params};
 use super::erofs;
+use super::job::Target;
 use super::keeper::Channel;
-use super::queue::{MAX_TRANSFER_BYTES, Target};
+use super::queue::MAX_TRANSFER_BYTES;
 use crate::BLOCK;
 use crate::error::Result;
-use crate::export::Export;
-use std::sync::Arc;
+use crate::export::{Export, Wait};
+use crate::locks::lock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 const MAX_DISCARD_SECTORS: u32 = (1 << 30) / 512;
 /// The guest caches its disk and so do the layers, so the device's own cache is emptied after
@@ -26,9 +28,9 @@ pub struct Contents {
     /// What precedes the export's bytes: a filesystem's metadata for memory, nothing for a disk.
     prefix: Vec<u8>,
     link: Arc<Link>,
-    untrimmed_bytes: usize,
-    /// The end of the highest request so far. A trim stops there, or it would chase a writer.
-    reached: u64,
+    /// The bytes since the last trim, and the end of the highest request so far. A trim stops
+    /// there, or it would chase a writer.
+    traffic: Mutex<(usize, u64)>,
 }
 
 impl Contents {
@@ -42,8 +44,7 @@ impl Contents {
             export,
             prefix,
             link,
-            untrimmed_bytes: 0,
-            reached: 0,
+            traffic: Mutex::default(),
         }
     }
 
@@ -75,41 +76,42 @@ impl Contents {
         }
     }
 
-    fn count_traffic(&mut self, start: u64, bytes: usize) {
-        self.reached = self.reached.max(start + bytes as u64);
-        self.untrimmed_bytes += bytes;
-        if self.untrimmed_bytes >= TRIM_AFTER_BYTES && !self.export.is_memory() {
-            self.untrimmed_bytes = 0;
-            self.link.keeper.trim(self.reached);
+    fn count_traffic(&self, start: u64, bytes: usize) {
+        let (untrimmed_bytes, reached) = &mut *lock(&self.traffic);
+        *reached = (*reached).max(start + bytes as u64);
+        *untrimmed_bytes += bytes;
+        if *untrimmed_bytes >= TRIM_AFTER_BYTES && !self.export.is_memory() {
+            *untrimmed_bytes = 0;
+            self.link.keeper.trim(*reached);
         }
     }
 }
 
 impl Target for Contents {
-    fn read(&mut self, start: u64, buffer: &mut [u8]) -> Result<()> {
+    fn read(&self, start: u64, buffer: &mut [u8], wait: Wait) -> Result<()> {
         self.count_traffic(start, buffer.len());
         let prefix = self.prefix.get(start as usize..).unwrap_or_default();
         let (head, rest) = buffer.split_at_mut(prefix.len().min(buffer.len()));
         head.copy_from_slice(&prefix[..head.len()]);
         self.export
-            .read(start.saturating_sub(self.prefix.len() as u64), rest)
+            .read(start.saturating_sub(self.prefix.len() as u64), rest, wait)
     }
 
-    fn write(&mut self, start: u64, data: &[u8]) -> Result<()> {
+    fn write(&self, start: u64, data: &[u8], wait: Wait) -> Result<()> {
         // Removing a device writes out its cache. The top is deleted by then, and errors would
         // only fill the kernel's log; a flush still fails.
         if self.link.withdrawn.load(Relaxed) {
             return Ok(());
         }
         self.count_traffic(start, data.len());
-        self.export.write(start, data)
+        self.export.write(start, data, wait)
     }
 
-    fn discard(&mut self, start: u64, len: u64) -> Result<()> {
-        self.export.discard(start, len)
+    fn discard(&self, start: u64, len: u64, wait: Wait) -> Result<()> {
+        self.export.discard(start, len, wait)
     }
 
-    fn flush(&mut self) -> Result<()> {
+    fn flush(&self) -> Result<()> {
         self.export.flush()
     }
 }

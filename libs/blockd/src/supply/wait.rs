@@ -1,0 +1,131 @@
+//! How work waits for chunks.
+//!
+//! Nothing that reads a layer ever waits for the supplier. It fails instead, with an error that
+//! lists the chunks it lacks, and `patiently` waits for those and runs it again. So no lock is held
+//! during a wait, one round trip brings all that an attempt lacked, and a caller that must not wait
+//! just does not.
+
+use super::{Chunk, Supplier};
+use crate::error::{Code, Error, Result};
+use crate::locks::lock;
+use crate::recent::Bytes;
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::{Arc, Condvar, Mutex, Once, PoisonError};
+use std::time::{Duration, Instant};
+
+/// Only catches a supplier that has hung: it reports an outage sooner itself.
+const SUPPLY_TIMEOUT: Duration = Duration::from_secs(900);
+const POLL: Duration = Duration::from_millis(100);
+/// 512 MiB. It also ends the attempts, since each one adds a chunk.
+const MAX_HELD_CHUNKS: usize = 4096;
+
+/// A request for a chunk, shared by all who lack it. It is sent when the first of them waits, and
+/// its bytes are at hand for as long as any holds it.
+pub struct Ticket {
+    supplier: Arc<Supplier>,
+    pub(super) chunk: Chunk,
+    pub(super) damaged: bool,
+    sent: Once,
+    outcome: Mutex<Option<Result<Bytes>>>,
+    settled: Condvar,
+}
+
+impl fmt::Debug for Ticket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.chunk.fmt(f)
+    }
+}
+
+impl Ticket {
+    pub(super) fn new(supplier: Arc<Supplier>, chunk: Chunk, damaged: bool) -> Self {
+        Self {
+            supplier,
+            chunk,
+            damaged,
+            sent: Once::new(),
+            outcome: Mutex::default(),
+            settled: Condvar::new(),
+        }
+    }
+
+    pub(super) fn outcome(&self) -> Option<Result<Bytes>> {
+        lock(&self.outcome).clone()
+    }
+
+    /// The first outcome stands.
+    pub(super) fn settle(&self, outcome: std::result::Result<Bytes, &str>) {
+        lock(&self.outcome).get_or_insert(outcome.map_err(|why| self.failure(why)));
+        self.settled.notify_all();
+    }
+
+    fn failure(&self, why: &str) -> Error {
+        let (digest, number) = (self.chunk.blob.digest(), self.chunk.number);
+        let message = format!("cannot get chunk {number} of {digest}: {why}");
+        Error::new(Code::Unavailable, message)
+    }
+
+    fn wait(&self, deadline: Instant, abandoned: &dyn Fn() -> bool) -> Result<()> {
+        while !abandoned() {
+            let waited = self
+                .settled
+                .wait_timeout_while(lock(&self.outcome), POLL, |outcome| outcome.is_none());
+            let outcome = waited.unwrap_or_else(PoisonError::into_inner).0.clone();
+            match outcome {
+                Some(outcome) => return outcome.map(drop),
+                None if Instant::now() > deadline => self.settle(Err("the supplier is silent")),
+                None => {}
+            }
+        }
+        Err(self.failure("its reader or export is gone"))
+    }
+}
+
+/// Runs `attempt` until it lacks no chunk. It must be safe to repeat.
+pub fn patiently<T>(attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    patiently_unless(&|| false, attempt)
+}
+
+/// The same, but fails once `abandoned`, which is asked as a wait begins and as it goes on.
+pub fn patiently_unless<T>(
+    abandoned: &dyn Fn() -> bool,
+    mut attempt: impl FnMut() -> Result<T>,
+) -> Result<T> {
+    let mut held = HashMap::new();
+    loop {
+        let lacks = match attempt() {
+            Err(error) if error.would_wait() => error.lacks,
+            outcome => return outcome,
+        };
+        held.extend(lacks.iter().map(|it| (Arc::as_ptr(it), it.clone())));
+        if held.len() > MAX_HELD_CHUNKS {
+            return Err(Error::invalid("the layers' indexes are over 512 MiB"));
+        }
+        for ticket in &lacks {
+            ticket.sent.call_once(|| ticket.supplier.ask(ticket));
+        }
+        let deadline = Instant::now() + SUPPLY_TIMEOUT;
+        // Even after one fails, so that a retry joins no request from before that failure.
+        let outcomes: Vec<_> = lacks
+            .iter()
+            .map(|it| it.wait(deadline, abandoned))
+            .collect();
+        outcomes.into_iter().collect::<Result<()>>()?;
+    }
+}
+
+/// Goes on past steps that lack chunks, and then reports all those chunks as one error.
+pub fn together(steps: impl IntoIterator<Item = Result<()>>) -> Result<()> {
+    let mut lacks = Vec::new();
+    for step in steps {
+        match step {
+            Err(error) if error.would_wait() => lacks.extend(error.lacks),
+            outcome => outcome?,
+        }
+    }
+    if lacks.is_empty() {
+        Ok(())
+    } else {
+        Err(Error::lacking(lacks))
+    }
+}
