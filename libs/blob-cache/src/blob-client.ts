@@ -29,6 +29,8 @@ interface Call {
 interface Outage {
   sinceMs?: number;
   failures: number;
+  /** Where the latest attempt went. */
+  url?: string;
 }
 
 /** A node's side of image-cache's HTTP routes. It rides out an outage and a change of address. */
@@ -55,8 +57,9 @@ export class BlobClient {
     const body = () => createReadStream(path, { highWaterMark: 1024 * 1024 });
     for (const outage: Outage = { failures: 0 }; ;) {
       try {
-        if ((await this.send(blob, { method: 'HEAD' })).resume().statusCode === 200) return blob;
-        const response = await this.send(blob, { method: 'PUT', headers, body, silenceMs });
+        if ((await this.send(blob, outage, { method: 'HEAD' })).resume().statusCode === 200)
+          return blob;
+        const response = await this.send(blob, outage, { method: 'PUT', headers, body, silenceMs });
         if (response.statusCode !== 204) throw await refusal(response);
         response.resume();
         return blob;
@@ -78,7 +81,7 @@ export class BlobClient {
       try {
         const range = `${position}-${end - 1}`;
         const headers = { range: `bytes=${range}`, ...(fresh && { 'cache-control': 'no-cache' }) };
-        const response = await this.send(blob, { method: 'GET', headers, signal });
+        const response = await this.send(blob, outage, { method: 'GET', headers, signal });
         if ((response.statusCode ?? 0) >= 300) throw await refusal(response);
         const { 'content-range': sent, 'content-length': sentBytes } = response.headers;
         if (sent !== `bytes ${range}/${blob.sizeBytes}` || Number(sentBytes) !== end - position) {
@@ -87,7 +90,7 @@ export class BlobClient {
         }
         for await (const piece of response as AsyncIterable<Buffer>) {
           position += piece.length;
-          outage = { failures: 0 };
+          outage = { failures: 0, url: outage.url };
           yield piece;
         }
       } catch (error) {
@@ -99,10 +102,13 @@ export class BlobClient {
   /** Pauses before another attempt, or throws if there is to be none. */
   private async endure(error: unknown, outage: Outage, signal?: AbortSignal): Promise<void> {
     signal?.throwIfAborted();
-    if (error instanceof OffshootError && !error.retryable) throw error;
     // The file to upload is at fault, not the network.
     if (error instanceof Error && 'path' in error) throw error;
     this.url = undefined;
+    // After a move, the refusal may be that of whoever has the old port now.
+    if (error instanceof OffshootError && !error.retryable) {
+      if ((await this.locate().catch(() => outage.url)) === outage.url) throw error;
+    }
     outage.sinceMs ??= performance.now();
     const limitMs = OUTAGE_MS * this.options.timeoutScale;
     if (performance.now() - outage.sinceMs > limitMs) {
@@ -115,10 +121,15 @@ export class BlobClient {
     await sleep(pauseMs * (0.5 + Math.random() / 2), undefined, { signal });
   }
 
-  private async send(blob: BlobRef, call: Call): Promise<http.IncomingMessage> {
-    const { locate, clusterToken, timeoutScale } = this.options;
+  private locate(): Promise<string> {
+    return (this.url ??= this.options.locate());
+  }
+
+  private async send(blob: BlobRef, outage: Outage, call: Call): Promise<http.IncomingMessage> {
+    const { clusterToken, timeoutScale } = this.options;
     const { method, body, signal, silenceMs = SILENCE_MS } = call;
-    const url = `${await (this.url ??= locate())}/v1/blobs/${blob.digest}?size=${blob.sizeBytes}`;
+    outage.url = await this.locate();
+    const url = `${outage.url}/v1/blobs/${blob.digest}?size=${blob.sizeBytes}`;
     const secure = url.startsWith('https:');
     return new Promise((resolve, reject) => {
       const request = (secure ? https : http).request(url, {

@@ -34,6 +34,8 @@ export class ChunkStore {
   private readonly condemned = new Set<string>();
   private readonly usable: boolean = true;
   private readonly waiting: (() => void)[] = [];
+  /** Charged for files that wait until there is room. */
+  private plannedBytes = 0;
   private working: Promise<void> | undefined;
   private warnedAtMs = -Infinity;
 
@@ -56,7 +58,7 @@ export class ChunkStore {
   }
 
   get bytes(): number {
-    return this.usable ? this.ledger.bytes : 0;
+    return this.usable ? this.ledger.bytes - this.plannedBytes : 0;
   }
 
   /** True while bulk work should wait for the disk. */
@@ -152,7 +154,9 @@ export class ChunkStore {
       if (this.ledger.has(key)) this.retire(key, bytes, false);
       else batch.push([key, bytes]);
     }
+    const before = this.ledger.bytes;
     for (const [key, bytes] of batch) this.ledger.add(key, bytes.length + CRC_BYTES);
+    this.plannedBytes = this.ledger.bytes - before;
     await this.makeRoom();
     while (this.ledger.bytes > this.maxBytes) {
       const [key, bytes] = batch.pop() ?? [];
@@ -160,6 +164,7 @@ export class ChunkStore {
       await this.remove(key);
       this.retire(key, bytes, false);
     }
+    this.plannedBytes = 0;
 
     const errors = await Promise.all(batch.map(([key, bytes]) => this.write(key, bytes)));
     for (const [index, [key, bytes]] of batch.entries()) {

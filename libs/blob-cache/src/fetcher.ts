@@ -34,6 +34,8 @@ export class Fetcher {
   private readonly urgentQueue = new Set<Want>();
   private readonly bulkQueue = new Set<Want>();
   private readonly running = new Map<AbortController, { digest: string; urgent: boolean }>();
+  /** A pack's queued chunks that guests have asked for in this turn of the event loop. */
+  private readonly joined: Want[] = [];
   private scheduled = false;
   private closed = false;
 
@@ -57,10 +59,12 @@ export class Fetcher {
     let want = this.find(blob, chunk);
     if (!want || (fresh && !want.fresh)) want = this.claim(new Want(blob, chunk, fresh));
     want.awaited = true;
+    this.schedule();
     if (urgent && !want.urgent) {
       const waiting = want;
-      if (want.carriers === 0) this.hurry(want);
+      if (want.carriers === 0 && !want.copy) this.hurry(want);
       else want.patience ??= setTimeout(() => this.hurry(waiting), PATIENCE_MS);
+      if (want.carriers === 0 && want.copy) this.joined.push(want);
     }
     return want.bytes;
   }
@@ -109,15 +113,17 @@ export class Fetcher {
   }
 
   private dispatch(): void {
-    for (const want of this.urgentQueue) {
-      if (this.count(true) >= MAX_URGENT_FETCHES) break;
-      if (this.count(true, want.blob.digest) >= MAX_URGENT_FETCHES_OF_BLOB) continue;
-      void this.fetch(this.urgentRun(want), true);
-    }
     for (const want of this.bulkQueue) {
       if (this.count(false) >= MAX_BULK_FETCHES) break;
       // A prefetch is of use only if the disk can take it. A reader takes the bytes itself.
       if (want.awaited || !this.store.behind) void this.fetch(this.bulkRun(want), false);
+    }
+    // Their pack could not start, and a guest does not queue for it.
+    for (const want of this.joined.splice(0)) if (want.carriers === 0) this.hurry(want);
+    for (const want of this.urgentQueue) {
+      if (this.count(true) >= MAX_URGENT_FETCHES) break;
+      if (this.count(true, want.blob.digest) >= MAX_URGENT_FETCHES_OF_BLOB) continue;
+      void this.fetch(this.urgentRun(want), true);
     }
   }
 
