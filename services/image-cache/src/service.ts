@@ -1,3 +1,4 @@
+import { setMaxListeners } from 'node:events';
 import { join } from 'node:path';
 import { blockdBinary } from '@offshoot/assets';
 import { imageCacheCalls } from '@offshoot/contracts';
@@ -8,7 +9,7 @@ import { Builder } from './build';
 import { loadBuiltIn } from './built-in';
 import { Converter } from './convert';
 import { Externals, Importer } from './import';
-import { Cluster, Jobs, TemplateWork } from './jobs';
+import { Cluster, Jobs, stopping, TemplateWork } from './jobs';
 import { unwatched } from './progress';
 import type { ImageCacheSettings } from './settings';
 import { serveUploads, Uploads } from './uploads';
@@ -48,12 +49,15 @@ export async function startImageCache(
   const work = new TemplateWork({ importer, builder, uploads, cluster, log });
   const jobs = new Jobs({ store, clusterToken, work, log });
 
+  const stopped = new AbortController();
+  setMaxListeners(0, stopped.signal);
+
   blobs.serve(app, clusterToken);
   serveUploads(app, uploads, clusterToken);
   bus.serve(imageCacheCalls.builtIn, () => builtIn);
   bus.serve(imageCacheCalls.locate, () => ({ url }));
   bus.serve(imageCacheCalls.import, ({ project, reference, diskMib }) =>
-    work.import(project, { reference }, { diskMib }, unwatched),
+    work.import(project, { reference }, { diskMib }, { ...unwatched, signal: stopped.signal }),
   );
   bus.serveOperations('image-cache', {
     'template.pull': (request, caller) => jobs.start(caller, { kind: 'pull', request }),
@@ -76,6 +80,7 @@ export async function startImageCache(
   ];
   return {
     async drain() {
+      stopped.abort(stopping());
       await Promise.all([jobs.suspend(), ...sweeps.map((sweep) => sweep.stop())]);
     },
     async stop() {

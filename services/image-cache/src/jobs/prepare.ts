@@ -141,10 +141,11 @@ function asOneTask(id: string, image: string, progress: Progress): Progress {
     output: (text) => progress.output(text),
     task(task) {
       if (task.id === 'boot') return show(`boot ${image}`, 0, null);
+      // A task whose size is known only at its end would make the bar jump about.
+      if (!layers.has(task.id) && (task.totalBytes === null || task.state !== 'running')) return;
       layers.set(task.id, task);
       let [doneBytes, totalBytes] = [0, 0];
       for (const layer of layers.values()) {
-        if (layer.state === 'cached') continue;
         doneBytes += layer.doneBytes;
         totalBytes += layer.totalBytes ?? layer.doneBytes;
       }
