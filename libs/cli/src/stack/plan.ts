@@ -31,7 +31,8 @@ export interface Part {
 /** What the stack decides for each service itself, and what is meant for clients. */
 const OWN_VARIABLES =
   /^(E2B_.*|OFFSHOOT_(URL|API_KEY|NATS_.*|REDIS_URL|CLUSTER_TOKEN|HOST|PORT|ADVERTISE_URL|NODE_ID|NODE_DIR|STORE_URL|IMAGE_CACHE_DIR))$/;
-const PATH_VARIABLES = /^(DOCKER_CONFIG|OFFSHOOT_(HOME|CACHE|FIRECRACKER|PROGRAM_.*))$/;
+const PATH_VARIABLES =
+  /^(DOCKER_CONFIG|NODE_EXTRA_CA_CERTS|OFFSHOOT_(HOME|CACHE|FIRECRACKER|PROGRAM_.*))$/;
 
 /** The user's environment, fit for a process that runs in another folder. */
 export function inheritedEnvironment(env: Environment): Environment {
