@@ -36,7 +36,7 @@ export function registryName(key: string): string {
 export function parseReference(text: string): Reference {
   const refuse = (why: string): never => {
     // What precedes an "@" in a mistaken reference may be a password.
-    const shown = text.slice(0, MAX_REFERENCE_LENGTH).replace(/[^/]*@(?=.*\/)/s, '…@');
+    const shown = text.slice(0, MAX_REFERENCE_LENGTH).replace(/^.*@(?=.*\/)/s, '…@');
     throw new OffshootError(
       'invalid_request',
       `${JSON.stringify(shown)} is not an image reference: ${why}`,

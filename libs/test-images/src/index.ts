@@ -17,3 +17,5 @@ export {
 } from './image';
 export { REGISTRY_LOGIN, startRegistry, type RegistryRequest, type TestRegistry } from './registry';
 export { tarOf, type Entry } from './tar';
+export { makeCertificate } from './certificate';
+export { makeOverlaybdLayers, OVERLAYBD_DISK_MIB } from './overlaybd';
