@@ -27,7 +27,7 @@ export async function ensureInitramfs(
           { type: 'directory', name: 'dev' },
           { type: 'character-device', name: 'dev/console', major: 5, minor: 1 },
           { type: 'file', name: 'init', permissions: 0o755, content: agent },
-          ...(await bootModules(kernel)),
+          ...(await bootModules(kernel, join(workDir, 'module.ko'))),
           ...(await onDemandModules(kernel, join(workDir, 'scratch'))),
         ]);
         await writeFile(join(workDir, FILE_NAME), archive);

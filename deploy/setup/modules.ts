@@ -1,10 +1,14 @@
-import { copyFile, mkdir, readdir, readFile, rm } from 'node:fs/promises';
+import { copyFile, mkdir, readdir, readFile, rm, writeFile } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import type { CpioEntry } from './cpio';
 import type { Kernel } from './kernel';
 import { run } from './run';
 
-const AT_BOOT = 'virtio_mmio virtio_blk virtio_net virtio_balloon vmw_vsock_virtio_transport';
+/** By the folder that holds them. The agent loads `vsock` only where that is its channel. */
+const AT_BOOT = {
+  modules: 'virtio_mmio virtio_blk virtio_net virtio_balloon',
+  'modules/vsock': 'vmw_vsock_virtio_transport',
+};
 
 /** Each of these costs every guest its compressed size in memory, used or not. */
 const ON_DEMAND = `
@@ -24,15 +28,22 @@ const ON_DEMAND = `
 const LISTS = ['alias', 'alias.bin', 'builtin', 'builtin.bin', 'dep', 'dep.bin', 'softdep'];
 
 /** The drivers that the agent loads at boot, in name order. */
-export async function bootModules(kernel: Kernel): Promise<CpioEntry[]> {
-  const paths = await withDependencies(kernel, AT_BOOT);
-  const files = paths.map(async (path, index) =>
-    file(
-      `modules/${String(index).padStart(2, '0')}-${basename(path, '.xz')}`,
-      path.endsWith('.xz') ? await run('xz', ['-dc', path]) : await readFile(path),
-    ),
-  );
-  return [{ type: 'directory', name: 'modules' }, ...(await Promise.all(files))];
+export async function bootModules(kernel: Kernel, scratchFile: string): Promise<CpioEntry[]> {
+  const entries: CpioEntry[] = [];
+  for (const [folder, names] of Object.entries(AT_BOOT)) {
+    entries.push({ type: 'directory', name: folder });
+    for (const [index, path] of (await withDependencies(kernel, names)).entries()) {
+      const plain = path.endsWith('.xz') ? await run('xz', ['-dc', path]) : await readFile(path);
+      await writeFile(scratchFile, plain);
+      // Checking a module's type information and its signature, which goes with it, is most of
+      // the time that loading takes. apt has checked the package that it came in.
+      await run('objcopy', ['--remove-section=.BTF', scratchFile]);
+      const name = `${String(index).padStart(2, '0')}-${basename(path, '.xz')}`;
+      entries.push(file(`${folder}/${name}`, await readFile(scratchFile)));
+    }
+  }
+  await rm(scratchFile);
+  return entries;
 }
 
 /** The modules that a guest may load later, as they are shipped, with depmod's lists of them. */

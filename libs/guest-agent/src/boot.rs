@@ -36,7 +36,10 @@ pub fn boot() -> Result<File> {
         .set_permissions(Permissions::from_mode(0o555))
         .context("opening the agent")?;
 
-    load_modules()?;
+    load_modules("/modules")?;
+    if channel_argument().as_deref() == Some("vsock") {
+        load_modules("/modules/vsock")?;
+    }
     modules::install()?;
     switch_root()?;
     mount_new(
@@ -147,8 +150,8 @@ pub fn sorted_entries(directory: &str) -> Vec<PathBuf> {
     paths
 }
 
-fn load_modules() -> Result<()> {
-    for path in sorted_entries("/modules") {
+fn load_modules(directory: &str) -> Result<()> {
+    for path in sorted_entries(directory) {
         if path.extension().is_some_and(|extension| extension == "ko") {
             let module = File::open(&path).context(path.display())?;
             match finit_module(&module, c"", 0) {

@@ -85,32 +85,32 @@ fn is_file_of(path: &str, name: &str) -> bool {
 }
 
 impl Lists {
-    /// The files to load for a name or an alias, in order. Some may come twice.
-    fn files<'a>(&'a self, wanted: &'a str, with_soft: bool) -> Vec<&'a str> {
+    /// The dependency lines of the modules that a name or an alias stands for.
+    fn matches<'a>(&'a self, wanted: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
         // Only hardware has aliases with wildcards, and its drivers are loaded at boot.
-        let aliased = self.aliases.lines().filter_map(|line| {
+        let aliased = self.aliases.lines().filter_map(move |line| {
             let (alias, name) = line.strip_prefix("alias ")?.split_once(' ')?;
             is_same(alias, wanted).then_some(name)
         });
-        let mut files = Vec::new();
-        for name in aliased.chain([wanted]) {
+        aliased.chain([wanted]).filter_map(|name| {
             let mut lines = self.dependencies.lines().filter_map(|l| l.split_once(':'));
-            let Some((file, needed)) = lines.find(|(file, _)| is_file_of(file, name)) else {
-                continue;
-            };
-            if with_soft {
-                files.extend(self.wanted_before(name).flat_map(|n| self.files(n, false)));
-            }
-            files.extend(needed.split_whitespace().rev().chain([file]));
-        }
-        files
+            lines.find(|(file, _)| is_file_of(file, name))
+        })
     }
 
-    fn wanted_before<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
+    /// The files to load for a name or an alias, in order. Some may come twice.
+    fn files<'a>(&'a self, wanted: &'a str) -> Vec<&'a str> {
+        (self.matches(wanted))
+            .flat_map(|(file, needed)| needed.split_whitespace().rev().chain([file]))
+            .collect()
+    }
+
+    /// Names that the module in this file can use, and can do without.
+    fn wanted_before<'a>(&'a self, file: &'a str) -> impl Iterator<Item = &'a str> {
         let lines = self.soft_dependencies.lines();
         lines
             .filter_map(|line| line.strip_prefix("softdep ")?.split_once(" pre: "))
-            .filter(move |(module, _)| is_same(module, name))
+            .filter(move |(module, _)| is_file_of(file, module))
             .flat_map(|(_, names)| names.split(' ').take_while(|&word| word != "post:"))
     }
 }
@@ -131,11 +131,17 @@ pub fn probe(words: &[OsString]) -> Result<()> {
         soft_dependencies: read("softdep")?,
     };
     for name in names.into_iter().map(|name| name.to_string_lossy()) {
-        let files = lists.files(&name, true);
+        let files = lists.files(&name);
         if files.is_empty() && !read("builtin")?.lines().any(|f| is_file_of(f, &name)) {
             return Err(Code::NotFound.because(format_args!("this kernel has no module {name:?}")));
         }
-        files.into_iter().try_for_each(load)?;
+        for file in files {
+            for optional in lists.wanted_before(file).flat_map(|name| lists.files(name)) {
+                // It may be for another kind of CPU.
+                let _ = load(optional);
+            }
+            load(file)?;
+        }
     }
     Ok(())
 }
@@ -167,8 +173,9 @@ mod tests {
             aliases: "# Aliases\nalias fs-x c\n".into(),
             soft_dependencies: "softdep a_b pre: e builtin post: c\n".into(),
         };
-        let files = |name| lists.files(name, true).join(" ").replace(".ko.xz", "");
-        assert_eq!(files("a_b"), "e d c a-b");
+        let files = |name| lists.files(name).join(" ").replace(".ko.xz", "");
+        assert_eq!(files("a_b"), "d c a-b");
+        assert!(lists.wanted_before("a-b.ko.xz").eq(["e", "builtin"]));
         assert_eq!(files("fs_x"), "d c");
         assert_eq!(files("a"), "");
     }
