@@ -70,6 +70,7 @@ export class Expander {
   private replace(value: string, glob: string, replacement: string, all: boolean): string {
     this.spend(value.length);
     const pattern = new Pattern(shellTokens(glob));
+    if (value === '') return pattern.matches('') ? replacement : '';
     const chars = [...value];
     let text = '';
     for (let index = 0; index < chars.length;) {

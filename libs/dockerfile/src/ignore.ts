@@ -11,11 +11,15 @@ interface Rule {
   keeps: boolean;
 }
 
+const clean = (path: string) => posix.normalize(path).replace(/(?<=.)\/$/s, '');
+
 function parseRule(line: string): Rule {
   const keeps = line.startsWith('!');
   const written = keeps ? line.slice(1).trim() : line;
   if (written === '') throw refusal('"!" needs a pattern');
-  const glob = posix.normalize(written).replace(/(?<=.)\/$|^\/(?=.)/gs, '');
+  // Docker cleans and trims a pattern as it reads the file, and again as it compiles it.
+  const once = clean(written).replace(/^\/(?=.)/s, '');
+  const glob = clean(keeps ? once.trimEnd() : once.trim());
   // Docker takes `**` and then plain text for an ending, so `**.log` matches `a/b.log`.
   const ending = /^\*\*([^/*?[\]\\][^*?[\]\\]*)$/.exec(glob)?.[1];
   const tokens = ending ? [ANY_TEXT, ...globTokens(ending, false)] : globTokens(glob, true);
