@@ -7,9 +7,9 @@ import type { FrontEnd, LayerInfo } from './types';
 const COMMAND_TIMEOUT_MS = 3_600_000;
 
 /** The block size at which to compress a disk's layers, and `compressLayer`'s default. */
-export const DISK_BLOCK_BYTES = 64 * 1024;
+export const DISK_BLOCK_BYTES = 32 * 1024;
 /** The block size at which to compress memory, whose pages are read one here and one there. */
-export const MEMORY_BLOCK_BYTES = 16 * 1024;
+export const MEMORY_BLOCK_BYTES = 4 * 1024;
 
 async function run<T>(binary: string, args: string[]): Promise<T> {
   const { cause, stdout } = await new Promise<{ cause: Error | null; stdout: string }>((done) => {
@@ -41,7 +41,7 @@ export function importLayer(
 
 /**
  * Writes a plain sealed layer as an unsynced ZFile at `out`, which must not exist. Equal content
- * gives equal bytes. `blockBytes` is a power of two from 4 to 64 KiB; zstd is the default.
+ * gives equal bytes. `blockBytes` is a power of two from 4 to 32 KiB; zstd is the default.
  */
 export function compressLayer(
   binary: string,

@@ -51,7 +51,7 @@ fn run() -> Result<Option<Value>> {
                     )));
                 }
             };
-            let block_bytes = block_bytes.unwrap_or("65536").parse();
+            let block_bytes = block_bytes.unwrap_or("32768").parse();
             let block_bytes = block_bytes
                 .map_err(|_| Error::invalid("the block size is not a count of bytes"))?;
             let file_bytes =

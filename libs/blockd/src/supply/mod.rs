@@ -23,7 +23,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 pub const CHUNK_BYTES: u64 = 128 << 10;
 /// Checked chunks stay in memory, so that reading one block by block checks it once.
-const RECENT_BYTES: usize = 16 << 20;
+const RECENT_BYTES: usize = 4 << 20;
 const MAX_ASKED: usize = 16384;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

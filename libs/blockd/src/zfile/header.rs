@@ -9,8 +9,7 @@ use std::path::Path;
 
 pub const HEADER: usize = 512;
 pub const HEADER_BYTES: u64 = HEADER as u64;
-/// overlaybd's reader takes no more.
-pub const MAX_BLOCK_BYTES: u32 = 64 << 10;
+const MAX_BLOCK_BYTES: u32 = 64 << 10;
 const MIN_BLOCK_BYTES: u32 = 512;
 /// An index of 32 MiB: enough for 32 GiB in blocks of 4 KiB.
 pub const MAX_BLOCKS: u64 = 8 << 20;
@@ -125,7 +124,14 @@ impl Layout {
     }
 
     pub fn header(&self) -> [u8; HEADER] {
-        self.encode(IS_HEADER)
+        // Only the trailer has the sizes.
+        let (plain_bytes, blocks) = (0, 0);
+        Self {
+            plain_bytes,
+            blocks,
+            ..*self
+        }
+        .encode(IS_HEADER)
     }
 
     pub fn trailer(&self) -> [u8; HEADER] {

@@ -11,7 +11,7 @@ pub use writer::compress;
 use crate::bytes::u32_at;
 use crate::error::{Code, Error, Result};
 use crate::layer::raw::{Raw, copy_overlap};
-use crate::recent::{Bytes, Recent};
+use crate::recent::Recent;
 use crate::supply::together;
 use header::HEADER_BYTES;
 use std::ops::Range;
@@ -38,6 +38,8 @@ pub struct ZFile {
     /// Where each group of blocks starts, and where each block ends within its group.
     group_starts: Vec<u64>,
     ends: Vec<u32>,
+    /// A bit for each block that has been read whole.
+    seen: Vec<AtomicU64>,
 }
 
 impl ZFile {
@@ -71,6 +73,7 @@ impl ZFile {
             raw,
             layout,
             id: OPENED.fetch_add(1, Relaxed),
+            seen: ends.chunks(64).map(|_| AtomicU64::new(0)).collect(),
             group_starts,
             ends,
         })
@@ -79,10 +82,7 @@ impl ZFile {
     /// Reads any range of the plain file.
     pub fn read(&self, at: u64, buffer: &mut [u8]) -> Result<()> {
         let blocks = self.blocks_of(at..at.saturating_add(buffer.len() as u64))?;
-        together(blocks.map(|block| {
-            copy_overlap(&self.block(block)?, self.plain_start(block), buffer, at);
-            Ok(())
-        }))
+        together(blocks.map(|block| self.read_block(block, at, buffer)))
     }
 
     /// What a read of `plain` needs of the store.
@@ -121,23 +121,43 @@ impl ZFile {
         group + u64::from(start)..group + u64::from(self.ends[block])
     }
 
-    fn block(&self, block: usize) -> Result<Bytes> {
+    /// Fills the part of `buffer`, which starts at `at`, that a block holds.
+    fn read_block(&self, block: usize, at: u64, buffer: &mut [u8]) -> Result<()> {
+        let (start, end) = (self.plain_start(block), self.plain_start(block + 1));
         if let Some(plain) = RECENT.get(&(self.id, block)) {
-            return Ok(plain);
+            copy_overlap(&plain, start, buffer, at);
+            return Ok(());
         }
-        let plain = Arc::new(match self.decode(block) {
+        // Keeping a block costs more than decompressing it, and most that are read whole are never
+        // read again: the kernel keeps memory's pages. So those are kept from their second read.
+        let (seen, bit) = (&self.seen[block / 64], 1 << (block % 64));
+        if at <= start && end - at <= buffer.len() as u64 && seen.load(Relaxed) & bit == 0 {
+            self.load(
+                block,
+                &mut buffer[(start - at) as usize..(end - at) as usize],
+            )?;
+            seen.fetch_or(bit, Relaxed);
+            return Ok(());
+        }
+        let mut plain = vec![0; (end - start) as usize];
+        self.load(block, &mut plain)?;
+        copy_overlap(&plain, start, buffer, at);
+        RECENT.put((self.id, block), Arc::new(plain));
+        Ok(())
+    }
+
+    fn load(&self, block: usize, plain: &mut [u8]) -> Result<()> {
+        match self.decode(block, plain) {
             // The damage may be in a cached copy only.
             Err(error) if error.code == Code::Corrupt => {
                 self.raw.refetch(self.span(block))?;
-                self.decode(block)
+                self.decode(block, plain)
             }
             outcome => outcome,
-        }?);
-        RECENT.put((self.id, block), plain.clone());
-        Ok(plain)
+        }
     }
 
-    fn decode(&self, block: usize) -> Result<Vec<u8>> {
+    fn decode(&self, block: usize, plain: &mut [u8]) -> Result<()> {
         let corrupt = |why| {
             Err(Error::corrupt(
                 &self.raw.path,
@@ -154,10 +174,9 @@ impl ZFile {
             }
             packed.truncate(len);
         }
-        let mut plain = vec![0; (self.plain_start(block + 1) - self.plain_start(block)) as usize];
-        if !codec::decompress(self.layout.algorithm, &packed, &mut plain) {
+        if !codec::decompress(self.layout.algorithm, &packed, plain) {
             return corrupt("does not decompress to its length");
         }
-        Ok(plain)
+        Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! Writes a sealed layer as a ZFile. Nothing here syncs.
 
 use super::codec::{self, Algorithm, Encoder};
-use super::header::{self, HEADER_BYTES, Layout, MAX_BLOCK_BYTES, MAX_BLOCKS};
+use super::header::{self, HEADER_BYTES, Layout, MAX_BLOCKS};
 use crate::BLOCK;
 use crate::error::{Code, Context, Error, Result, log_failure};
 use crate::layer::blob::Blob;
@@ -12,6 +12,8 @@ use std::path::Path;
 use std::sync::mpsc::sync_channel;
 use std::thread;
 
+/// overlaybd's reader fails on a block of 64 KiB that does not compress.
+const MAX_BLOCK_BYTES: u32 = 32 << 10;
 const BATCH: usize = 1 << 20;
 const MAX_WORKERS: usize = 8;
 /// How many batches a worker may be ahead of the writing.
@@ -27,7 +29,7 @@ struct Batch {
 /// Gives the length of `out`. Its bytes do not depend on the number of processors.
 pub fn compress(layer: &Path, out: &Path, algorithm: Algorithm, block_bytes: u32) -> Result<u64> {
     if !block_bytes.is_power_of_two() || !(BLOCK as u32..=MAX_BLOCK_BYTES).contains(&block_bytes) {
-        let why = format!("the block size is {block_bytes}, not a power of two from 4 to 64 KiB");
+        let why = format!("the block size is {block_bytes}, not a power of two from 4 to 32 KiB");
         return Err(Error::invalid(why));
     }
     let Layer { blob, entries, .. } = Layer::open(layer)?;

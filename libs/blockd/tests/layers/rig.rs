@@ -4,6 +4,7 @@ use blockd::disk::Disk;
 use blockd::error::{Code, Result};
 use blockd::layer::cache::Cache;
 use blockd::layer::writer::LayerWriter;
+use blockd::zfile::{Algorithm, compress};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -24,6 +25,15 @@ impl Random {
 
     pub fn below(&mut self, limit: usize) -> usize {
         self.word() as usize % limit
+    }
+
+    /// Bytes that do not compress.
+    pub fn noise(&mut self, len: usize) -> Vec<u8> {
+        let mut bytes = vec![0; len];
+        for word in bytes.chunks_exact_mut(8) {
+            word.copy_from_slice(&self.word().to_le_bytes());
+        }
+        bytes
     }
 
     /// Bytes with a prime period, so that no shift by sectors or blocks goes unnoticed.
@@ -65,6 +75,13 @@ impl Rig {
         let mut writer = LayerWriter::create(&self.path(), image.len() as u64).unwrap();
         writer.data(0, image).unwrap();
         writer.finish().unwrap().path
+    }
+
+    /// The bytes of a layer as a ZFile.
+    pub fn compressed(&self, layer: &Path) -> Vec<u8> {
+        let out = self.path();
+        compress(layer, &out, Algorithm::Zstd, PAGE as u32).unwrap();
+        fs::read(out).unwrap()
     }
 
     /// A disk, and the path of its top.
