@@ -24,7 +24,7 @@ const assetsManifestSchema = z.object({
   version: z.literal(1),
   kernel: z.object({ path: z.string(), version: z.string() }),
   initramfs: z.object({ path: z.string(), digest: z.string() }),
-  baseImage: z.object({ dir: z.string(), blobs: z.array(blobFile).default([]) }),
+  baseImage: z.object({ dir: z.string(), blobs: z.array(blobFile) }),
   firecracker: z.object({ binary: z.string(), jailer: z.string(), version: z.string() }).nullable(),
   firecrackerAbsence: z.string().nullable(),
 });

@@ -7,6 +7,7 @@ import { snapshotManifest } from './snapshot-manifest';
 export const sharedBoot = z.object({
   version: z.literal(1),
   manifest: snapshotManifest,
+  /** Compressed with gzip, so that the record of a guest with many vCPUs still fits a message. */
   deviceState: z.base64(),
   /** What a guest reads on its way to a first command. Null if that could not be recorded. */
   startup: z.object({ pack, memory: z.array(z.tuple([count, count])) }).nullable(),

@@ -10,7 +10,7 @@ import type { Host } from '../machine/machine';
 import { layersOf, sha256, type Snapshot } from '../storage/snapshots';
 import { BootClaim } from './claim';
 import { firstBoot, type FirstBoot } from './first-boot';
-import { share, type ShareParts } from './share';
+import { share, snapshotOf, type ShareParts } from './share';
 
 /** Records of shared snapshots that stay in memory. Their layers are the cache's affair. */
 const SHARED_KEPT = 512;
@@ -121,10 +121,7 @@ export class BootSnapshots {
     const boot = this.shared.get(key);
     if (boot) {
       if (boot.startup) void cache.prefetch(boot.startup.pack);
-      return work({
-        manifest: boot.manifest,
-        deviceState: Buffer.from(boot.deviceState, 'base64'),
-      });
+      return work(snapshotOf(boot));
     }
     if (!local) throw new Error(`boot snapshot ${key} went before its first use`);
     if (!local.sharing) void this.retry(key, local);

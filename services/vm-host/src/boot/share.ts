@@ -1,5 +1,6 @@
+import { gunzipSync, gzipSync } from 'node:zlib';
 import { MEMORY_BLOCK_BYTES } from '@offshoot/block-client';
-import type { LayerRef, SharedBoot } from '@offshoot/contracts';
+import { OffshootError, type LayerRef, type SharedBoot } from '@offshoot/contracts';
 import type { Logger } from '@offshoot/telemetry';
 import { isBlob, layerOf } from '../storage/layers';
 import type { Publisher } from '../storage/publisher';
@@ -37,5 +38,14 @@ export async function share(parts: ShareParts, local: Snapshot): Promise<SharedB
       return null;
     })
     .finally(() => machine.destroy());
-  return { version: 1, manifest, deviceState: deviceState.toString('base64'), startup };
+  return { version: 1, manifest, deviceState: gzipSync(deviceState).toString('base64'), startup };
+}
+
+/** A shared snapshot, in the form that a restore takes. */
+export function snapshotOf({ manifest, deviceState }: SharedBoot): Snapshot {
+  try {
+    return { manifest, deviceState: gunzipSync(Buffer.from(deviceState, 'base64')) };
+  } catch (cause) {
+    throw new OffshootError('corrupt', "a boot snapshot's device state is damaged", { cause });
+  }
 }
