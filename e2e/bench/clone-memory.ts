@@ -1,5 +1,5 @@
 import { execFileSync } from 'node:child_process';
-import { readFileSync } from 'node:fs';
+import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { nodeResources, TIMEOUT_SCALE } from '@offshoot/testing';
@@ -68,11 +68,17 @@ export async function cloneMemory({ stack, nodeDir }: Bench): Promise<Row> {
   const { vmmPids, layerFiles } = nodeResources(nodeDir, pid);
   const shared = vmmPids.flatMap(memoryFile).slice(-1);
   if (shared.length === 0) throw new Error('no VMM maps a memory file');
+  const chunkFiles = readdirSync(join(nodeDir, 'cache'), { recursive: true, encoding: 'utf8' })
+    .filter((name) => /\/[0-9a-f]{64}\/\d+$/.test(name))
+    .map((name) => join(nodeDir, 'cache', name));
   const parts = {
     'processes and kernel': mibOf('/proc/meminfo', PRIVATE) - before,
     'blockd before': blockdMib,
     'shared guest pages': cachedMib(shared),
-    'cached layer files': cachedMib(layerFiles.map((name) => join(nodeDir, 'layers', name))),
+    'cached layer files': cachedMib([
+      ...layerFiles.map((name) => join(nodeDir, 'layers', name)),
+      ...chunkFiles,
+    ]),
   };
   const each = Object.entries(parts).map(([name, mib]) => `${name} ${(mib / CLONES).toFixed(1)}`);
   const value = Object.values(parts).reduce((sum, mib) => sum + mib, 0) / CLONES;

@@ -2,19 +2,34 @@
 import { writeFileSync } from 'node:fs';
 import { availableParallelism, cpus } from 'node:os';
 import { join, resolve } from 'node:path';
-import { startStack, startTraceCollector } from '@offshoot/testing';
+import type { NodeStatus } from '@offshoot/contracts';
+import { startStack, startTraceCollector, waitFor, type Stack } from '@offshoot/testing';
 import { Command, InvalidArgumentError, Option } from 'commander';
 import { captureDisk } from './capture-disk';
 import { cloneMemory } from './clone-memory';
 import { Floor } from './floor/floor';
+import { debianImage } from './images/debian-image';
+import { firstStart, importTime } from './images/first-use';
+import { herdBytes, lazyBytes, lazyStart } from './images/lazy';
+import { Site } from './images/site';
+import type { Row } from './measure';
 import { create, fork, resume } from './starts';
+import { sharedBoots } from './stored';
 
-const BENCHMARKS = [
+const OF_BASE = [
   { name: 'create', atMost: 2, run: create },
   { name: 'resume', atMost: 2, run: resume },
   { name: 'fork-8', atMost: 2, run: fork },
   { name: 'capture-disk', atMost: 2, run: captureDisk },
   { name: 'clone-memory', atMost: 0.12, run: cloneMemory },
+];
+/** In this order, each row leaves what the next one needs. */
+const OF_IMAGE = [
+  { name: 'import', atMost: 2, run: importTime },
+  { name: 'first-start', atMost: 1.5, run: firstStart },
+  { name: 'lazy-bytes', atMost: 0.2, run: lazyBytes },
+  { name: 'lazy-start', atMost: 0.15, run: lazyStart },
+  { name: 'herd-bytes', atMost: 1.2, run: herdBytes },
 ];
 
 function positive(text: string): number {
@@ -22,11 +37,16 @@ function positive(text: string): number {
   throw new InvalidArgumentError('It must be a whole number from 1 to 9999.');
 }
 
-const names = BENCHMARKS.map(({ name }) => name);
+const names = [...OF_BASE, ...OF_IMAGE].map(({ name }) => name);
 const { json, only, rounds } = new Command('npm run bench --')
   .option('--json <FILE>', 'also write the rows to this file')
   .addOption(new Option('--only <NAME...>', 'run these rows alone').choices(names).default(names))
-  .option('--rounds <N>', 'samples of each side', positive, 21)
+  .option(
+    '--rounds <N>',
+    'samples of each side; the rows of images take at most 3 or 5',
+    positive,
+    21,
+  )
   .parse()
   .opts<{ json?: string; only: string[]; rounds: number }>();
 
@@ -38,32 +58,68 @@ const save = () =>
 save();
 
 const traces = await startTraceCollector();
-const stack = await startStack({ env: traces.env });
-process.once('SIGINT', () => void stack.stop().finally(() => process.exit(130)));
-try {
+let stop = () => Promise.resolve();
+process.once('SIGINT', () => void stop().finally(() => process.exit(130)));
+
+async function describeNode(stack: Stack): Promise<NodeStatus> {
   const [node] = (await stack.client.call('node.list', {})).nodes;
   if (!node) throw new Error('the stack has no node');
   const { name, version, accelerator } = node.vmm;
-  console.log(
-    `${name} ${version} on ${accelerator} with ${node.frontEnd}; ${availableParallelism()} CPUs, ${cpus()[0]?.model}`,
-  );
-  await stack.create();
-  const nodeDir = join(stack.home, 'nodes', node.id);
-  const bench = { stack, floor: new Floor(nodeDir, node.vmm), traces, nodeDir, rounds };
-
-  for (const { name, atMost, run } of BENCHMARKS.filter((each) => only.includes(each.name))) {
-    await stack.deleteAll();
-    const { value, baseline, unit, notes } = await run(bench);
-    const ratio = value / baseline;
-    const verdict = `${ratio <= atMost ? 'within' : 'ABOVE'} ${atMost}`;
+  if (results.length === 0) {
     console.log(
-      `\n${name}: ${value.toFixed(1)} ${unit} / ${baseline.toFixed(1)} ${unit} = ${ratio.toFixed(3)}, ${verdict}`,
+      `${name} ${version} on ${accelerator} with ${node.frontEnd}; ${availableParallelism()} CPUs, ${cpus()[0]?.model}`,
     );
-    for (const note of notes) console.log(`  ${note}`);
-    results.push({ name, value, baseline, unit, ratio });
-    save();
   }
+  return node;
+}
+
+function report(name: string, atMost: number, { value, baseline, unit, notes }: Row): void {
+  const ratio = value / baseline;
+  const verdict = `${ratio <= atMost ? 'within' : 'ABOVE'} ${atMost}`;
+  console.log(
+    `\n${name}: ${value.toFixed(1)} ${unit} / ${baseline.toFixed(1)} ${unit} = ${ratio.toFixed(3)}, ${verdict}`,
+  );
+  for (const note of notes) console.log(`  ${note}`);
+  results.push({ name, value, baseline, unit, ratio });
+  save();
+}
+
+async function runOnBase(rows: typeof OF_BASE): Promise<void> {
+  const stack = await startStack({ env: traces.env });
+  stop = () => stack.stop();
+  try {
+    const node = await describeNode(stack);
+    await stack.create();
+    // Until it is shared, the node restores a plain copy, which is not what users get for long.
+    await waitFor(() => sharedBoots(stack.home).length > 0);
+    const nodeDir = join(stack.home, 'nodes', node.id);
+    const floor = new Floor(stack.home, nodeDir, node.vmm);
+    for (const { name, atMost, run } of rows) {
+      await stack.deleteAll();
+      report(name, atMost, await run({ stack, floor, traces, nodeDir, rounds }));
+    }
+  } finally {
+    await stop();
+  }
+}
+
+async function runOnImage(rows: typeof OF_IMAGE): Promise<void> {
+  const site = await Site.open(await debianImage(), traces.env);
+  stop = () => site.close();
+  try {
+    const { vmm } = await describeNode(site.stack);
+    for (const { name, atMost, run } of rows) {
+      report(name, atMost, await run({ site, vmm, traces, rounds }));
+    }
+  } finally {
+    await stop();
+  }
+}
+
+try {
+  const chosen = ({ name }: { name: string }) => only.includes(name);
+  if (OF_BASE.some(chosen)) await runOnBase(OF_BASE.filter(chosen));
+  if (OF_IMAGE.some(chosen)) await runOnImage(OF_IMAGE.filter(chosen));
 } finally {
-  await stack.stop();
   traces.close();
 }

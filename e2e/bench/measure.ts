@@ -54,14 +54,15 @@ export function median(samples: number[]): number {
   return (at(Math.floor((sorted.length - 1) / 2)) + at(Math.floor(sorted.length / 2))) / 2;
 }
 
-/** Runs the two sides in turn, after one round that warms both and is not counted. */
+/** Runs the two sides in turn, after one round that warms both and is not counted, unless `cold`. */
 export async function compare(
   rounds: number,
   ours: () => Promise<number>,
   baseline: () => Promise<number>,
+  { cold = false } = {},
 ): Promise<Row> {
   const samples: [number[], number[]] = [[], []];
-  for (let round = 0; round <= rounds; round++) {
+  for (let round = cold ? 1 : 0; round <= rounds; round++) {
     const pair = [await ours(), await baseline()] as const;
     if (round > 0) for (const side of [0, 1] as const) samples[side].push(pair[side]);
   }

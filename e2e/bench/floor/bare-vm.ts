@@ -25,8 +25,23 @@ export interface BareVm {
 /** `captureInto` is a copy of the memory file. */
 export type SpawnBare = (files: PlainFiles, captureInto?: string) => Promise<BareVm>;
 
+/** A guest that has never run, on a plain disk. */
+export interface BootFiles {
+  shape: Shape;
+  disk: string;
+  kernel: string;
+  initramfs: string;
+  /** The kernel's command line, for a VMM whose machine does not fix it. */
+  commandLine: string;
+}
+
+/** A VMM as bare as a `BareVm`, which has only to start its guest. */
+export type SpawnBareBoot = (
+  files: BootFiles,
+) => Promise<Pick<BareVm, 'agent' | 'end'> & { boot(): Promise<void> }>;
+
 /** The round trip that "answers" means: it sets the clock, and a clone's identity. */
-export async function hello({ agent }: BareVm, asClone: boolean): Promise<void> {
+export async function hello({ agent }: Pick<BareVm, 'agent'>, asClone: boolean): Promise<void> {
   const hex = (bytes: number) => randomBytes(bytes).toString('hex');
   const names = { sandboxId: hex(10), hostname: hex(10), machineId: hex(16) };
   const identity = asClone ? { ...names, entropyHex: hex(32), env: {}, user: 'user' } : undefined;

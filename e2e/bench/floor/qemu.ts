@@ -3,7 +3,7 @@ import { closeSync, openSync, readFileSync, readSync, writeSync } from 'node:fs'
 import type { Duplex } from 'node:stream';
 import { GuestClient } from '@offshoot/guest-client';
 import { bare, type VmmIdentity } from '@offshoot/vmm';
-import { kill, type PlainFiles, type SpawnBare } from './bare-vm';
+import { kill, type PlainFiles, type SpawnBare, type SpawnBareBoot } from './bare-vm';
 
 const PAGE = 4096;
 /** In the top byte of a pagemap entry: present, swapped, and backed by the file. */
@@ -40,10 +40,51 @@ function copyDirtyPages(pid: number, { memory, shape }: PlainFiles, into: string
   fds.forEach((fd) => closeSync(fd));
 }
 
+async function launch(
+  accelerator: VmmIdentity['accelerator'],
+  { shape, disk }: Pick<PlainFiles, 'shape' | 'disk'>,
+  more: string[],
+) {
+  const root = {
+    driver: 'file',
+    'node-name': 'root',
+    filename: disk,
+    locking: 'off',
+    discard: 'unmap',
+  };
+  const [program, ...prefix] = bare.QEMU_COMMAND;
+  const child = spawn(
+    program,
+    [
+      ...prefix,
+      ...bare.qemuArguments(shape, accelerator).filter((word) => word !== '--preconfig'),
+      ...['-blockdev', JSON.stringify(root), ...more],
+    ],
+    { stdio: ['ignore', 'ignore', 'ignore', 'pipe', 'pipe', 'pipe'] },
+  );
+  // A socket breaks only when the process is killed at the end of its round.
+  const socket = (fd: number) => (child.stdio.at(fd) as Duplex).on('error', () => undefined);
+  const qmp = new bare.Qmp(socket(bare.QMP_FD));
+  const agent = new GuestClient(() => Promise.resolve(socket(bare.AGENT_FD)));
+  await qmp.execute('qmp_capabilities');
+  await qmp.execute('query-status');
+  return { child, socket, qmp, agent };
+}
+
+/** QEMU with anonymous memory and its kernel loaded, stopped before the first instruction. */
+export function bareQemuBoot(accelerator: VmmIdentity['accelerator']): SpawnBareBoot {
+  return async (files) => {
+    const { kernel, initramfs, commandLine } = files;
+    const words = ['-S', '-kernel', kernel, '-initrd', initramfs, '-append', commandLine];
+    const { child, qmp, agent } = await launch(accelerator, files, words);
+    return { agent, boot: () => qmp.execute('cont'), end: () => kill(child, agent) };
+  };
+}
+
 /** QEMU with its machine fully built on the plain files, waiting for state. */
 export function bareQemu(accelerator: VmmIdentity['accelerator']): SpawnBare {
   return async (files, captureInto) => {
-    const { shape, disk, memory } = files;
+    const { shape, memory } = files;
     const ram = {
       'qom-type': 'memory-backend-file',
       id: 'ram',
@@ -51,30 +92,10 @@ export function bareQemu(accelerator: VmmIdentity['accelerator']): SpawnBare {
       'mem-path': memory,
       share: false,
     };
-    const root = {
-      driver: 'file',
-      'node-name': 'root',
-      filename: disk,
-      locking: 'off',
-      discard: 'unmap',
-    };
-    const [program, ...prefix] = bare.QEMU_COMMAND;
-    const child = spawn(
-      program,
-      [
-        ...prefix,
-        ...bare.qemuArguments(shape, accelerator).filter((word) => word !== '--preconfig'),
-        ...['-object', JSON.stringify(ram), '-machine', 'memory-backend=ram'],
-        ...['-blockdev', JSON.stringify(root), '-incoming', 'defer'],
-      ],
-      { stdio: ['ignore', 'ignore', 'ignore', 'pipe', 'pipe', 'pipe'] },
-    );
-    // A socket breaks only when the process is killed at the end of its round.
-    const socket = (fd: number) => (child.stdio.at(fd) as Duplex).on('error', () => undefined);
-    const qmp = new bare.Qmp(socket(bare.QMP_FD));
-    const agent = new GuestClient(() => Promise.resolve(socket(bare.AGENT_FD)));
-    await qmp.execute('qmp_capabilities');
-    await qmp.execute('query-status');
+    const { child, socket, qmp, agent } = await launch(accelerator, files, [
+      ...['-object', JSON.stringify(ram), '-machine', 'memory-backend=ram'],
+      ...['-incoming', 'defer'],
+    ]);
     return {
       agent,
       async restore(deviceState) {
