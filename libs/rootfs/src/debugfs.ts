@@ -1,5 +1,5 @@
 import type { ChildProcessWithoutNullStreams } from 'node:child_process';
-import { ending, spawnConfined, toolFailure } from './confined';
+import { ending, killConfined, spawnConfined, toolFailure } from './confined';
 import { doesNotFit } from './limits';
 
 /** How long debugfs may take over one command. The slowest copies a file of many GiB. */
@@ -106,7 +106,7 @@ export class Debugfs {
     await this.ended;
   }
 
-  private readonly kill = (): void => void this.child.kill('SIGKILL');
+  private readonly kill = (): void => killConfined(this.child);
 
   private async until(condition: () => boolean): Promise<void> {
     const timer = setTimeout(() => this.fail('stopped answering'), COMMAND_TIMEOUT_MS);

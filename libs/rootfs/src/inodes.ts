@@ -75,7 +75,6 @@ export class Inodes {
         this.set(WORKSHOP, 'block[0]', block);
         this.set(WORKSHOP, 'blocks', BLOCK_BYTES / 512);
         this.run(`punch <${WORKSHOP}> 0`);
-        this.set(number, 'file_acl', 0);
       }
       this.free(number, false);
       await this.keepPace();

@@ -1,6 +1,6 @@
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { ending, spawnConfined, toolFailure } from './confined';
+import { ending, killConfined, spawnConfined, toolFailure } from './confined';
 import { BLOCK_BYTES } from './ext4/scratch-disk';
 
 const TIMEOUT_MS = 600_000;
@@ -48,7 +48,7 @@ export async function makeFilesystem(
   for (const stream of [child.stdout, child.stderr]) {
     stream.on('data', (text: Buffer) => (output = (output + text.toString()).slice(0, 2000)));
   }
-  const kill = () => child.kill('SIGKILL');
+  const kill = () => killConfined(child);
   const timer = setTimeout(kill, TIMEOUT_MS);
   signal.addEventListener('abort', kill);
   const failure = await ending(child);
