@@ -6,7 +6,7 @@ import { crc32 } from 'node:zlib';
 import { blobPath, CHUNK_BYTES, type BlobSupplier } from './blobs';
 import type { BlobRange, BlobRef } from './types';
 
-export interface Asked {
+interface Asked {
   digest: string;
   chunk: number;
   damaged: boolean;
@@ -16,7 +16,7 @@ export class FakeSupplier implements BlobSupplier {
   readonly asked: Asked[] = [];
   readonly recent = new Set<number>();
   /** Decides each answer, given the right one. */
-  answer = (bytes: Buffer, _asked: Asked): Buffer | Promise<Buffer> => bytes;
+  answer = (bytes: Buffer): Buffer | Promise<Buffer> => bytes;
   private readonly blobs = new Map<string, Buffer>();
 
   constructor(readonly dir: string) {}
@@ -30,7 +30,7 @@ export class FakeSupplier implements BlobSupplier {
 
   async supply({ digest }: BlobRef, chunk: number, damaged: boolean): Promise<Buffer> {
     this.asked.push({ digest, chunk, damaged });
-    return this.answer(this.chunk(digest, chunk), { digest, chunk, damaged });
+    return this.answer(this.chunk(digest, chunk));
   }
 
   touched(_digest: string, chunks: number[]): void {

@@ -33,10 +33,13 @@ export function blobContract(current: () => Rig): void {
     const { id, path } = disk.disk;
     blobs.answer = () => Promise.reject(new Error('the store is down'));
     expect(await readPage(path, COLD)).toBeNull();
-    expect((await blockd.stats(id)).exports).toMatchObject([{ errors: 1, corruptReads: 0 }]);
+    const [stats] = (await blockd.stats(id)).exports;
+    expect(stats?.errors).toBeGreaterThan(0);
+    expect(stats?.corruptReads).toBe(0);
     blobs.answer = (bytes) => bytes;
     expect(await readPage(path, COLD)).toEqual(page(COLD));
-    expect(await blockd.servedRanges(id)).toEqual([[COLD * PAGE, PAGE]]);
+    // udev may have read other parts of a ublk device.
+    expect(await blockd.servedRanges(id)).toContainEqual([COLD * PAGE, PAGE]);
 
     await disk.write(COLDER * PAGE + 512, noise(1, 512));
     const first = await rig.snapshot(disk);

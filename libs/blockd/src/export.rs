@@ -4,7 +4,7 @@ use crate::disk::Disk;
 use crate::error::{Code, Error, Result, contain, log};
 use crate::layer::stack::Stack;
 use crate::served::Served;
-use crate::supply::patiently_unless;
+use crate::supply::{patiently_unless, read_patiently};
 use serde_json::{Value, json};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -87,27 +87,30 @@ impl Export {
 
     pub fn read(&self, start: u64, buffer: &mut [u8], wait: Wait) -> Result<()> {
         let len = buffer.len() as u64;
-        self.serve(start, len, wait, || match &self.content {
+        let read = |start, buffer: &mut [u8]| match &self.content {
             Content::Disk(disk) => disk.read(start, buffer),
             Content::Memory { stack, served } => {
                 stack.read(start, buffer)?;
-                let again = served.add(start, len);
+                let again = served.add(start, buffer.len() as u64);
                 self.counters.reread_bytes.fetch_add(again, Relaxed);
                 Ok(())
             }
+        };
+        self.serve(start, len, || match wait {
+            Wait::No => read(start, buffer),
+            Wait::Unless(gone) => read_patiently(&self.or_closed(gone), start, buffer, &read),
         })?;
         self.counters.read_bytes.fetch_add(len, Relaxed);
         Ok(())
     }
 
     pub fn write(&self, start: u64, data: &[u8], wait: Wait) -> Result<()> {
-        self.serve(start, data.len() as u64, wait, || {
-            self.disk()?.write(start, data)
-        })
-        .inspect_err(|error| {
-            let failed = u64::from(!error.would_wait());
-            self.counters.failed_writes.fetch_add(failed, Relaxed);
-        })?;
+        let write = || self.repeat(wait, || self.disk()?.write(start, data));
+        self.serve(start, data.len() as u64, write)
+            .inspect_err(|error| {
+                let failed = u64::from(!error.would_wait());
+                self.counters.failed_writes.fetch_add(failed, Relaxed);
+            })?;
         self.counters
             .written_bytes
             .fetch_add(data.len() as u64, Relaxed);
@@ -115,11 +118,12 @@ impl Export {
     }
 
     pub fn discard(&self, start: u64, len: u64, wait: Wait) -> Result<()> {
-        self.serve(start, len, wait, || self.disk()?.discard(start, len))
+        let discard = || self.repeat(wait, || self.disk()?.discard(start, len));
+        self.serve(start, len, discard)
     }
 
     pub fn flush(&self) -> Result<()> {
-        self.serve(0, 0, Wait::No, || self.disk()?.flush())?;
+        self.serve(0, 0, || self.disk()?.flush())?;
         self.counters.flushes.fetch_add(1, Relaxed);
         Ok(())
     }
@@ -147,20 +151,20 @@ impl Export {
         })
     }
 
-    fn serve(
-        &self,
-        start: u64,
-        len: u64,
-        wait: Wait,
-        mut request: impl FnMut() -> Result<()>,
-    ) -> Result<()> {
+    fn or_closed(&self, gone: &dyn Fn() -> bool) -> impl Fn() -> bool {
+        move || self.abandoned.load(Relaxed) || gone()
+    }
+
+    fn repeat(&self, wait: Wait, attempt: impl Fn() -> Result<()>) -> Result<()> {
+        match wait {
+            Wait::No => attempt(),
+            Wait::Unless(gone) => patiently_unless(&self.or_closed(gone), attempt),
+        }
+    }
+
+    fn serve(&self, start: u64, len: u64, request: impl FnOnce() -> Result<()>) -> Result<()> {
         let outcome = if start.saturating_add(len) <= self.size_bytes {
-            contain(|| match wait {
-                Wait::No => request(),
-                Wait::Unless(gone) => {
-                    patiently_unless(&|| self.abandoned.load(Relaxed) || gone(), request)
-                }
-            })
+            contain(request)
         } else {
             Err(Error::invalid(format!(
                 "{len} bytes at {start} lie past the end"

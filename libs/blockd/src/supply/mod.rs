@@ -5,7 +5,7 @@ pub mod owner;
 mod wait;
 
 pub use name::{BlobName, chunks_of, is_blob};
-pub use wait::{Ticket, patiently, patiently_unless, together};
+pub use wait::{Ticket, patiently, patiently_unless, read_patiently, together};
 
 use crate::bytes::u32_at;
 use crate::error::{Code, Error, Result};

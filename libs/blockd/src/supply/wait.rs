@@ -6,6 +6,7 @@
 //! just does not.
 
 use super::{Chunk, Supplier};
+use crate::BLOCK;
 use crate::error::{Code, Error, Result};
 use crate::locks::lock;
 use crate::recent::Bytes;
@@ -19,6 +20,7 @@ const SUPPLY_TIMEOUT: Duration = Duration::from_secs(900);
 const POLL: Duration = Duration::from_millis(100);
 /// 512 MiB. It also ends the attempts, since each one adds a chunk.
 const MAX_HELD_CHUNKS: usize = 4096;
+const MAX_READ_CHUNKS: usize = 32;
 
 /// A request for a chunk, shared by all who lack it. It is sent when the first of them waits, and
 /// its bytes are at hand for as long as any holds it.
@@ -114,6 +116,26 @@ pub fn patiently_unless<T>(
     }
 }
 
+/// Waits for a read, in parts if it lacks many chunks. Otherwise a hostile layer that puts each
+/// sector in another chunk would have every read of it hold hundreds of MiB.
+pub fn read_patiently(
+    abandoned: &dyn Fn() -> bool,
+    start: u64,
+    buffer: &mut [u8],
+    read: &dyn Fn(u64, &mut [u8]) -> Result<()>,
+) -> Result<()> {
+    let done = patiently_unless(abandoned, || match read(start, buffer) {
+        Err(error) if error.lacks.len() > MAX_READ_CHUNKS && buffer.len() > BLOCK => Ok(false),
+        outcome => outcome.map(|()| true),
+    })?;
+    if done {
+        return Ok(());
+    }
+    let (low, high) = buffer.split_at_mut((buffer.len() / 2).next_multiple_of(BLOCK));
+    read_patiently(abandoned, start, low, read)?;
+    read_patiently(abandoned, start + low.len() as u64, high, read)
+}
+
 /// Goes on past steps that lack chunks, and then reports all those chunks as one error.
 pub fn together(steps: impl IntoIterator<Item = Result<()>>) -> Result<()> {
     let mut lacks = Vec::new();
@@ -123,6 +145,7 @@ pub fn together(steps: impl IntoIterator<Item = Result<()>>) -> Result<()> {
             outcome => outcome?,
         }
     }
+    lacks.dedup_by(|next, last| Arc::ptr_eq(next, last));
     if lacks.is_empty() {
         Ok(())
     } else {

@@ -4,6 +4,7 @@ use crate::rig::{PAGE, Random, Rig, code};
 use crate::store::{Asked, FakeStore};
 use blockd::capture::capture_file;
 use blockd::error::Code;
+use blockd::export::{Export, Wait};
 use blockd::layer::cache::Cache;
 use blockd::layer::locate::locate;
 use blockd::layer::writer::LayerWriter;
@@ -73,6 +74,25 @@ fn a_damaged_chunk_is_asked_for_once_more_and_fails_only_its_readers() {
             store.serve(honest, |cache| read(cache, start)).0.unwrap() == image[start..][..PAGE]
         );
     }
+}
+
+#[test]
+fn a_read_that_lacks_very_many_chunks_is_done_in_parts() {
+    let (rig, image) = (Rig::new(), Random(3).noise(64 * CHUNK));
+    let store = FakeStore::new(vec![fs::read(rig.layer(&image)).unwrap()]);
+    let paths = store.paths();
+    let stack = store.serve(honest, |cache| cache.open(&paths).unwrap()).0;
+    let (export, mut read) = (
+        Export::of_memory(stack, image.len() as u64).unwrap(),
+        vec![0; image.len()],
+    );
+    // Giving up on the first wait shows how much was asked for at once.
+    let given_up = export.read(0, &mut read, Wait::Unless(&|| true));
+    assert_eq!(code(given_up), Some(Code::Unavailable));
+    assert!((1..=32).contains(&store.refuse_open_requests()));
+    let whole = |_: &Cache| export.read(0, &mut read, Wait::Unless(&|| false));
+    store.serve(honest, whole).0.unwrap();
+    assert!(read == image);
 }
 
 #[test]

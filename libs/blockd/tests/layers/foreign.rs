@@ -16,8 +16,10 @@ const CHECKED: Shape = Shape {
     ..BARE
 };
 
+type Image = Result<Vec<u8>>;
+
 /// Reads the start of a stack's image.
-fn read_files(paths: &[PathBuf], len: usize) -> Result<Vec<u8>> {
+fn read_files(paths: &[PathBuf], len: usize) -> Image {
     let mut image = vec![0xee; len];
     Cache::with_foreign_files()
         .open(paths)?
@@ -26,7 +28,7 @@ fn read_files(paths: &[PathBuf], len: usize) -> Result<Vec<u8>> {
 }
 
 /// An image, its layer's bytes, and a way to read the image back from any bytes.
-fn sample(rig: &Rig, len: usize) -> (Vec<u8>, Vec<u8>, impl Fn(&[u8]) -> Result<Vec<u8>>) {
+fn sample(rig: &Rig, len: usize) -> (Vec<u8>, Vec<u8>, impl Fn(&[u8]) -> Image) {
     let (image, paths) = (Random(1).bytes(len), [rig.path()]);
     fs::write(&paths[0], "").unwrap();
     let read = move |bytes: &[u8]| {

@@ -45,6 +45,16 @@ impl FakeStore {
             .collect()
     }
 
+    /// Gives how many there were.
+    pub fn refuse_open_requests(&self) -> usize {
+        let refuse = |notice: &Notice| {
+            if let Notice::Supply { id, .. } = notice {
+                self.supplier.answer(*id, Err("refused"));
+            }
+        };
+        self.notices.try_iter().inspect(refuse).count()
+    }
+
     /// Runs `work` while answering, with the bytes as `alter` leaves them. Gives what was asked.
     pub fn serve<T: Send>(
         &self,
