@@ -52,7 +52,7 @@ function gauge(bar: Bar, frame: number): string {
 
 /** At most `rows` lines of under `columns` characters. If room is short, running work is shown. */
 export function barLines(bars: Bar[], columns: number, rows: number, frame = 0): string[] {
-  const rank = (bar: Bar) => (bar.state === 'running' ? 0 : bar.state === 'waiting' ? 1 : 2);
+  const rank = (bar: Bar) => (bar.state === 'running' ? 0 : 1);
   const room = bars.length <= rows ? rows : Math.max(rows - 1, 0);
   const chosen = new Set(bars.toSorted((a, b) => rank(a) - rank(b)).slice(0, room));
   const shown = bars.filter((bar) => chosen.has(bar));

@@ -27,7 +27,7 @@ export class Display {
   private readonly isLive: boolean;
   private readonly ticker: NodeJS.Timeout;
   private readonly groups = new Map<string, Bar[]>();
-  /** For each bar, what its last plain line said and when. */
+  /** For each bar, what its last line said and when. */
   private told = new Map<string, { ended: boolean; atMs: number }>();
   private lines: string[] = [];
   private unfinished = '';
@@ -56,24 +56,17 @@ export class Display {
     if (this.unfinished.length > MAX_LINE_LENGTH) this.endOutput();
   }
 
-  /** Replaces the bars of one group. Groups are shown in the order of their first use. */
+  /** Replaces the bars of one group. One that has ended leaves a line in its place. */
   bars(group: string, bars: Bar[]): void {
     this.groups.set(group, bars);
-    if (!this.isLive) this.tell();
-  }
-
-  /** Takes a group's bars away, and leaves a line for each that has ended. */
-  retire(group: string): void {
-    const ended = this.groups.get(group)?.filter(hasEnded) ?? [];
-    if (this.isLive) for (const bar of ended) this.line(`${bar.label}: ${amountText(bar)}`);
-    this.bars(group, []);
+    this.tell();
   }
 
   /** Writes all that is left, and takes the bars away. */
   close(): void {
     clearInterval(this.ticker);
     this.endOutput();
-    for (const group of this.groups.keys()) this.retire(group);
+    this.groups.clear();
     this.draw();
   }
 
@@ -95,10 +88,11 @@ export class Display {
     const rows = Math.min((this.screen.rows || 24) - 2, MAX_ROWS);
     const partial =
       this.unfinished === '' ? [] : [guestLine(this.unfinished).slice(0, columns - 1)];
-    return [...partial, ...barLines([...this.groups.values()].flat(), columns, rows, this.frame++)];
+    const bars = [...this.groups.values()].flat().filter((bar) => !hasEnded(bar));
+    return [...partial, ...barLines(bars, columns, rows, this.frame++)];
   }
 
-  /** A line when a bar ends, and now and then while it runs. */
+  /** A line when a bar ends, and with no terminal now and then while it runs. */
   private tell(): void {
     const now = performance.now();
     const told: typeof this.told = new Map();
@@ -106,7 +100,7 @@ export class Display {
       for (const bar of bars.filter(({ state }) => state !== 'waiting')) {
         const [key, ended] = [`${group} ${bar.id}`, hasEnded(bar)];
         const last = this.told.get(key) ?? { ended: false, atMs: now };
-        const isDue = ended ? !last.ended : now - last.atMs >= PLAIN_INTERVAL_MS;
+        const isDue = ended ? !last.ended : !this.isLive && now - last.atMs >= PLAIN_INTERVAL_MS;
         if (isDue) this.line(`${bar.label}: ${amountText(bar) || 'running'}`);
         told.set(key, isDue ? { ended, atMs: now } : last);
       }

@@ -90,7 +90,7 @@ export class Attendant {
       await this.client.uploadMissing(sources, { signal: this.signal, onProgress });
       if (sent.size > 0) show('done');
     } finally {
-      this.display.retire('upload');
+      this.display.bars('upload', []);
     }
   }
 
@@ -110,7 +110,7 @@ export class Attendant {
       }
       throw new OffshootError('internal', `job ${id} has no end`);
     } finally {
-      this.display.retire('job');
+      this.display.bars('job', []);
     }
   }
 

@@ -60,7 +60,7 @@ export class Preparation {
       const { total = 0, succeeded = 0, failed = 0 } = job.images ?? {};
       if (succeeded + failed < total) throwIfFailed(job);
     }
-    attendant.display.retire('total');
+    attendant.display.bars('total', []);
     attendant.display.line(`${this.reports.size - this.failures} ready, ${this.failures} failed`);
   }
 

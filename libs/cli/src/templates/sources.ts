@@ -1,4 +1,4 @@
-import { taggedName, type RegistryAuths } from '@offshoot/contracts';
+import { nameOfUpload, taggedName, type RegistryAuths } from '@offshoot/contracts';
 import { dockerAuth, isLocalSource, parseReference, readLocalImage } from '@offshoot/oci';
 import { hasCode, type Client, type RequestOf, type Template } from '@offshoot/sdk';
 import { Attendant } from './attendant';
@@ -40,7 +40,7 @@ async function withLocalImage<T>(
   attendant.display.bars('upload', [{ ...reading, state: 'running' }]);
   const image = await attendant
     .interruptible(readLocalImage(source))
-    .finally(() => attendant.display.retire('upload'));
+    .finally(() => attendant.display.bars('upload', []));
   try {
     return await work(image.manifest, () => attendant.upload(`upload ${source}`, image.blobs));
   } finally {
@@ -72,7 +72,7 @@ export function localTemplate(
 ): Promise<{ template: Template; imported: boolean }> {
   const { client, signal } = attendant;
   return withLocalImage(attendant, source, async (upload, send) => {
-    const found = await findTemplate(client, upload.replace('sha256', 'upload'), signal);
+    const found = await findTemplate(client, nameOfUpload(upload), signal);
     if (found && found.diskMib <= (diskMib ?? Infinity))
       return { template: found, imported: false };
     await send();

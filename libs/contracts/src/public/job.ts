@@ -16,7 +16,7 @@ import { uploadApi } from './upload';
 
 export { imageReport, job, jobLogEntry, jobTask } from './job-record';
 export type { ImageReport, Job, JobLogEntry, JobTask } from './job-record';
-export { MAX_DIGESTS_ASKED, MAX_UPLOAD_BYTES, upload, type Upload } from './upload';
+export { MAX_DIGESTS_ASKED, MAX_UPLOAD_BYTES, nameOfUpload, upload, type Upload } from './upload';
 
 export const MAX_PREPARE_IMAGES = 10_000;
 export const MAX_PREPARE_CONCURRENCY = 16;
@@ -61,7 +61,7 @@ export const jobApi = {
         upload: digest.optional(),
         /** Picks one image, by its name there, of an uploaded archive that holds several. */
         select: templateReference.optional(),
-        /** The default is the canonical reference, or `upload:` and the digest's hex digits. */
+        /** The default is the canonical reference, or `upload:` and the digest's first 20 digits. */
         name: taggedName.optional(),
         /** Boots it now, not at the first create. The default is true only with `start` or `ready`. */
         boot: z.boolean().optional(),

@@ -16,6 +16,9 @@ export const upload = z.object({
 });
 export type Upload = z.infer<typeof upload>;
 
+/** The name of the template that a pull of this upload makes, unless it is given another. */
+export const nameOfUpload = (sha256: string): string => `upload:${sha256.slice(7, 27)}`;
+
 export const uploadApi = {
   'upload.missing': reads(
     'image-cache',

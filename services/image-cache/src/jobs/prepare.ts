@@ -137,7 +137,7 @@ function asOneTask(id: string, image: string, progress: Progress): Progress {
   show(image, 0, null);
   return {
     signal: progress.signal,
-    log: (line) => progress.log(`${image}: ${line}`),
+    log: (line) => progress.log(line.includes(image) ? line : `${image}: ${line}`),
     output: (text) => progress.output(text),
     task(task) {
       if (task.id === 'boot') return show(`boot ${image}`, 0, null);

@@ -2,6 +2,7 @@ import {
   bootableOf,
   buildContexts,
   hasCode,
+  nameOfUpload,
   OffshootError,
   type Image,
   type ParsedRequestOf,
@@ -38,14 +39,16 @@ export interface WorkParts {
 
 /** Where a pull's image comes from, and the words for that. */
 function originOf({ image, upload = '', select }: Pull): { from: ImageSource; source: string } {
-  if (image === undefined)
-    return { from: { upload, ref: select }, source: upload.replace('sha256', 'upload') };
+  if (image === undefined) return { from: { upload, ref: select }, source: `upload@${upload}` };
   const { canonical } = parseReference(image);
   return { from: { reference: canonical }, source: canonical };
 }
 
 function namesOf({ kind, request }: Exclude<Order, { kind: 'prepare' }>): string[] {
-  if (kind === 'pull') return [request.name ?? originOf(request).source];
+  if (kind === 'pull') {
+    const { name, upload } = request;
+    return [name ?? (upload === undefined ? originOf(request).source : nameOfUpload(upload))];
+  }
   const { name, tags } = request;
   return [...new Set([name, ...tags.map((tag) => `${name.split(':')[0]}:${tag}`)])];
 }

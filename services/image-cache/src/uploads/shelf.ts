@@ -92,20 +92,12 @@ export class Shelf {
     };
   }
 
-  /** Shortens an upload's stay, unless somebody has asked about it after `sinceMs`. */
-  spend(project: string, digest: string, sinceMs: number): void {
+  /** Cuts an upload's stay to `keptMs`, unless somebody has asked about it after `sinceMs`. */
+  spend(project: string, digest: string, sinceMs: number, keptMs: number): void {
     const entry = this.entries.get(keyOf(project, digest));
     if (!entry || entry.wantedMs > sinceMs) return;
     entry.spent = true;
-    entry.expiresMs = Math.min(entry.expiresMs, Date.now() + SPENT_KEPT_MS);
-  }
-
-  /** Removes an upload now, or when its last pin is taken out. */
-  discard(project: string, digest: string): Promise<void> {
-    const key = keyOf(project, digest);
-    const entry = this.entries.get(key);
-    if (entry) entry.expiresMs = 0;
-    return this.removeIf(key, isExpired);
+    entry.expiresMs = Math.min(entry.expiresMs, Date.now() + keptMs);
   }
 
   /** Removes a project's spent uploads, in order of arrival, until there is `enough` room. */

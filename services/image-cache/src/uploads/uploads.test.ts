@@ -83,7 +83,7 @@ describe('arriving', () => {
     const digest = await send(Buffer.from('secret'));
     expect(uploads.missing('q', [digest])).toEqual([digest]);
     await expect(read(digest, 'q')).rejects.toMatchObject({ code: 'not_found' });
-    await uploads.discard('q', [digest]);
+    await (await uploads.hold('q', [digest])).release('bad');
     expect(uploads.missing('p', [digest])).toEqual([]);
   });
 });
@@ -139,15 +139,18 @@ describe('leaving', () => {
     expect(files()).toEqual([]);
   });
 
-  it('stays after a job if somebody else has asked about it meanwhile', async () => {
-    const { layer, manifest } = await image();
-    const hold = await uploads.hold('p', [manifest]);
-    await later(1);
-    uploads.missing('p', [layer]);
-    await hold.release('used');
-    await later(SPENT_KEPT_MS);
-    expect(uploads.missing('p', [layer, manifest])).toEqual([manifest]);
-  });
+  it.each(['used', 'bad'])(
+    'stays, though %s, if somebody else has asked about it meanwhile',
+    async (outcome) => {
+      const { layer, manifest } = await image();
+      const hold = await uploads.hold('p', [manifest]);
+      await later(1);
+      uploads.missing('p', [layer]);
+      await hold.release(outcome);
+      await later(SPENT_KEPT_MS);
+      expect(uploads.missing('p', [layer, manifest])).toEqual([manifest]);
+    },
+  );
 
   it('goes at once with a bad image, but not from under a reader', async () => {
     const { layer, manifest } = await image();

@@ -8,7 +8,7 @@ import {
 } from '@offshoot/contracts';
 import { KeyedQueue } from '@offshoot/service';
 import { Arrival } from './arrival';
-import { MIN_CHARGE_BYTES, Shelf } from './shelf';
+import { MIN_CHARGE_BYTES, Shelf, SPENT_KEPT_MS } from './shelf';
 
 export const DEFAULT_UPLOADS_MIB = 64 * 1024;
 /** An upload that has had no bytes for this long is given up. */
@@ -142,11 +142,6 @@ export class Uploads {
     }
   }
 
-  /** Each goes as soon as no job holds it. */
-  async discard(project: string, digests: string[]): Promise<void> {
-    for (const digest of digests) await this.shelf.discard(project, digest);
-  }
-
   /** Holds these uploads, and those that a manifest among them names. */
   async hold(project: string, digests: string[]): Promise<Hold> {
     const sinceMs = Date.now();
@@ -162,9 +157,8 @@ export class Uploads {
     return {
       release: async (outcome) => {
         for (const [digest, unpin] of pins) {
-          if (outcome === 'used') this.shelf.spend(project, digest, sinceMs);
-          if (outcome === 'bad') await this.shelf.discard(project, digest);
           if (outcome === 'unused') this.shelf.want(project, digest);
+          else this.shelf.spend(project, digest, sinceMs, outcome === 'used' ? SPENT_KEPT_MS : 0);
           await unpin();
         }
       },
