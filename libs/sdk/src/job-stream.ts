@@ -18,7 +18,7 @@ export async function* followJob(
     for (const report of page.reports) yield { type: 'report', report };
     [offset, reportOffset] = [page.next, page.nextReport];
     yield { type: 'progress', job, tasks, position: { id, offset, reportOffset } };
-    if (page.eof) return yield { type: 'end', job };
-    if (!wait && page.log.length + page.reports.length === 0) return;
+    if (page.eof) yield { type: 'end', job };
+    if (page.eof || (!wait && page.log.length + page.reports.length === 0)) return;
   }
 }

@@ -4,13 +4,14 @@ import { describe, expect, it } from 'vitest';
 import { inPieces, uploadMissing, uploadSourceOf } from './uploads';
 
 /** A fake platform that takes uploads in pieces. `beforeWrite` may make it forget them. */
-function fakePlatform(beforeWrite = (_writes, _parts) => undefined) {
+function fakePlatform(beforeWrite?) {
   const [parts, whole] = [new Map(), new Map()];
   let writes = 0;
   const client = {
     async call(name, { digests, digest, sizeBytes, offset, data }) {
       if (name === 'upload.missing') return { missing: digests.filter((each) => !whole.has(each)) };
-      beforeWrite(++writes, parts);
+      writes++;
+      beforeWrite?.(writes, parts);
       const had = parts.get(digest) ?? Buffer.alloc(0);
       if (offset > had.length) throw new OffshootError('wrong_state', 'a gap');
       const now = Buffer.concat([had, Buffer.from(data, 'base64').subarray(had.length - offset)]);
