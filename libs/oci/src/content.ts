@@ -65,7 +65,7 @@ export async function collect(bytes: Bytes, maxBytes: number, what: string): Pro
 export async function peek(
   bytes: Bytes,
   length: number,
-): Promise<{ head: Buffer; all: AsyncIterableIterator<Uint8Array> }> {
+): Promise<{ head: Buffer; all: AsyncIterableIterator<Uint8Array, void> }> {
   const source = bytes[Symbol.asyncIterator]();
   let head = Buffer.alloc(0);
   while (head.length < length) {
@@ -75,7 +75,7 @@ export async function peek(
   }
   let replayed = head.length === 0;
   // Not a generator, whose `return` would leave the source open if it had never been started.
-  const all: AsyncIterableIterator<Uint8Array> = {
+  const all: AsyncIterableIterator<Uint8Array, void> = {
     [Symbol.asyncIterator]: () => all,
     next() {
       if (replayed) return source.next();

@@ -75,6 +75,7 @@ test("asks a registry's own helper, then the store, then the file", async () => 
 test.each([
   ['{"auths": {"a.example": {"auth": hunter2}}}', '', /config.json is not valid JSON/],
   [{ auths: { 'a.example': { auth: 'me:hunter2' } } }, '', /USER:PASSWORD in base64/],
+  ['{\n"psFormat": "hunter2",\n}', '', /is not valid JSON .*line 3/],
   [{ auths: ['hunter2'] }, '', /auths: .*record/],
   [{ credsStore: 'absent' }, '', /docker-credential-absent is not on the PATH/],
   [{ credsStore: '../x' }, '', /cannot name a credential helper/],

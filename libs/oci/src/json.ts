@@ -8,13 +8,16 @@ export function parseJson<T>(
   what: string,
   code: ErrorCode = 'invalid_image',
 ): T {
+  // The decoder drops a byte order mark.
+  const text = new TextDecoder().decode(bytes);
   let value: unknown;
   try {
-    // The decoder drops a byte order mark.
-    value = JSON.parse(new TextDecoder().decode(bytes));
-  } catch {
+    value = JSON.parse(text);
+  } catch (error) {
     // The parser's own message quotes the text, which may hold a secret.
-    throw new OffshootError(code, `${what} is not valid JSON in UTF-8`);
+    const position = / at position (\d+)/.exec((error as Error).message)?.[1];
+    const line = position ? ` (line ${text.slice(0, Number(position)).split('\n').length})` : '';
+    throw new OffshootError(code, `${what} is not valid JSON in UTF-8${line}`);
   }
   const parsed = schema.safeParse(value);
   if (parsed.success) return parsed.data;

@@ -142,7 +142,7 @@ export class Downloads {
   private report(index: number, { digest, size }: Layer, doneBytes: number): void {
     this.progress.task({
       id: `download ${digest}`,
-      label: `download layer ${index + 1} of ${this.layers.length}`,
+      label: `download layer ${index + 1}`,
       doneBytes,
       totalBytes: size,
       state: doneBytes === size ? 'done' : 'running',

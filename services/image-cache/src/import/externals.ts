@@ -62,6 +62,8 @@ export class Externals {
   private readonly registries: Registries;
   private readonly turns = new KeyedQueue();
   private readonly records = new LRUCache<string, ExternalRecord>({ max: 16_384, ttl: 60_000 });
+  /** The place that worked last comes first, so that not every read tries an expired password. */
+  private readonly places = new WeakMap<ExternalRecord, Place[]>();
 
   constructor({ store, clusterToken, ...options }: ExternalsOptions) {
     this.store = store;
@@ -144,7 +146,8 @@ export class Externals {
     if (!record) throw new OffshootError('not_found', `there is no blob ${blob.digest}`);
     let done = 0;
     let refusal: OffshootError | undefined;
-    for (const place of this.placesOf(record)) {
+    const places = this.places.get(record) ?? [...this.placesOf(record)];
+    for (const place of places) {
       const repository = this.registries.repository(place, place.auth);
       try {
         for await (const piece of repository.read(record, offset + done, length - done, {
@@ -153,6 +156,7 @@ export class Externals {
           done += piece.length;
           yield piece;
         }
+        this.places.set(record, [place, ...places.filter((other) => other !== place)]);
         return;
       } catch (error) {
         if (!hasCode(error, 'not_found', 'permission_denied')) throw error;

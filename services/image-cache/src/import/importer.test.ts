@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import { readdirSync, readlinkSync, writeFileSync } from 'node:fs';
+import { mkdirSync, readdirSync, readlinkSync, rmdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import { image as imageSchema, OffshootError } from '@offshoot/contracts';
@@ -88,6 +88,7 @@ async function setUp(images: TestImage[], more = {}) {
     );
   onTestFinished(async () => expect([...readdirSync(dir), ...(await openScratch())]).toEqual([]));
   return {
+    dir,
     fake,
     converter,
     importer,
@@ -163,6 +164,14 @@ test.each([0, 1_300_000])(
     expect(downloads()).toEqual([1, 1, 1, 1, 1]);
   },
 );
+
+test('layers are streamed if no scratch file can be made', async () => {
+  const { pull, dir } = await setUp([makeImage({ layers: [] }), image]);
+  await pull();
+  rmdirSync(dir);
+  expect(plainOf(await pull(image))).toEqual(diffIds);
+  mkdirSync(dir);
+});
 
 test('imports of one image, or of one base, download each layer once', async () => {
   const tops = ['a', 'b', 'c'].map((path) => makeImage({ layers: [...layers, [{ path }]] }));
@@ -243,7 +252,10 @@ test.each([
   [/is a TurboOCI image/, [annotated('turbo-oci/target-digest', layers[0]!.digest)]],
   [/of type erofs/, [annotated('blob-fs-type', 'erofs;ro')]],
   [/mixes overlaybd layers with ordinary ones/, [annotated('blob-fs-type', 'ext4'), layers[0]!]],
-  [/lost the annotations/, [makeLayer(tarOf([{ path: 'overlaybd.commit' }]))]],
+  [
+    /layer 2 .* is an overlaybd layer among ordinary ones/,
+    [layers[0]!, makeLayer(tarOf([{ path: 'overlaybd.commit' }]))],
+  ],
 ])('refuses with %s', async (why, bad) => {
   const { pull } = await setUp([makeImage({ layers: bad })]);
   await expect(pull(undefined, { diskMib: 2 })).rejects.toThrow(why);

@@ -6,6 +6,7 @@ import {
   type Image,
   type RegistryAuths,
 } from '@offshoot/contracts';
+import type { Layer } from '@offshoot/oci';
 import type { Logger } from '@offshoot/telemetry';
 import { LRUCache } from 'lru-cache';
 import type { Converter, LayerSource } from '../convert';
@@ -13,7 +14,13 @@ import type { Progress } from '../progress';
 import type { Uploads } from '../uploads';
 import { Downloads, Spools } from './downloads';
 import { settingsOf } from './image-settings';
-import { adoptOverlaybd, overlaybdLayers, refuseOverlaybd, type OverlaybdParts } from './overlaybd';
+import {
+  adoptOverlaybd,
+  overlaybdLayers,
+  ordinary,
+  UnmarkedOverlaybd,
+  type OverlaybdParts,
+} from './overlaybd';
 import { Registries, type RegistriesOptions } from './registry';
 import { Sources, type Source } from './sources';
 import { Turns } from './turns';
@@ -76,21 +83,27 @@ export class Importer {
           })));
       const { name, manifest, config } = found;
       const settings = settingsOf(config.value, name);
-      const layers = overlaybdLayers(found);
-      progress.log(`${name} is ${layers ? 'the overlaybd image ' : ''}${manifest.digest}`);
+      const marked = overlaybdLayers(found);
+      progress.log(`${name} is ${marked ? 'the overlaybd image ' : ''}${manifest.digest}`);
       if (config.value.config?.OnBuild?.length)
         progress.log(`${name} has ONBUILD triggers, which are not run`);
 
       const key = `${project} ${manifest.digest}`;
       if (this.turns.busy(key)) progress.log('waiting for another import of this image');
+      const adopt = (layers: Layer[]) =>
+        adoptOverlaybd(
+          this.parts,
+          { project, source: found, layers, maxCopiedBytes: maxUnpackedBytes },
+          progress,
+        );
       const disk = await this.turns.run(key, signal, () =>
-        layers
-          ? adoptOverlaybd(
-              this.parts,
-              { project, source: found, layers, maxCopiedBytes: maxUnpackedBytes },
-              progress,
-            )
-          : this.convertToFit(project, found, diskMib, progress),
+        marked
+          ? adopt(marked)
+          : this.convertToFit(project, found, diskMib, progress).catch((error: unknown) => {
+              if (!(error instanceof UnmarkedOverlaybd)) throw error;
+              progress.log('its layers are in overlaybd format, so they are not converted');
+              return adopt(found.layers);
+            }),
       );
       this.parts.log.info({ project, image: name, manifest: manifest.digest }, 'imported an image');
       return { ...disk, ...settings };
@@ -152,17 +165,15 @@ export class Importer {
         progress,
       );
     const tars = layers.map((layer, index): LayerSource => {
-      const what = `layer ${index + 1} of ${name}`;
+      const label = `layer ${index + 1}`;
       return {
         diffId: layer.diffId,
-        label: `layer ${index + 1} of ${layers.length}`,
+        label,
         sizeBytes: layer.size,
         open(signal) {
           const stored = downloads?.read(index, signal) ?? source.read(layer, { signal });
-          return refuseOverlaybd(
-            unpack(stored, layer, what, diskBytes * UNPACKED_PER_DISK_BYTE),
-            what,
-          );
+          const maxBytes = diskBytes * UNPACKED_PER_DISK_BYTE;
+          return ordinary(unpack(stored, layer, `${label} of ${name}`, maxBytes), index, name);
         },
       };
     });

@@ -69,7 +69,13 @@ async function setUp(layers: Layer[]) {
     /** As a process that has just started would. */
     async read(blob: any, clusterToken = 'token') {
       const origin = await externalsWith(clusterToken).find(blob);
-      return collect(origin!(blob, 1000, 50, unwatched.signal), 50, '');
+      const read = () => collect(origin!(blob, 1000, 50, unwatched.signal), 50, '');
+      await read();
+      // Whatever it took to find a way in, the next read is one request.
+      const before = fake.requests.length;
+      const bytes = await read();
+      expect(fake.requests).toHaveLength(before + 1);
+      return bytes;
     },
   };
 }

@@ -46,14 +46,22 @@ export function overlaybdLayers({
   return disk;
 }
 
+/** What was taken for an ordinary image is not one. skopeo drops annotations when it compresses. */
+export class UnmarkedOverlaybd extends OffshootError {}
+
 /** Passes on an ordinary layer. Converted as a tar, an overlaybd one would give one useless file. */
-export async function* refuseOverlaybd(plain: Bytes, what: string): AsyncGenerator<Uint8Array> {
+export async function* ordinary(
+  plain: Bytes,
+  index: number,
+  name: string,
+): AsyncGenerator<Uint8Array> {
   const { head, all } = await peek(plain, START_BYTES);
   if (!OVERLAYBD_START.test(head.toString('latin1', 0, START_BYTES))) return yield* all;
   await all.return?.();
-  throw new OffshootError(
+  const Refusal = index === 0 ? UnmarkedOverlaybd : OffshootError;
+  throw new Refusal(
     'invalid_image',
-    `${what} is an overlaybd layer, but its manifest has lost the annotations that say so`,
+    `layer ${index + 1} of ${name} is an overlaybd layer among ordinary ones`,
   );
 }
 
@@ -87,7 +95,7 @@ export async function adoptOverlaybd(
     const candidates: (Candidate & { keep(): Promise<BlobRef> })[] = [];
     let roomBytes = maxCopiedBytes;
     for (const [index, layer] of layers.entries()) {
-      const label = `layer ${index + 1} of ${layers.length}`;
+      const label = `layer ${index + 1}`;
       if (remote && layer.digest === layer.diffId) {
         candidates.push({
           digest: layer.digest,
@@ -104,7 +112,7 @@ export async function adoptOverlaybd(
         progress.task({ ...task, doneBytes, state: doneBytes === layer.size ? 'done' : 'running' }),
       );
       const file = createWriteStream(path, { flags: 'wx', mode: 0o600 });
-      await pipeline(unpack(stored, layer, `layer ${index + 1} of ${name}`, roomBytes), file, {
+      await pipeline(unpack(stored, layer, `${label} of ${name}`, roomBytes), file, {
         signal,
       });
       roomBytes -= file.bytesWritten;
