@@ -1,11 +1,11 @@
 //! What the agent keeps on the image's disk: lines of /etc/hosts, the default directory, and a
-//! place for the kernel's modules.
+//! link to the kernel's modules.
 //!
 //! `hello` must not wait for the disk. So it only notes what is wanted, and that is written before
 //! anything can look.
 
 use crate::accounts::Accounts;
-use crate::error::{Context, Result};
+use crate::error::{Code, Context, Result};
 use crate::files::create_through_links;
 use crate::guest::Defaults;
 use crate::wake::lock;
@@ -13,8 +13,9 @@ use crate::{hosts, modules};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-/// A disk that hangs the writer must not hang everyone behind it too.
-const WRITER_WAIT: Duration = Duration::from_secs(2);
+/// A disk that is still being fetched is slow, but a hung writer must not hang everyone behind it.
+const WRITER_WAIT: Duration = Duration::from_secs(10);
+const REMOVER_WAIT: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
 pub struct Furnishings {
@@ -43,11 +44,14 @@ impl Furnishings {
 
     /// Brings the disk up to date, or waits for the thread that does. May block on the disk.
     pub fn refresh(&self) {
-        let waited = self
-            .written
-            .wait_timeout_while(lock(&self.state), WRITER_WAIT, |s| s.writing);
-        let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
-        while state.stale && !state.writing {
+        let mut state = self.await_writer(WRITER_WAIT);
+        if state.writing {
+            // A command can do without the rest.
+            let defaults = state.defaults.clone();
+            drop(state);
+            return report("commands cannot start", create_cwd(&defaults));
+        }
+        while state.stale {
             let (hostname, defaults) = (state.hostname.clone(), state.defaults.clone());
             let mut shown = state.modules_shown;
             (state.stale, state.writing) = (false, true);
@@ -68,17 +72,20 @@ impl Furnishings {
 
     /// Takes them out of the image, until the next `refresh`. The directory stays.
     pub fn remove(&self) -> Result<()> {
-        let waited = self.written.wait_while(lock(&self.state), |s| s.writing);
-        let mut state = waited.unwrap_or_else(PoisonError::into_inner);
-        state.writing = true;
-        let shown = std::mem::take(&mut state.modules_shown);
-        drop(state);
-        if shown {
-            modules::hide();
+        let mut state = self.await_writer(REMOVER_WAIT);
+        if state.writing {
+            return Err(Code::WrongState.because("the disk does not answer"));
         }
-        let result = hosts::rewrite(None);
+        (state.writing, state.modules_shown) = (true, false);
+        drop(state);
+        let result = modules::hide().and_then(|()| hosts::rewrite(None));
         self.done_writing().stale = true;
         result
+    }
+
+    fn await_writer(&self, most: Duration) -> MutexGuard<'_, State> {
+        let waited = (self.written).wait_timeout_while(lock(&self.state), most, |s| s.writing);
+        waited.unwrap_or_else(PoisonError::into_inner).0
     }
 
     fn done_writing(&self) -> MutexGuard<'_, State> {

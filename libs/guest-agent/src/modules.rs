@@ -2,11 +2,13 @@
 //! and the kernel runs the agent's program as its `modprobe`.
 
 use crate::error::{Code, Context, Result, invalid};
+use crate::files::create_through_links;
 use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
 use rustix::io::Errno;
-use rustix::mount::{MountFlags, UnmountFlags, mount_bind, mount_remount, unmount};
+use rustix::mount::{MountFlags, mount_bind, mount_remount};
 use std::ffi::OsString;
 use std::fs::{self, File, Permissions};
+use std::io::ErrorKind;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
@@ -15,6 +17,7 @@ const PACKED: &str = "/on-demand";
 const STORE: &str = "/dev/.offshoot/modules";
 /// The kernel runs this, and so does iptables.
 pub const HELPER: &str = "/dev/.offshoot/modprobe";
+const USUAL_FOLDER: &str = "/lib/modules";
 const MODULE_INIT_COMPRESSED_FILE: libc::c_int = 4;
 /// Opening one of these loads its driver, which would otherwise have to make the node first.
 const STATIC_NODES: [(&str, u32, u32); 2] = [
@@ -41,29 +44,32 @@ pub fn install() -> Result<()> {
 }
 
 fn usual_place() -> PathBuf {
-    Path::new("/lib/modules").join(&*rustix::system::uname().release().to_string_lossy())
+    Path::new(USUAL_FOLDER).join(&*rustix::system::uname().release().to_string_lossy())
 }
 
 /// Shows the modules where an image's own `modprobe` looks. Returns whether it did: an image
-/// with no /lib has no such program.
+/// with no /lib has no such program. A mount would get in the way of `rm -r` and `chown -R`.
 pub fn show() -> Result<bool> {
     if !Path::new("/lib").is_dir() {
         return Ok(false);
     }
-    let place = usual_place();
-    fs::create_dir_all(&place).context(place.display())?;
-    mount_bind(STORE, &place).context(place.display())?;
-    Ok(true)
+    create_through_links(Path::new(USUAL_FOLDER)).context(USUAL_FOLDER)?;
+    match symlink(STORE, usual_place()) {
+        // The image has modules of its own for this very kernel.
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(true),
+        linked => linked.map(|()| true).context(USUAL_FOLDER),
+    }
 }
 
 /// Undoes `show`.
-pub fn hide() {
+pub fn hide() -> Result<()> {
     let place = usual_place();
-    // Root may have unmounted it, and a folder that holds something is the image's own.
-    let _ = unmount(&place, UnmountFlags::DETACH);
-    for folder in place.ancestors().take(2) {
-        let _ = fs::remove_dir(folder);
+    if place.read_link().is_ok_and(|to| to == Path::new(STORE)) {
+        fs::remove_file(&place).context(place.display())?;
+        // If it holds anything else, it is the image's own.
+        let _ = fs::remove_dir(USUAL_FOLDER);
     }
+    Ok(())
 }
 
 /// depmod's text files.

@@ -2,9 +2,11 @@
 
 use crate::boot::{await_device, sorted_entries};
 use crate::error::{Code, Context, Result, check};
+use rustix::fs::{Advice, fadvise};
 use rustix::mount::{MountFlags, mount, mount_remount};
 use std::fs::File;
 use std::io::{Seek, SeekFrom};
+use std::num::NonZeroU64;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -38,6 +40,19 @@ impl Superblock {
     fn blocks(&self) -> u64 {
         let is_64bit = self.word(0x60) & 0x80 != 0;
         self.word(0x04) | if is_64bit { self.word(0x150) << 32 } else { 0 }
+    }
+
+    /// The kernel reads the two bitmaps of each new block group, one block at a time. They lie
+    /// together at the start of each run of groups.
+    fn read_new_bitmaps_ahead(&self, disk: &File, disk_bytes: u64) {
+        let groups_in_run = 1 << self.0[0x174].min(16);
+        let run_bytes = groups_in_run * self.word(0x20) * self.block_bytes();
+        let length = NonZeroU64::new(2 * groups_in_run * self.block_bytes());
+        let first = (self.blocks() * self.block_bytes()).next_multiple_of(run_bytes);
+        for start in (first..disk_bytes).step_by(run_bytes as usize) {
+            // It is only a hint.
+            let _ = fadvise(disk, start, length, Advice::WillNeed);
+        }
     }
 
     fn obstacle_to_growth(&self) -> Option<&'static str> {
@@ -76,6 +91,7 @@ pub fn mount_at(target: &str) -> Result<()> {
     if let Some(obstacle) = superblock.obstacle_to_growth() {
         return Err(Code::InvalidArgument.because(format_args!("{failure}: {obstacle}")));
     }
+    superblock.read_new_bitmaps_ahead(&disk, disk_bytes);
     grow(target, disk_bytes / superblock.block_bytes()).context(failure)
 }
 
