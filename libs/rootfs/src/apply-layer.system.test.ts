@@ -238,6 +238,7 @@ describe('a bad layer', () => {
     [[{ path: 'a', xattrs: { 'system.posix_acl_access': 'rwxrwx' } }], 'invalid_image', /access/],
     [[file('a/'.repeat(3000) + 'b')], 'too_large', /longer than 4095/],
     [[symlink('s', 'a/'.repeat(2000)), file(`s/${'a/'.repeat(99)}b`)], 'too_large', /deep/],
+    [many(200, (index) => file(`${index}/${'a/'.repeat(2000)}.wh.b`)), 'too_large', /many names/],
     [[pax({ size: GIB }), file('bomb')], 'too_large', /do not fit a disk of 16 MiB/],
     [[file('full', Buffer.alloc(15 * MIB, 1))], 'too_large', /do not fit a disk of 16 MiB/],
     [many(1100, (index) => file(`${index}`, '')), 'too_large', /1024 files/],

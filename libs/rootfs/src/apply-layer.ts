@@ -8,7 +8,7 @@ import { Filesystem } from './ext4/filesystem';
 import { ScratchDisk, type ReadDisk } from './ext4/scratch-disk';
 import { Folders } from './folders';
 import { EMPTY, Inodes } from './inodes';
-import { LIMITS } from './limits';
+import { Budget, LIMITS } from './limits';
 import { makeFilesystem } from './make-filesystem';
 import { Staging } from './staging';
 import { Tree } from './tree';
@@ -61,7 +61,8 @@ async function edit(
   debugfs: Debugfs,
 ): Promise<void> {
   const inodes = new Inodes({ fs, disk, debugfs, staging: new Staging(dir, debugfs), diskBytes });
-  const tree = new Tree(fs, inodes);
+  const budget = new Budget();
+  const tree = new Tree(fs, inodes, budget);
   const rootEntries = await tree.children(tree.root);
   await inodes.begin(!lower);
   if (!lower) {
@@ -69,7 +70,7 @@ async function edit(
     tree.root.entriesChanged = true;
   }
 
-  const changeset = new Changeset(tree, inodes);
+  const changeset = new Changeset(tree, inodes, budget);
   // The layer's digest is what proves it whole, and some builders write no end marker.
   const options = { maxBytes: diskBytes + LIMITS.headerBytes, endMarkerOptional: true };
   let turnEnds = performance.now() + TURN_MS;

@@ -1,29 +1,31 @@
 import { quoteName, type TarEntry } from '@offshoot/tar-reader';
 import { attributesOf, badEntry } from './attributes';
 import type { Inodes } from './inodes';
-import { Budget, LIMITS } from './limits';
-import { Paths, splitPath } from './paths';
+import { LIMITS, type Budget } from './limits';
+import { checkName, Paths, splitPath } from './paths';
 import { folder, markFresh, type Folder, type Leaf, type Tree } from './tree';
 
 const WHITEOUT = '.wh.';
 const OPAQUE = '.wh..wh..opq';
 /** AUFS's own files. A layer's hard links may point into its folder `.wh..wh.plnk`. */
 const AUFS = '.wh..wh.';
+/** About what an attribute takes of the heap, besides its name and value. */
+const XATTR_BYTES = 200;
 
 /** Applies a layer's entries in order, by the OCI image specification's rules. */
 export class Changeset {
-  private readonly budget = new Budget();
   private readonly paths: Paths;
 
   constructor(
     private readonly tree: Tree,
     private readonly inodes: Inodes,
+    private readonly budget: Budget,
   ) {
-    this.paths = new Paths(tree, this.budget);
+    this.paths = new Paths(tree, budget);
   }
 
   async apply(entry: TarEntry): Promise<void> {
-    this.budget.spend('entries', 1);
+    this.budget.spend('entries', 1 + entry.xattrs.size);
     const names = splitPath(entry.name);
     const name = names.pop();
     if (name === undefined) {
@@ -35,7 +37,7 @@ export class Changeset {
     // The name alone makes a whiteout, whatever its type. Under what is no folder, it hides nothing.
     if (name.startsWith(WHITEOUT)) return parent ? this.whiteOut(parent, name, entry) : undefined;
     if (!parent) throw badEntry(entry, 'is under something that is not a folder');
-    this.paths.admit(name, entry.name);
+    checkName(name, entry.name);
     if (entry.type === 'directory') await this.addFolder(parent, name, entry);
     else if (entry.type === 'hardlink') await this.addLink(parent, name, entry);
     else await this.addLeaf(parent, name, entry.type, entry);
@@ -65,7 +67,7 @@ export class Changeset {
     markFresh(parent, name);
     node.attributes = attributesOf(entry);
     for (const [key, value] of node.attributes.xattrs) {
-      this.budget.spend('heldBytes', key.length + value.length);
+      this.budget.spend('heldBytes', XATTR_BYTES + key.length + value.length);
     }
   }
 

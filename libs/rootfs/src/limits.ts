@@ -2,9 +2,12 @@ import { OffshootError } from '@offshoot/contracts';
 
 /** What one layer may ask for, besides the room on its disk. */
 export const LIMITS = {
-  /** Entries of the tar, with the folders that they imply. */
+  /** Entries of the tar, and their extended attributes. */
   entries: 2_000_000,
-  /** Names, link targets and folders' attributes, which stay in memory until the layer ends. */
+  /**
+   * Memory for the names that it adds or visits, which stay until it ends. This also keeps a folder
+   * within what two levels of index can hold.
+   */
   heldBytes: 256 * 1024 * 1024,
   /** Names looked up to resolve all its paths, through symbolic links too. */
   steps: 100_000_000,
@@ -24,8 +27,8 @@ export function doesNotFit(what: string, diskBytes: number): OffshootError {
 }
 
 const EXCESS = {
-  entries: `has more than ${LIMITS.entries} entries`,
-  heldBytes: `has more than ${LIMITS.heldBytes} bytes of names and attributes`,
+  entries: `has more than ${LIMITS.entries} entries and attributes`,
+  heldBytes: `has too many names: they take over ${LIMITS.heldBytes / 1024 ** 2} MiB of memory`,
   steps: `has paths that take more than ${LIMITS.steps} steps to resolve`,
 };
 

@@ -3,6 +3,8 @@ import { quoteName } from '@offshoot/tar-reader';
 import { LIMITS, type Budget } from './limits';
 import { folder, markFresh, type Folder, type Node, type Tree } from './tree';
 
+const SLASH = 0x2f;
+
 function badPath(path: Buffer, problem: string): OffshootError {
   return new OffshootError('invalid_image', `${quoteName(path)} ${problem}`);
 }
@@ -14,12 +16,22 @@ export function splitPath(path: Buffer): string[] {
     throw new OffshootError('too_large', `${quoteName(path)} ${problem}`);
   }
   const names: string[] = [];
-  for (const name of path.toString('latin1').split('/')) {
+  for (let start = 0, end; start < path.length; start = end + 1) {
+    end = path.indexOf(SLASH, start);
+    if (end < 0) end = path.length;
+    // Not a slice of the whole path's text, which it would keep in memory.
+    const name = path.toString('latin1', start, end);
     if (name === '' || name === '.') continue;
     if (name !== '..') names.push(name);
     else if (names.pop() === undefined) throw badPath(path, "escapes the image's root");
   }
   return names;
+}
+
+export function checkName(name: string, path: Buffer): void {
+  if (name.length > LIMITS.nameBytes) {
+    throw badPath(path, `has a name of more than ${LIMITS.nameBytes} bytes`);
+  }
 }
 
 /** Finds folders as a process whose root is the image's would, so no link leads out of it. */
@@ -46,21 +58,12 @@ export class Paths {
         parent = node;
       } else {
         const made = folder(null);
-        this.budget.spend('entries', 1);
-        this.admit(name, path);
+        checkName(name, path);
         await this.tree.add(parent, name, made);
         parent = made;
       }
     }
     return parent;
-  }
-
-  /** Checks and counts a name that is about to be added. */
-  admit(name: string, path: Buffer): void {
-    if (name.length > LIMITS.nameBytes) {
-      throw badPath(path, `has a name of more than ${LIMITS.nameBytes} bytes`);
-    }
-    this.budget.spend('heldBytes', name.length);
   }
 
   /** The same place, by a path with no symbolic link in it. Its end need not exist. */

@@ -3,6 +3,7 @@ import { FILE_TYPES } from './ext4/directory';
 import { ROOT_INODE, type Filesystem } from './ext4/filesystem';
 import { BLOCK_BYTES } from './ext4/scratch-disk';
 import type { Inodes, Kind } from './inodes';
+import type { Budget } from './limits';
 
 /** Anything but a folder. Its names share it. */
 export interface Leaf {
@@ -31,6 +32,10 @@ export interface Folder {
 }
 
 export type Node = Leaf | Folder;
+
+/** About what a node takes of the heap, besides its name. */
+const LEAF_BYTES = 200;
+const FOLDER_BYTES = 800;
 
 const KINDS = new Map(Object.entries(FILE_TYPES).map(([kind, code]) => [+code, kind as Kind]));
 
@@ -61,6 +66,7 @@ export class Tree {
   constructor(
     private readonly fs: Filesystem,
     private readonly inodes: Inodes,
+    private readonly budget: Budget,
   ) {}
 
   async children(parent: Folder): Promise<Map<string, Node>> {
@@ -71,7 +77,7 @@ export class Tree {
     parent.hasXattrBlock = inode.hasXattrBlock;
     parent.children = new Map();
     for (const { name, inode: number, fileType } of await this.fs.entries(inode)) {
-      parent.children.set(name, this.lowerNode(number, fileType));
+      this.hold(parent.children, name, this.lowerNode(number, fileType));
     }
     return parent.children;
   }
@@ -80,12 +86,13 @@ export class Tree {
     if (leaf.details) return leaf.details;
     const inode = await this.fs.inode(leaf.inode);
     const target = leaf.kind === 'symlink' ? await this.fs.target(inode) : '';
+    this.budget.spend('heldBytes', target.length);
     return (leaf.details = { links: inode.links, mayHaveXattrBlock: inode.hasXattrBlock, target });
   }
 
   /** The name must be free. */
   async add(parent: Folder, name: string, node: Node): Promise<void> {
-    (await this.children(parent)).set(name, node);
+    this.hold(await this.children(parent), name, node);
     parent.entriesChanged = true;
     markFresh(parent, name);
   }
@@ -122,6 +129,12 @@ export class Tree {
     if (!parent.holdsLower) return;
     for (const name of (await this.children(parent)).keys()) await this.hide(parent, name);
     parent.holdsLower = false;
+  }
+
+  private hold(children: Map<string, Node>, name: string, node: Node): void {
+    const bytes = node.kind === 'directory' ? FOLDER_BYTES : LEAF_BYTES;
+    this.budget.spend('heldBytes', bytes + name.length);
+    children.set(name, node);
   }
 
   private lowerNode(inode: number, fileType: number): Node {

@@ -27,7 +27,7 @@ export interface ConverterOptions {
   dir: string;
   blockdBinary: string;
   log: Logger;
-  /** Layers in conversion at once. By default the number of cores, and at least 4. */
+  /** Layers in conversion at once. By default the number of cores, from 4 to 8. */
   concurrency?: number;
 }
 
@@ -52,7 +52,7 @@ export class Converter {
       blobs,
       blockdBinary,
       daemon: new LayerDaemon({ binary: blockdBinary, dir, blobs: blobs.cache, log }),
-      slots: new Slots(options.concurrency ?? Math.max(4, availableParallelism())),
+      slots: new Slots(options.concurrency ?? Math.min(Math.max(4, availableParallelism()), 8)),
       claims: new Claims(),
     });
   }
