@@ -151,7 +151,11 @@ class StatementReader {
     const lines = [];
     for (;;) {
       const line = this.lines[this.index++];
-      if (line === undefined) throw refusal(`no line ends the heredoc ${quoted(name)}`);
+      if (line === undefined) {
+        throw refusal(
+          `no line ends the heredoc ${quoted(name)}: that word, with no spaces around it`,
+        );
+      }
       if (chomp(line) === name) break;
       lines.push(`${line}\n`);
     }
