@@ -206,6 +206,17 @@ describe('the files', () => {
     }
   });
 
+  test('are written after a delay, if one is set, or at a close', async () => {
+    const { cache, fake, open } = await setUp({ writeDelayMs: 3600_000 });
+    const blob = fake.make(1, 3);
+    for (const offset of [0, 9]) await collect(cache.read(blob, offset, 1));
+    expect([readAsBlockd(cache.dir, blob, 0), fake.calls.length]).toEqual([undefined, 1]);
+    await cache.close();
+    same(readAsBlockd(cache.dir, blob, 0), fake.chunk(blob, 0));
+    await (await open({ writeDelayMs: 5 })).supply(blob, 2, false);
+    await waitFor(() => !!readAsBlockd(cache.dir, blob, 2));
+  });
+
   test('may all be deleted under a running cache', async () => {
     const { cache, fake, dir } = await setUp();
     const blob = fake.make(1, 1);

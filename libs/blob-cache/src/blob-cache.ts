@@ -2,6 +2,7 @@ import { createWriteStream } from 'node:fs';
 import { open, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
+import type { BlobSupplier } from '@offshoot/block-client';
 import type { BlobRange, BlobRef, Pack } from '@offshoot/contracts';
 import type { Logger } from '@offshoot/telemetry';
 import { LRUCache } from 'lru-cache';
@@ -25,6 +26,11 @@ export interface BlobCacheOptions {
   log: Logger;
   /** Fails a fetch that brings nothing for this long. Leave it out if the origin has a deadline. */
   stallMs?: number;
+  /**
+   * How long a burst of new chunks is served from memory before it is written, which leaves the
+   * processor to the readers who wait for it. The default is 0, since blockd reads the files.
+   */
+  writeDelayMs?: number;
 }
 
 /** Counts since the cache was opened. Hits, misses and evictions are in chunks. */
@@ -39,7 +45,7 @@ export interface CacheStats {
 }
 
 /** A bounded disk cache of blobs' chunks. It holds only copies of what its origin has. */
-export class BlobCache {
+export class BlobCache implements BlobSupplier {
   /** Where blockd finds the chunk files. */
   readonly dir: string;
   private readonly store: ChunkStore;
@@ -51,9 +57,11 @@ export class BlobCache {
   private misses = 0;
 
   private constructor(private readonly options: BlobCacheOptions) {
-    const { dir, maxBytes, origin, log, stallMs } = options;
+    const { dir, maxBytes, origin, log, stallMs, writeDelayMs = 0 } = options;
     this.dir = join(dir, FORMAT);
-    this.store = new ChunkStore(this.dir, maxBytes, log, () => this.fetcher.schedule());
+    this.store = new ChunkStore(this.dir, maxBytes, writeDelayMs, log, () =>
+      this.fetcher.schedule(),
+    );
     this.fetcher = new Fetcher(origin, this.store, stallMs);
   }
 

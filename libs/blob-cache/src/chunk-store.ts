@@ -37,11 +37,13 @@ export class ChunkStore {
   /** Charged for files that wait until there is room. */
   private plannedBytes = 0;
   private working: Promise<void> | undefined;
+  private delay: NodeJS.Timeout | undefined;
   private warnedAtMs = -Infinity;
 
   constructor(
     private readonly dir: string,
     private readonly maxBytes: number,
+    private readonly writeDelayMs: number,
     private readonly log: Logger,
     /** Called when the backlog has shrunk. */
     private readonly onProgress: () => void,
@@ -95,7 +97,8 @@ export class ChunkStore {
     this.drop(key);
     if (this.usable && this.backlog.size < MAX_BACKLOG_CHUNKS) this.backlog.set(key, bytes);
     else this.spilled.set(key, bytes);
-    this.work();
+    if (this.writeDelayMs === 0 || this.behind) this.work();
+    else this.delay ??= setTimeout(() => this.work(), this.writeDelayMs);
   }
 
   drop(key: string): void {
@@ -117,6 +120,7 @@ export class ChunkStore {
 
   /** Resolves when nothing is left to write. */
   async flush(): Promise<void> {
+    this.work();
     while (this.working) await this.working;
   }
 
@@ -130,6 +134,8 @@ export class ChunkStore {
   }
 
   private work(): void {
+    clearTimeout(this.delay);
+    this.delay = undefined;
     this.working ??= (async () => {
       await this.makeRoom();
       while (this.backlog.size > 0 || this.condemned.size > 0) {

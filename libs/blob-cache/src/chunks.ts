@@ -1,15 +1,16 @@
 import { createHash } from 'node:crypto';
 import { createReadStream } from 'node:fs';
 import { crc32 } from 'node:zlib';
+import { CHUNK_BYTES } from '@offshoot/block-client';
 import { OffshootError, type BlobRef } from '@offshoot/contracts';
 
-/** The unit of fetching and of eviction. blockd knows it too, and it is part of the files' format. */
-export const CHUNK_BYTES = 128 * 1024;
+/** The unit of fetching and of eviction, which is part of the files' format. */
+export { CHUNK_BYTES };
 export const CRC_BYTES = 4;
 
 /**
- * Streams exactly that range of a blob. `fresh` says that an earlier answer was damaged, so an
- * origin that is itself a cache must not answer from its copy.
+ * Streams exactly that range of a blob, in pieces that it does not change afterwards. `fresh` says
+ * that an earlier answer was damaged, so an origin that is a cache must not answer from its copy.
  */
 export type Origin = (
   blob: BlobRef,

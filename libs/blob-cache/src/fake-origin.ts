@@ -47,10 +47,10 @@ export class FakeOrigin {
     const span: [number, number] = [offset / CHUNK_BYTES, Math.ceil(length / CHUNK_BYTES)];
     this.calls.push({ digest: blob.digest, span, fresh });
     const bytes = this.slice(blob, offset, length);
-    // Pieces that never line up with chunks.
-    for (let at = 0; at < bytes.length; at += 50_000) {
+    // Pieces smaller and larger than a chunk, which never line up with one.
+    for (let at = 0, size = 50_000; at < bytes.length; at += size, size = 350_000 - size) {
       await this.gate(blob.digest, offset + at);
-      yield bytes.subarray(at, at + 50_000);
+      yield bytes.subarray(at, at + size);
     }
   }
 }

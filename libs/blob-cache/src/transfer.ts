@@ -25,7 +25,7 @@ export async function cutAnswer<P extends Place>(
   const end = last.offset + last.length;
   const asked = `${end - first.offset} bytes at ${first.offset} of ${digest}`;
   let [position, index, place] = [first.offset, 0, first];
-  let bytes = Buffer.allocUnsafeSlow(place.length);
+  let bytes: Buffer | undefined;
 
   for await (const piece of answer) {
     onBytes(piece.length);
@@ -35,15 +35,17 @@ export async function cutAnswer<P extends Place>(
       const from = Math.max(position, place.offset);
       const placeEnd = place.offset + place.length;
       const to = Math.min(pieceEnd, placeEnd);
-      bytes.set(piece.subarray(from - position, to - position), from - place.offset);
+      const part = Buffer.from(piece.buffer, piece.byteOffset + from - position, to - from);
+      if (part.length === place.length) bytes = part;
+      else (bytes ??= Buffer.allocUnsafeSlow(place.length)).set(part, from - place.offset);
       const next = places[index + 1];
       if (to < placeEnd || !next) break;
       deliver(place, bytes);
-      [index, place, bytes] = [index + 1, next, Buffer.allocUnsafeSlow(next.length)];
+      [index, place, bytes] = [index + 1, next, undefined];
     }
     position = pieceEnd;
   }
-  if (position < end) {
+  if (position < end || !bytes) {
     throw new OffshootError(
       'corrupt',
       `the origin sent only ${position - first.offset} of ${asked}`,

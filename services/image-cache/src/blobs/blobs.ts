@@ -9,7 +9,8 @@ import type { Express } from 'express';
 import { blobKey, storeOrigin } from './origin';
 import { serveBlobs } from './routes';
 
-const STALL_MS = 60_000;
+/** The delay lets a cold start finish before its pack is written. */
+const TIMING = { stallMs: 60_000, writeDelayMs: 1000 };
 
 export interface BlobsOptions {
   store: ObjectStore;
@@ -35,7 +36,7 @@ export class Blobs {
       log.warn({ err }, 'unfinished uploads could not be removed'),
     );
     const origin = storeOrigin(store, external);
-    const cache = await BlobCache.open({ dir, maxBytes, origin, log, stallMs: STALL_MS });
+    const cache = await BlobCache.open({ dir, maxBytes, origin, log, ...TIMING });
     return new Blobs(cache, store, incoming);
   }
 

@@ -25,7 +25,7 @@ export function storeOrigin(
       let origin = fresh ? undefined : elsewhere.get(id);
       if (!origin) {
         const stored = await store.read(blobKey(blob.digest), offset, length, signal);
-        if (stored) return yield* stored;
+        if (stored) return void (yield* stored);
         origin = (await external(blob)) ?? undefined;
         if (!origin) throw new OffshootError('not_found', `there is no blob ${blob.digest}`);
         elsewhere.set(id, origin);
