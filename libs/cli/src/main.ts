@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { checkoutRoot } from '@offshoot/assets';
-import { OffshootError } from '@offshoot/sdk';
+import { hasCode, OffshootError } from '@offshoot/sdk';
 import { Command, CommanderError } from 'commander';
 import { addExecCommands, PASS_THROUGH_COMMANDS } from './commands/exec';
 import { addJobCommands } from './commands/job';
@@ -12,6 +12,7 @@ import { addTemplateCommands } from './commands/template';
 import { addTransferCommands } from './commands/transfer';
 import { EXIT_FAILURE, EXIT_PLATFORM, Interrupted, signalExitCode } from './exit-codes';
 import { note } from './output';
+import { guestLine } from './progress/display';
 
 const manifest = readFileSync(join(checkoutRoot(), 'package.json'), 'utf8');
 const program = new Command('offshoot')
@@ -39,7 +40,13 @@ function report(error: unknown): number {
   if (error instanceof Interrupted) return signalExitCode(error.signal);
   if (isBrokenPipe(error)) return signalExitCode('SIGPIPE');
   const code = error instanceof OffshootError ? ` (${error.code})` : '';
-  note(`${error instanceof Error ? error.message : String(error)}${code}`);
+  const message = error instanceof Error ? error.message : String(error);
+  // Only this error has more lines: the end of what a guest wrote.
+  const [cause = '', ...output] = hasCode(error, 'build_failed')
+    ? message.trimEnd().split('\n')
+    : [message];
+  note(`${output.length > 0 ? cause.replace(/:$/, '') : cause}${code}`);
+  for (const line of output) process.stderr.write(`${guestLine(line)}\n`);
   return failureCode;
 }
 

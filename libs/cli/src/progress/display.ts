@@ -16,7 +16,7 @@ type Screen = Pick<NodeJS.WriteStream, 'isTTY' | 'columns' | 'rows'> & {
 };
 
 /** Without colours and movements. Of a line that overwrites itself, only the last form is left. */
-function guestLine(raw: string): string {
+export function guestLine(raw: string): string {
   const forms = stripVTControlCharacters(raw).split('\r');
   const last = forms.findLast((form) => form !== '') ?? '';
   return `${GUEST_MARK}${printable(last.replaceAll('\t', '    '))}`.trimEnd();

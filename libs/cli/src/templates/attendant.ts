@@ -23,7 +23,7 @@ export function showEvent(display: Display, event: JobEvent): void {
 }
 
 export function reportLine({ image, error, imported, booted, durationMs }: ImageReport): string {
-  if (error) return `failed  ${image}: ${error.message} (${error.code})`;
+  if (error) return `failed  ${image}: ${error.message.split('\n')[0]} (${error.code})`;
   const did = [...(imported ? ['imported'] : []), ...(booted ? ['booted'] : [])].join(' and ');
   return `ready   ${image}: ${did ? `${did} in ${(durationMs / 1000).toFixed(1)} s` : 'there already'}`;
 }
