@@ -1,5 +1,6 @@
 import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
+import { gunzipSync } from 'node:zlib';
 import { loadAssets } from '@offshoot/assets';
 import { flattenLayers } from '@offshoot/block-client';
 import {
@@ -53,7 +54,8 @@ export class Floor {
     if (!this.disks.has(diskKey)) this.remove(...this.disks.values());
     this.disks.clear();
     this.disks.set(diskKey, plainDisk);
-    const deviceState = Buffer.from(stored.deviceState, 'base64');
+    const encoded = Buffer.from(stored.deviceState, 'base64');
+    const deviceState = snapshotId ? encoded : gunzipSync(encoded);
     return { shape, disk: plainDisk, memory: await this.plain(memory), deviceState };
   }
 
