@@ -55,7 +55,8 @@ export function describeTools(guest: TestGuest, rig: () => Rig): void {
 
     it("see the image's own files under the agent's mounts", async () => {
       const packed = async (path: string) => (await tool(['pack', path])).payload;
-      const tar = (flag: string, input: Buffer) => `${execFileSync('tar', [flag], { input })}`;
+      const tar = (flag: string, input: Buffer) =>
+        execFileSync('tar', [flag], { input }).toString();
       expect(tar('-xO', await packed('/etc/hostname'))).toBe('localhost\n');
       await guest.put('/dev/shm/volatile', 'in memory');
       expect(tar('-xO', await packed('/dev/shm/volatile'))).toBe('in memory');
@@ -77,8 +78,9 @@ export function describeTools(guest: TestGuest, rig: () => Rig): void {
         [['pack', '/tmp', '--deep'], '', /no option "--deep"/],
       ];
       for (const [words, input, cause] of cases) {
-        const err = expect.stringMatching(cause);
-        expect(await tool(words, { input })).toMatchObject({ exitCode: 1, err });
+        const { exitCode, err } = await tool(words, { input });
+        expect(err).toMatch(cause);
+        expect(exitCode).toBe(1);
       }
       expect(await guest.exists('/tmp/up')).toBe(false);
     });
