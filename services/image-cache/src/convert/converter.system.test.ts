@@ -13,7 +13,7 @@ import { expect, onTestFinished, test, vi } from 'vitest';
 import { Blobs } from '../blobs';
 import { blobKey } from '../blobs/origin';
 import { unwatched } from '../progress';
-import { Converter } from './converter';
+import { Converter, type LayerSource } from './converter';
 
 const DISK = 16 * 2 ** 20;
 const log = pino({ level: 'silent' });
@@ -66,7 +66,7 @@ async function start(concurrency?: number) {
 /** A layer that writes `name`. `last` runs once all its bytes are out, where a digest is checked. */
 function layer(name: string, last = async () => {}, entries: Entry[] = []) {
   const tar = tarOf([{ path: name, data: name }, ...entries]);
-  const open = vi.fn(async function* (_: AbortSignal) {
+  const open = vi.fn<LayerSource['open']>(async function* () {
     yield tar;
     await last();
   });
