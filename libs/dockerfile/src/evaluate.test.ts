@@ -266,6 +266,10 @@ describe('refusals', () => {
     ['FROM a\nENV __proto__=1', 'line 2: "__proto__" cannot be a name'],
     ['FROM a\nARG m=8\nCOPY --chmod=$m a b', 'line 3: --chmod takes a mode'],
     [`FROM a\nENV a=12345678\n${'ENV a=$a$a\n'.repeat(40)}`, 'line 16: variables hold 128 KiB'],
+    [
+      `FROM a\nARG ${Array.from({ length: 1001 }, (_, n) => `a${n}=`).join(' ')}`,
+      'line 2: a stage has',
+    ],
     ['FROM a\n'.repeat(1001), 'line 1001: a build has at most 1000'],
   ])('file %#', (text, message) => expect(() => file(text)).toThrow(message));
 

@@ -18,6 +18,7 @@ const DEFAULT_SHELL = ['/bin/sh', '-c'];
 const DEFAULT_PATH = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin';
 /** For a stage's variables, and again for the rest of its settings: an image must fit a message. */
 const MAX_SETTINGS_BYTES = 128 * 1024;
+const MAX_NAMES = 1000;
 
 /** All that instructions change besides files. */
 export interface Settings {
@@ -100,8 +101,7 @@ class Evaluation {
       case 'from':
         return null;
       case 'arg':
-        for (const { name, value } of instruction.args) this.declare(checkName(name), value);
-        return null;
+        return this.declare(instruction.args);
       case 'env': {
         const pairs = this.expandPairs(instruction.pairs);
         const changed = (map: Variables) => new Map([...map, ...pairs]);
@@ -146,6 +146,11 @@ class Evaluation {
 
   checkSize(): void {
     const { env, variables, config } = this.settings;
+    if (
+      Math.max(variables.size, Object.keys(config.labels).length, config.ports.length) > MAX_NAMES
+    ) {
+      throw refusal(`a stage has at most ${MAX_NAMES} variables, as many labels and as many ports`);
+    }
     const bytesOf = (part: object) => Buffer.byteLength(JSON.stringify(part));
     if (Math.max(...[[...env], [...variables], config].map(bytesOf)) > MAX_SETTINGS_BYTES) {
       throw refusal(
@@ -154,11 +159,16 @@ class Evaluation {
     }
   }
 
-  private declare(name: string, fallback: Word | undefined): void {
-    const { args, globals } = this.plan;
-    const value = args.get(name) ?? (fallback ? this.expand(fallback) : globals.get(name));
-    if (value === undefined) return;
-    this.set({ variables: new Map(this.settings.variables).set(name, value) });
+  /** Each argument's default sees the ones before it. */
+  private declare(declared: { name: string; value?: Word }[]): null {
+    const { args, globals, expander } = this.plan;
+    const variables = new Map(this.settings.variables);
+    for (const { name, value: fallback } of declared) {
+      const value =
+        args.get(name) ?? (fallback ? expander.expand(fallback, variables) : globals.get(name));
+      if (value !== undefined) variables.set(checkName(name), value);
+    }
+    return this.set({ variables });
   }
 
   private run(program: RunAction['program'], user: string | undefined): RunAction {

@@ -168,7 +168,7 @@ export class BuildGuest {
         try {
           yield* body;
         } catch (error) {
-          reject(error as Error);
+          reject(error instanceof Error ? error : new Error(String(error)));
           throw error;
         }
       }
