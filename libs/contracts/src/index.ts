@@ -56,8 +56,37 @@ export {
   type Run,
 } from './public/events';
 export { fileEntry, type FileEntry } from './public/file';
-export * from './public/build';
-export * from './public/job';
+export {
+  buildContexts,
+  MAX_BUILD_STEPS,
+  MAX_DOCKERFILE_BYTES,
+  type BuildStep,
+} from './public/build';
+export {
+  MAX_PREPARE_CONCURRENCY,
+  MAX_PREPARE_ENTRY_LENGTH,
+  MAX_PREPARE_IMAGES,
+  registryAuth,
+  type RegistryAuth,
+  type RegistryAuths,
+} from './public/job';
+export {
+  imageReport,
+  job,
+  jobLogEntry,
+  jobTask,
+  type ImageReport,
+  type Job,
+  type JobLogEntry,
+  type JobTask,
+} from './public/job-record';
+export {
+  MAX_DIGESTS_ASKED,
+  MAX_UPLOAD_BYTES,
+  nameOfUpload,
+  upload,
+  type Upload,
+} from './public/upload';
 export type { NodeStatus } from './public/operate';
 export type { Owner } from './public/operation';
 export {
@@ -81,7 +110,13 @@ export {
   type Call,
   type Caller,
 } from './internal/call';
-export * from './internal/builder';
+export {
+  BUILD_LEASE_MS,
+  BUILD_RENEWAL_MS,
+  builderCalls,
+  buildFilesRoute,
+  type BuildExit,
+} from './internal/builder';
 export { imageCacheCalls } from './internal/image-cache';
 export {
   heartbeat,

@@ -9,7 +9,8 @@ import {
   templateReference,
   text,
 } from '../fields';
-import { job, templateOptions } from './job';
+import { templateOptions } from './job';
+import { job } from './job-record';
 import { changes } from './operation';
 
 export const MAX_DOCKERFILE_BYTES = 256 * 1024;

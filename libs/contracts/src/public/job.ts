@@ -14,10 +14,6 @@ import { imageReport, job, jobLogEntry, jobState, jobTask } from './job-record';
 import { changes, reads } from './operation';
 import { uploadApi } from './upload';
 
-export { imageReport, job, jobLogEntry, jobTask } from './job-record';
-export type { ImageReport, Job, JobLogEntry, JobTask } from './job-record';
-export { MAX_DIGESTS_ASKED, MAX_UPLOAD_BYTES, nameOfUpload, upload, type Upload } from './upload';
-
 export const MAX_PREPARE_IMAGES = 10_000;
 export const MAX_PREPARE_CONCURRENCY = 16;
 /** Far longer than any reference, so that a wrong entry gets a report and fails no other. */

@@ -69,6 +69,8 @@ export class QemuVm implements Vm {
       // instruction all the time, and an interrupt straight after it then panics the guest.
       'clearcpuid=cx16',
       'mitigations=off',
+      // Self-checks and patching that no guest needs, and that take a quarter of an emulated boot.
+      'initcall_blacklist=ftrace_check_for_weak_functions,trace_eval_init,jent_mod_init noreplace-smp',
     ];
     const append = kernelArguments('serial', [
       'reboot=t no_timer_check',
