@@ -1,4 +1,4 @@
-import { buildStep } from '@offshoot/contracts';
+import { api } from '@offshoot/contracts';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { evaluateStage, settingsOf, startOf } from './evaluate';
@@ -29,6 +29,11 @@ function evaluate(instructions, options = {}) {
   };
 }
 const file = (text, options?) => evaluate(parseDockerfile(text), options);
+const list = (steps) =>
+  parseSteps(
+    'base',
+    api['template.build'].request.parse({ name: 'a', from: 'base', steps }).steps!,
+  );
 const stage = (text, options?) => file(`FROM base\n${text}`, options);
 const commands = (text) =>
   stage(text).actions.map(({ program }) => program.argv?.at(-1) ?? program);
@@ -189,10 +194,7 @@ test('a list of steps takes its text as it stands', () => {
     { type: 'run', command: 'id', user: 'root' },
     { type: 'copy', sources: ['a'], destination: 'b', mode: 0o600 },
   ];
-  const instructions = parseSteps(
-    'base',
-    steps.map((step) => buildStep.parse(step)),
-  );
+  const instructions = list(steps);
   expect(instructions.map(({ noCache }) => noCache)).toEqual([
     false,
     false,
@@ -209,8 +211,7 @@ test('a list of steps takes its text as it stands', () => {
       { destination: '/$A/b', mode: '600' },
     ],
   });
-  const bad = buildStep.parse({ type: 'user', user: 'a b' });
-  expect(() => parseSteps('base', [bad])).toThrow('step 1: "a b" is not USER');
+  expect(() => list([{ type: 'user', user: 'a b' }])).toThrow('step 1: "a b" is not USER');
 });
 
 describe('refusals', () => {
