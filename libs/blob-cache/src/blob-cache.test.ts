@@ -174,6 +174,29 @@ describe('a faulty origin', () => {
     same(await cache.supply(up, 0, false), fake.chunk(up, 0));
     expect(fake.calls).toHaveLength(16 + 1);
   });
+
+  test('of many blobs holds up no other, in either lane, for more than a second', async () => {
+    const { cache, fake } = await setUp();
+    vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout'] });
+    onTestFinished(() => void vi.useRealTimers());
+    const [up, zeros] = [fake.make(1, 20), Buffer.alloc(60 * CHUNK)];
+    fake.gate = (digest) => (digest === up.digest ? undefined : never());
+    const down = range(32).map((n) => ({
+      digest: `sha256:${`${n}`.padStart(64, '0')}`,
+      sizeBytes: zeros.length,
+    }));
+    for (const { digest } of down) fake.contents.set(digest, zeros);
+    void Promise.allSettled([
+      ...range(20).flatMap((n) => down.map((blob) => cache.supply(blob, 2 * n, false))),
+      ...down.slice(0, 8).map((blob) => collect(cache.read(blob, 40 * CHUNK, 20 * CHUNK))),
+    ]);
+    const reads = [cache.supply(up, 0, false), collect(cache.read(up, CHUNK, 19 * CHUNK))];
+    await new Promise(setImmediate);
+    expect(fake.calls).toHaveLength(64 + 8);
+    vi.advanceTimersByTime(1000);
+    same(Buffer.concat(await Promise.all(reads)), fake.contents.get(up.digest));
+    expect(fake.calls).toHaveLength(32 * 16 + 8 + 2);
+  });
 });
 
 describe('the files', () => {

@@ -1,15 +1,14 @@
 import { OffshootError, type BlobRef } from '@offshoot/contracts';
 import type { ChunkStore } from './chunk-store';
 import { CHUNK_BYTES, type Origin } from './chunks';
+import { Lane } from './lane';
 import { cutAnswer, OverlongError, type Place } from './transfer';
 import { Want, wantId } from './want';
 
 export const URGENT_RUN_CHUNKS = 16;
 export const BULK_RUN_CHUNKS = 128;
-const MAX_URGENT_FETCHES = 64;
-/** A blob whose registry is down must leave room for the others. */
-const MAX_URGENT_FETCHES_OF_BLOB = 16;
-const MAX_BULK_FETCHES = 8;
+const URGENT_FETCHES = { all: 64, ofBlob: 16 };
+const BULK_FETCHES = { all: 8, ofBlob: 8 };
 /** Reading through a small gap in a pack costs less than another request. */
 const MAX_GAP_BYTES = 2 * CHUNK_BYTES;
 /** How long a guest waits for a bulk fetch to reach its chunk, before fetching that alone. */
@@ -33,7 +32,9 @@ export class Fetcher {
   private readonly wants = new Map<string, Want>();
   private readonly urgentQueue = new Set<Want>();
   private readonly bulkQueue = new Set<Want>();
-  private readonly running = new Map<AbortController, { digest: string; urgent: boolean }>();
+  private readonly running = new Set<AbortController>();
+  private readonly urgent = new Lane(URGENT_FETCHES, () => this.schedule());
+  private readonly bulk = new Lane(BULK_FETCHES, () => this.schedule());
   /** A pack's queued chunks that guests have asked for in this turn of the event loop. */
   private readonly joined: Want[] = [];
   private scheduled = false;
@@ -93,7 +94,7 @@ export class Fetcher {
   close(): void {
     this.closed = true;
     for (const want of [...this.urgentQueue, ...this.bulkQueue]) this.settle(want, closed());
-    for (const controller of this.running.keys()) controller.abort(closed());
+    for (const controller of this.running) controller.abort(closed());
   }
 
   private hurry(want: Want): void {
@@ -104,26 +105,17 @@ export class Fetcher {
     this.schedule();
   }
 
-  private count(urgent: boolean, digest?: string): number {
-    let count = 0;
-    for (const run of this.running.values()) {
-      if (run.urgent === urgent && (digest ?? run.digest) === run.digest) count++;
-    }
-    return count;
-  }
-
   private dispatch(): void {
     for (const want of this.bulkQueue) {
-      if (this.count(false) >= MAX_BULK_FETCHES) break;
       // A prefetch is of use only if the disk can take it. A reader takes the bytes itself.
-      if (want.awaited || !this.store.behind) void this.fetch(this.bulkRun(want), false);
+      if (!want.awaited && this.store.behind) continue;
+      if (this.bulk.admits((want.copy ?? want).blob.digest))
+        void this.fetch(this.bulkRun(want), this.bulk);
     }
     // Their pack could not start, and a guest does not queue for it.
     for (const want of this.joined.splice(0)) if (want.carriers === 0) this.hurry(want);
     for (const want of this.urgentQueue) {
-      if (this.count(true) >= MAX_URGENT_FETCHES) break;
-      if (this.count(true, want.blob.digest) >= MAX_URGENT_FETCHES_OF_BLOB) continue;
-      void this.fetch(this.urgentRun(want), true);
+      if (this.urgent.admits(want.blob.digest)) void this.fetch(this.urgentRun(want), this.urgent);
     }
   }
 
@@ -159,7 +151,7 @@ export class Fetcher {
     return run;
   }
 
-  private async fetch({ source, places }: Run, urgent: boolean): Promise<void> {
+  private async fetch({ source, places }: Run, lane: Lane): Promise<void> {
     const [first, last] = [places[0], places.at(-1)];
     if (!first || !last) return;
     const controller = new AbortController();
@@ -167,13 +159,15 @@ export class Fetcher {
     const stalled = () =>
       controller.abort(new OffshootError('unavailable', `the origin of ${source.digest} stalled`));
     const stall = this.stallMs === undefined ? undefined : setTimeout(stalled, this.stallMs);
-    this.running.set(controller, { digest: source.digest, urgent });
+    this.running.add(controller);
+    const slot = lane.enter(source.digest);
     this.fetches++;
     for (const { want } of places) want.carriers++;
     const onBytes = (count: number) => {
       signal.throwIfAborted();
       this.fetchedBytes += count;
       stall?.refresh();
+      slot.progress();
     };
 
     try {
@@ -190,12 +184,12 @@ export class Fetcher {
     } catch (error) {
       for (const { want } of places) {
         if (error instanceof OverlongError) this.store.drop(want.key);
-        this.fail(want, error, !urgent);
+        this.fail(want, error, lane === this.bulk);
       }
     } finally {
       clearTimeout(stall);
       this.running.delete(controller);
-      this.schedule();
+      slot.release();
     }
   }
 
