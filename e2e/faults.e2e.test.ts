@@ -48,6 +48,9 @@ const sharedBoot = () =>
     return JSON.parse(fs.readFileSync(join(stack.home, 'store/boots', name!), 'utf8'));
   });
 
+const blobFile = ({ digest }: { digest: string }) =>
+  join(stack.home, 'store/blobs', digest.replace(':', '/'));
+
 /** Ends a node, and empties its cache and image-cache's before they are needed again. */
 async function forgetCaches(node: number) {
   for (const dir of [`nodes/node-${node}/cache`, 'image-cache']) {
@@ -313,15 +316,31 @@ describe('when a process dies', () => {
     expect(await cold).toBe('usr/bin/git: OK');
   });
 
+  test('a command that fails for want of a blob has no result', async () => {
+    const { manifest } = await sharedBoot();
+    const blob = blobFile(manifest.disk[0]);
+    await forgetCaches(1);
+    const id = await waitFor(() => stack.create());
+    await stack.sh(id, 'cat /dev/null');
+    fs.renameSync(blob, `${blob}-away`);
+    try {
+      await expect(stack.exec(id, 'cat /usr/bin/git >/dev/null')).rejects.toMatchObject({
+        code: 'corrupt',
+        message: expect.stringMatching(/could not be fetched/),
+      });
+    } finally {
+      fs.renameSync(`${blob}-away`, blob);
+    }
+    expect(await stack.exec(id, 'cat /usr/bin/git >/dev/null && exit 3')).toMatchObject({
+      exitCode: 3,
+    });
+  });
+
   test('a boot snapshot that is damaged in the store is made anew', async () => {
     const { manifest } = await sharedBoot();
-    const hex = manifest.memory[0].digest.slice(-64);
     const store = join(stack.home, 'store');
-    const blob = (fs.readdirSync(store, { recursive: true }) as string[]).find((n) =>
-      n.endsWith(hex),
-    )!;
-    const bytes = fs.readFileSync(join(store, blob));
-    fs.writeFileSync(join(store, blob), bytes.fill(0, 4096, bytes.length - 2 ** 20));
+    const bytes = fs.readFileSync(blobFile(manifest.memory[0]));
+    fs.writeFileSync(blobFile(manifest.memory[0]), bytes.fill(0, 4096, bytes.length - 2 ** 20));
     // With its pack, a start would not read the blob.
     const [record] = fs.readdirSync(join(store, 'boots'));
     const unpacked = { ...(await sharedBoot()), startup: null };

@@ -9,7 +9,7 @@ export const sharedBoot = z.object({
   manifest: snapshotManifest,
   /** Compressed with gzip, so that the record of a guest with many vCPUs still fits a message. */
   deviceState: z.base64(),
-  /** What a guest reads on its way to a first command. Null if that could not be recorded. */
+  /** What a guest reads on its way to a first command. Without it, all is fetched on demand. */
   startup: z.object({ pack, memory: z.array(z.tuple([count, count])) }).nullable(),
 });
 export type SharedBoot = z.infer<typeof sharedBoot>;

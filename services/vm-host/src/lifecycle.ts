@@ -1,3 +1,4 @@
+import { availableParallelism } from 'node:os';
 import {
   OffshootError,
   randomId,
@@ -20,6 +21,8 @@ import type { Roster, Tenant } from './roster';
 import type { Snapshot, Snapshots } from './storage/snapshots';
 import { throttle } from './throttle';
 
+const RESTORE_HOLD_MS = 5000;
+
 type StartRequest = z.output<typeof vmHostCalls.start.request>;
 type SandboxOrigin = (of: Lease & { project: string }) => SnapshotOrigin;
 
@@ -36,27 +39,28 @@ export interface LifecycleParts {
 /** What the scheduler asks of this node: start, capture and end guests. */
 export class Lifecycle {
   draining = false;
-  private readonly limit = throttle();
+  private readonly limit = throttle(Math.max(16, 2 * availableParallelism()), RESTORE_HOLD_MS);
 
   constructor(private readonly parts: LifecycleParts) {}
 
   start(request: StartRequest): Promise<void> {
     const { host, roster, capacity, snapshots, bootSnapshots } = this.parts;
-    const { sandboxId, epoch, from } = request;
+    const { sandboxId, epoch, project, from } = request;
     return this.step('start', sandboxId, async () => {
       if (this.draining) throw new OffshootError('unavailable', 'the node is stopping');
       roster.checkFresh(request);
       const earlier = roster.find(sandboxId);
       if (earlier?.epoch === epoch) return;
       if (earlier) await roster.end(earlier, 'a later epoch replaced it');
-      const run = (snapshot: Snapshot) => this.limit(() => this.restore(request, snapshot));
-      await host.pool.quietly(() =>
-        'image' in from
-          ? capacity.admit(from.shape, roster.size, () => bootSnapshots.use(from, run))
-          : snapshots.use(from.snapshotId, (snapshot) =>
-              capacity.admit(snapshot.manifest.shape, roster.size, () => run(snapshot)),
-            ),
-      );
+      const run = (snapshot: Snapshot) =>
+        host.pool.quietly(() => this.limit(() => this.restore(request, snapshot)));
+      await ('image' in from
+        ? capacity.admit(from.shape, roster.size, () =>
+            bootSnapshots.use({ ...from, project }, run),
+          )
+        : snapshots.use(from.snapshotId, (snapshot) =>
+            capacity.admit(snapshot.manifest.shape, roster.size, () => run(snapshot)),
+          ));
     });
   }
 
@@ -129,14 +133,20 @@ export class Lifecycle {
   async pauseAll(onPaused: (sandboxId: string) => void): Promise<Tenant[]> {
     const { host, roster } = this.parts;
     this.draining = true;
+    const pause = ({ sandboxId, epoch }: Tenant) =>
+      this.pause({ sandboxId, epoch }, true).then(
+        () => onPaused(sandboxId),
+        (err: unknown) => host.log.error({ err, sandboxId }, 'a sandbox could not be paused'),
+      );
+    // A start that waits for image-cache must not hold up the guests that run already.
+    const first = new Set(roster.all());
+    await Promise.all([...first].map(pause));
     await roster.turns.idle();
     await Promise.all(
-      roster.all().map(({ sandboxId, epoch }) =>
-        this.pause({ sandboxId, epoch }, true).then(
-          () => onPaused(sandboxId),
-          (err: unknown) => host.log.error({ err, sandboxId }, 'a sandbox could not be paused'),
-        ),
-      ),
+      roster
+        .all()
+        .filter((tenant) => !first.has(tenant))
+        .map(pause),
     );
     return roster.all();
   }

@@ -90,8 +90,11 @@ await runService('vm-host', schema, async (context) => {
     async drain() {
       const pausing = lifecycle.pauseAll(reporter.report);
       reporter.soon();
-      const [{ length: failed }] = await Promise.all([pausing, host.pool.close()]);
-      await imageWork.close(true);
+      const [{ length: failed }] = await Promise.all([
+        pausing,
+        host.pool.close(),
+        imageWork.close(true),
+      ]);
       await loseAll('its node stopped, and could not pause it first');
       await reporter.stop(describe('down'));
       if (failed > 0) throw new Error(`${failed} sandboxes could not be paused, and are lost`);

@@ -11,6 +11,7 @@ import { lockDir } from './dir-lock';
 import type { Host } from './machine/machine';
 import { VmPool } from './machine/vm-pool';
 import type { settings } from './settings';
+import { BlobFaults } from './storage/blob-faults';
 import { Layers } from './storage/layers';
 import { MemoryExports } from './storage/memory-exports';
 import { Publisher } from './storage/publisher';
@@ -44,7 +45,9 @@ async function openBlobs({ settings, bus, log }: Context, dir: string) {
     timeoutScale: settings.OFFSHOOT_TIMEOUT_SCALE,
   });
   const maxBytes = settings.OFFSHOOT_NODE_CACHE_MIB * 2 ** 20;
-  return { client, cache: await BlobCache.open({ dir, maxBytes, origin: client.origin, log }) };
+  const faults = new BlobFaults();
+  const origin = faults.watching(client.origin);
+  return { client, faults, cache: await BlobCache.open({ dir, maxBytes, origin, log }) };
 }
 
 /** Picks the VMM and front end, clears what a crash left, and opens the node's storage. */
@@ -73,6 +76,8 @@ export async function openHost(context: Context, nodeDir: string): Promise<OpenH
     blobs: blobs.cache,
     onLog: (line) => log.warn({ from: 'blockd' }, line),
   });
+  // An exit waits for file reads in progress, and one of a blob would wait for this very process.
+  process.once('exit', () => void blockd.stop());
   const timeoutScale = settings.OFFSHOOT_TIMEOUT_SCALE;
   const driver = await createDriver(selection, { assets, runDir, blockd, timeoutScale });
 
@@ -87,6 +92,7 @@ export async function openHost(context: Context, nodeDir: string): Promise<OpenH
     vmm: driver.identity,
     pool: new VmPool(driver, settings.OFFSHOOT_POOL_SIZE, DEFAULT_SHAPE, log),
     memoryExports: new MemoryExports(storage),
+    blobFaults: blobs.faults,
     timeoutScale,
   };
   const publisher = new Publisher(layers, blobs, assets.blockd);

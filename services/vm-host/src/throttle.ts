@@ -1,17 +1,19 @@
-import { availableParallelism } from 'node:os';
 import pLimit from 'p-limit';
 
-/** Work that takes longer is waiting for a stuck guest, and must not hold up the others. */
-const MAX_HOLD_MS = 5000;
-
-/** Limits how many restores and pauses run at once: past a point they only slow each other. */
-export function throttle(): <T>(work: () => Promise<T>) => Promise<T> {
-  const limit = pLimit(Math.max(16, 2 * availableParallelism()));
+/**
+ * Limits how much work runs at once: past a point it only slows itself. Work that takes longer than
+ * `maxHoldMs` is waiting for a stuck guest, and stops holding up the rest.
+ */
+export function throttle(
+  atOnce: number,
+  maxHoldMs: number,
+): <T>(work: () => Promise<T>) => Promise<T> {
+  const limit = pLimit(atOnce);
   return async (work) => {
     const leave = await new Promise<() => void>((admit) => {
       void limit(() => new Promise<void>((left) => admit(left)));
     });
-    const timer = setTimeout(leave, MAX_HOLD_MS);
+    const timer = setTimeout(leave, maxHoldMs);
     try {
       return await work();
     } finally {

@@ -37,7 +37,11 @@ export const vmHostCalls = {
    * Sees that every node of this kind can restore the image, by booting it if none has. Fails with
    * `build_failed` if its start command or ready check does. `output` is the end of what they wrote.
    */
-  prepare: call('vm-host.prepare', bootable, z.object({ booted: z.boolean(), output: z.string() })),
+  prepare: call(
+    'vm-host.prepare',
+    bootable.extend({ project: token }),
+    z.object({ booted: z.boolean(), output: z.string() }),
+  ),
   /** Answers once the snapshot is synced and in the catalogue. A failure leaves the guest running. */
   pause: call('vm-host.pause', lease, machineStatus),
   /** Makes a named snapshot. The guest goes on. */

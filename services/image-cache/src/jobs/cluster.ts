@@ -51,7 +51,7 @@ export class Cluster {
   }
 
   /** Sees that the image has a boot snapshot. False if it had one. */
-  async boot(bootable: Bootable, progress: Progress): Promise<boolean> {
+  async boot(bootable: Bootable & { project: string }, progress: Progress): Promise<boolean> {
     const { signal } = progress;
     let patienceMs = NODE_PATIENCE_MS * this.timeoutScale;
     for (;;) {

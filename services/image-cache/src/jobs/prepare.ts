@@ -1,11 +1,11 @@
 import { logFailure } from '@offshoot/bus';
 import {
+  bootableOf,
   mibOf,
   OffshootError,
-  type Image,
+  type Bootable,
   type ImageReport,
   type ParsedRequestOf,
-  type Sizes,
 } from '@offshoot/contracts';
 import { parseReference } from '@offshoot/oci';
 import type { Logger } from '@offshoot/telemetry';
@@ -21,7 +21,7 @@ type Request = ParsedRequestOf<'template.prepare'>;
 
 export interface Steps {
   import: Importer['import'];
-  boot(image: Image, asked: Sizes, own: Sizes, progress: Progress): Promise<boolean>;
+  boot(project: string, bootable: Bootable, progress: Progress): Promise<boolean>;
   cluster: Cluster;
   log: Logger;
 }
@@ -90,7 +90,7 @@ async function prepareOne(
     if (request.boot) {
       const task = { id: 'boot', label: 'boot', doneBytes: 0, totalBytes: null };
       progress.task({ ...task, state: 'running' });
-      report.booted = await steps.boot(image, request, sizes, progress);
+      report.booted = await steps.boot(project, bootableOf(image, request, sizes), progress);
       progress.task({ ...task, state: report.booted ? 'done' : 'cached' });
     }
   } catch (thrown) {

@@ -1,5 +1,6 @@
 import {
   bootableOf,
+  type Bootable,
   buildContexts,
   hasCode,
   nameOfUpload,
@@ -7,7 +8,6 @@ import {
   type Image,
   type ParsedRequestOf,
   type RegistryAuths,
-  type Sizes,
   type Template,
 } from '@offshoot/contracts';
 import { parseReference } from '@offshoot/oci';
@@ -141,7 +141,7 @@ export class TemplateWork implements Work {
     if (kind === 'build' || request.boot || (request.start ?? request.ready) !== undefined) {
       const task = { id: 'boot', label: 'boot', doneBytes: 0, totalBytes: null };
       progress.task({ ...task, state: 'running' });
-      const booted = await this.boot(image, sizes, {}, progress);
+      const booted = await this.boot(project, bootableOf(image, sizes), progress);
       progress.task({ ...task, state: booted ? 'done' : 'cached' });
     }
     const source = kind === 'pull' ? originOf(request).source : 'build';
@@ -157,9 +157,10 @@ export class TemplateWork implements Work {
     });
   }
 
-  private boot(image: Image, asked: Sizes, own: Sizes, progress: Progress): Promise<boolean> {
-    const bootable = bootableOf(image, asked, own);
-    return inTurn(this.boots, 'boots', progress, () => this.parts.cluster.boot(bootable, progress));
+  private boot(project: string, bootable: Bootable, progress: Progress): Promise<boolean> {
+    return inTurn(this.boots, 'boots', progress, () =>
+      this.parts.cluster.boot({ ...bootable, project }, progress),
+    );
   }
 }
 

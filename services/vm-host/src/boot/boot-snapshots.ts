@@ -1,14 +1,17 @@
+import { availableParallelism } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Assets } from '@offshoot/assets';
 import type { BlobCache } from '@offshoot/blob-cache';
 import type { Bus } from '@offshoot/bus';
 import type { Bootable, SharedBoot } from '@offshoot/contracts';
-import { detached, inSpan } from '@offshoot/telemetry';
+import { detached, inSpan, type Logger } from '@offshoot/telemetry';
 import { LRUCache } from 'lru-cache';
 import pLimit from 'p-limit';
 import type { Host } from '../machine/machine';
 import { layersOf, sha256, type Snapshot } from '../storage/snapshots';
+import { throttle } from '../throttle';
 import { BootClaim } from './claim';
+import { stopping, type Errands } from './errands';
 import { firstBoot, type FirstBoot } from './first-boot';
 import { share, snapshotOf, type ShareParts } from './share';
 
@@ -17,12 +20,19 @@ const SHARED_KEPT = 512;
 /** Snapshots that could not be shared, and so take up this node's disk. */
 const UNSHARED_KEPT = 4;
 const PARALLEL_SHARES = 2;
+/** No boot begins while this many snapshots wait on this node's disk to be shared. */
+const MAX_SHARING = 8;
+const BOOT_HOLD_MS = 30_000;
+
+export type OwnedBootable = Bootable & { project: string };
 
 export interface BootParts extends ShareParts {
   host: Host;
   bus: Bus;
   assets: Assets;
   cache: BlobCache;
+  errands: Errands;
+  log: Logger;
 }
 
 /** A snapshot that only this node has. It holds its layers until it is shared or dropped. */
@@ -38,10 +48,14 @@ export class BootSnapshots {
   private readonly lookups = new Map<string, Promise<void>>();
   private readonly limit = pLimit(PARALLEL_SHARES);
 
+  private readonly booting = throttle(Math.max(2, availableParallelism()), BOOT_HOLD_MS);
+  private readonly waiters = new Set<(error: Error) => void>();
+  private stopped = false;
+
   constructor(private readonly parts: BootParts) {}
 
   /** Runs `work` on the snapshot, which is made now if need be, and anew if it proves damaged. */
-  async use<T>(bootable: Bootable, work: (snapshot: Snapshot) => Promise<T>): Promise<T> {
+  async use<T>(bootable: OwnedBootable, work: (snapshot: Snapshot) => Promise<T>): Promise<T> {
     const key = this.keyOf(bootable);
     await this.obtain(key, bootable);
     const damagedId = this.local.has(key) ? undefined : this.shared.get(key)?.manifest.id;
@@ -58,27 +72,47 @@ export class BootSnapshots {
   }
 
   /** Returns once every node of this kind can restore it. */
-  async prepare(bootable: Bootable): Promise<{ booted: boolean; output: string }> {
+  async prepare(bootable: OwnedBootable): Promise<{ booted: boolean; output: string }> {
     const key = this.keyOf(bootable);
     await this.obtain(key, bootable, { unhurried: true });
     const local = this.local.get(key);
     if (!local) return { booted: false, output: '' };
-    await (local.sharing ?? this.retry(key, local));
+    await this.unlessStopped(local.sharing ?? this.retry(key, local));
     return { booted: true, output: local.output };
+  }
+
+  /** Fails whoever waits for a boot, here or on another node, so that a stop waits for none. */
+  stop(): void {
+    this.stopped = true;
+    for (const fail of this.waiters) fail(stopping());
   }
 
   /** Gives snapshots that are being shared some time to finish, so that they outlive this process. */
   async drain(graceMs: number): Promise<void> {
-    const sharing = [...this.local.values()].flatMap((each) => each.sharing ?? []);
-    await Promise.race([Promise.allSettled(sharing), sleep(graceMs, undefined, { ref: false })]);
+    const timeUp = sleep(graceMs, undefined, { ref: false });
+    await Promise.race([Promise.allSettled(this.sharing()), timeUp]);
   }
 
-  private keyOf({ image, shape, diskBytes }: Bootable): string {
+  private sharing(): Promise<void>[] {
+    return [...this.local.values()].flatMap((each) => each.sharing ?? []);
+  }
+
+  private unlessStopped(work: Promise<void>): Promise<void> {
+    return new Promise((resolve, reject) => {
+      this.waiters.add(reject);
+      void work.then(resolve, reject).finally(() => this.waiters.delete(reject));
+      if (this.stopped) reject(stopping());
+    });
+  }
+
+  private keyOf({ image, shape, diskBytes, project }: OwnedBootable): string {
     const { host, assets } = this.parts;
     const { layers, defaults, warmUp, start, ready } = image;
     const guest = [assets.kernel.version, assets.initramfs.digest, host.vmm];
+    // What a server makes as it starts, such as its keys, is for its own project's guests alone.
+    const owner = (start ?? ready) && project;
     return sha256(
-      JSON.stringify([layers, defaults, warmUp, start, ready, shape, diskBytes, guest]),
+      JSON.stringify([layers, defaults, warmUp, start, ready, shape, diskBytes, guest, owner]),
     );
   }
 
@@ -92,7 +126,7 @@ export class BootSnapshots {
       this.lookups.get(key) ??
       this.findOrBoot(key, bootable, options).finally(() => this.lookups.delete(key));
     this.lookups.set(key, lookup);
-    await lookup;
+    await this.unlessStopped(lookup);
   }
 
   private async findOrBoot(
@@ -104,9 +138,13 @@ export class BootSnapshots {
     const found = await BootClaim.orSnapshot(bus, { key, nodeId: host.nodeId, damagedId });
     if (!(found instanceof BootClaim)) return this.adopt(key, found);
     try {
-      const local: Local = await inSpan('boot image', () =>
-        firstBoot(errands, bootable, { key, unhurried }),
-      );
+      const local: Local = await this.booting(async () => {
+        while (this.sharing().length >= MAX_SHARING) {
+          // A failure is logged where it happens, and frees a place as well.
+          await Promise.race(this.sharing()).catch(() => undefined);
+        }
+        return inSpan('boot image', () => firstBoot(errands, bootable, { key, unhurried }));
+      });
       this.local.set(key, local);
       this.startSharing(key, local, Promise.resolve(found));
     } catch (error) {

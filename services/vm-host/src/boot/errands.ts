@@ -10,7 +10,7 @@ import type { Snapshot } from '../storage/snapshots';
 /** The hostname of a guest that is no sandbox. */
 const NAME = 'template';
 
-const stopping = () => new OffshootError('unavailable', 'the node is stopping');
+export const stopping = () => new OffshootError('unavailable', 'the node is stopping');
 
 /** Guests that are not sandboxes: they boot an image, run a build, or try a snapshot. */
 export class Errands {

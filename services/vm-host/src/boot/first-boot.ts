@@ -26,7 +26,10 @@ export async function firstBoot(
   const machine = await errands.boot(bootable);
   try {
     const settled = unhurried ? sleep(SETTLE_MS) : undefined;
-    const output = await inSpan('warm up', () => warmUp(machine, bootable.image));
+    // A guest that the node has failed is neither blamed on its image nor shared.
+    const output = await inSpan('warm up', () => warmUp(machine, bootable.image)).finally(() =>
+      machine.diskErrors.requireNone(),
+    );
     await settled;
     const snapshot = await capture(machine, {
       id: randomId(),

@@ -23,7 +23,9 @@ export function serveImageWork(
   const { nodeId } = host;
   const { OFFSHOOT_CLUSTER_TOKEN: clusterToken, OFFSHOOT_NODE_DIR: nodeDir } = settings;
   const errands = new Errands(host, assets);
-  const bootSnapshots = new BootSnapshots({ host, bus, assets, cache, publisher, errands, log });
+  const trials = new Errands(host, assets);
+  const parts = { host, bus, assets, cache, publisher, errands, trials, log };
+  const bootSnapshots = new BootSnapshots(parts);
   const explained = <T>(step: string, work: Promise<T>) =>
     work.catch(async (cause: unknown) => Promise.reject(await explain(step, cause, nodeDir)));
 
@@ -52,9 +54,10 @@ export function serveImageWork(
   return {
     bootSnapshots,
     async close(patiently) {
-      await builds.close();
+      bootSnapshots.stop();
+      await Promise.all([builds.close(), errands.close()]);
       if (patiently) await bootSnapshots.drain(SHARE_GRACE_MS * host.timeoutScale);
-      await errands.close();
+      await trials.close();
     },
   };
 }

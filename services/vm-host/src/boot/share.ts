@@ -1,7 +1,6 @@
 import { gunzipSync, gzipSync } from 'node:zlib';
 import { MEMORY_BLOCK_BYTES } from '@offshoot/block-client';
 import { OffshootError, type LayerRef, type SharedBoot } from '@offshoot/contracts';
-import type { Logger } from '@offshoot/telemetry';
 import { isBlob, layerOf } from '../storage/layers';
 import type { Publisher } from '../storage/publisher';
 import type { Snapshot } from '../storage/snapshots';
@@ -10,13 +9,12 @@ import { recordStartup } from './startup';
 
 export interface ShareParts {
   publisher: Publisher;
-  errands: Errands;
-  log: Logger;
+  trials: Errands;
 }
 
 /** Stores a boot snapshot's layers as blobs, and learns from a guest of those what to prefetch. */
 export async function share(parts: ShareParts, local: Snapshot): Promise<SharedBoot> {
-  const { publisher, errands, log } = parts;
+  const { publisher, trials } = parts;
   const { deviceState } = local;
   const publish = async (layers: LayerRef[], blockBytes?: number) => {
     const blobs: LayerRef[] = [];
@@ -30,14 +28,8 @@ export async function share(parts: ShareParts, local: Snapshot): Promise<SharedB
     disk: await publish(local.manifest.disk),
     memory: await publish(local.manifest.memory, MEMORY_BLOCK_BYTES),
   };
-  // A snapshot that cannot be restored is not shared. One with no pack only starts more slowly.
-  const machine = await errands.restore({ manifest, deviceState });
-  const startup = await recordStartup(machine, publisher)
-    .catch((err: unknown) => {
-      log.warn({ err }, 'a boot snapshot has no startup pack');
-      return null;
-    })
-    .finally(() => machine.destroy());
+  const machine = await trials.restore({ manifest, deviceState });
+  const startup = await recordStartup(machine, publisher).finally(() => machine.destroy());
   return { version: 1, manifest, deviceState: gzipSync(deviceState).toString('base64'), startup };
 }
 

@@ -1,5 +1,6 @@
 import { OffshootError, type Absence, type ErrorCode } from '@offshoot/contracts';
 import { GuestError, type GuestClient, type GuestErrorCode } from '@offshoot/guest-client';
+import type { DiskErrors } from '../machine/disk-errors';
 import type { Roster } from '../roster';
 
 const MAX_MESSAGE_LENGTH = 1000;
@@ -23,7 +24,7 @@ const CODES: Record<GuestErrorCode, ErrorCode> = {
 export type GuestAccess = <T>(
   project: string,
   sandboxId: string,
-  work: (guest: GuestClient) => Promise<T>,
+  work: (guest: GuestClient, diskErrors: DiskErrors) => Promise<T>,
 ) => Promise<T | Absence>;
 
 export function guestAccess(roster: Roster): GuestAccess {
@@ -31,7 +32,7 @@ export function guestAccess(roster: Roster): GuestAccess {
     const tenant = roster.find(sandboxId);
     if (tenant?.project !== project) return { absent: true, interrupted: false };
     try {
-      return await work(tenant.machine.guest);
+      return await work(tenant.machine.guest, tenant.machine.diskErrors);
     } catch (error) {
       if (!(error instanceof GuestError)) throw error;
       if (error.code === 'closed') return { absent: true, interrupted: true };

@@ -3,11 +3,14 @@ import {
   commandIdOf,
   MAX_OUTPUT_BYTES,
   MAX_WAIT_MS,
+  OffshootError,
   type Caller,
+  type CommandExit,
   type ExecResult,
   type ParsedRequestOf,
 } from '@offshoot/contracts';
 import type { GuestClient } from '@offshoot/guest-client';
+import type { DiskErrors } from '../machine/disk-errors';
 import type { GuestOperations } from './operations';
 import { headAsText, page, splitOutput } from './output';
 
@@ -23,13 +26,24 @@ function describe(request: CommandRequest, caller: Caller) {
   };
 }
 
+/** What stands in for the result of a command that failed while the platform failed its disk. */
+async function platformFault(diskErrors: DiskErrors, id: string, exit: CommandExit | null) {
+  const fault = exit && exit.exitCode !== 0 ? await diskErrors.find(id) : undefined;
+  if (!fault) return undefined;
+  const message = `command ${id} failed, perhaps through no fault of its own: ${fault.message}`;
+  // A repeat would only find the same command.
+  return new OffshootError(fault.code, message, { retryable: false });
+}
+
 /** The guest keeps the command and its output, so calling this again reattaches. */
 async function exec(
   guest: GuestClient,
   request: CommandRequest,
   caller: Caller,
+  diskErrors: DiskErrors,
 ): Promise<ExecResult> {
   const { command, payload } = describe(request, caller);
+  diskErrors.commandStarts(command.id);
   const wait = { maxBytes: MAX_OUTPUT_BYTES, waitMs: MAX_WAIT_MS };
   const fromStart = { id: command.id, stdoutOffset: 0, stderrOffset: 0, until: 'end' } as const;
   let reply = await guest.call(
@@ -43,6 +57,8 @@ async function exec(
     // A hostile guest can answer a long poll at once, and must not make us spin.
     if (!reply.exit && performance.now() - askedMs < MIN_POLL_MS) await sleep(MIN_POLL_MS);
   }
+  const fault = await platformFault(diskErrors, command.id, reply.exit);
+  if (fault) throw fault;
 
   const bytes = splitOutput(reply);
   const stdout = headAsText(bytes.stdout, reply.stdout.total);
@@ -62,21 +78,26 @@ async function exec(
 export const commandOperations = {
   'sandbox.exec': exec,
 
-  async 'command.start'(guest, request, caller) {
+  async 'command.start'(guest, request, caller, diskErrors) {
     const { command, payload } = describe(request, caller);
+    diskErrors.commandStarts(command.id);
     const stdin = request.openStdin ? 'open' : 'closed';
     const options = { stdin, lossless: request.lossless, waitMs: 0, maxBytes: 0 } as const;
     const { pid } = await guest.call('command.start', { ...command, ...options }, { payload });
     return { commandId: command.id, pid };
   },
 
-  async 'command.read'(guest, { id, commandId, ...position }) {
+  async 'command.read'(guest, { id, commandId, ...position }, _caller, diskErrors) {
     const reply = await guest.call('command.read', { id: commandId, ...position });
     const bytes = splitOutput(reply);
     const stdout = page(bytes.stdout, reply.stdout);
     const stderr = page(bytes.stderr, reply.stderr);
     const atEnd = [stdout, stderr].every(({ next, totalBytes }) => next >= totalBytes);
-    return { stdout, stderr, exit: reply.exit, done: reply.exit !== null && atEnd };
+    const fault = await platformFault(diskErrors, commandId, reply.exit);
+    // Its output can still be read. The fault comes last, in place of its exit.
+    if (fault && reply.payload.length === 0) throw fault;
+    const exit = fault ? null : reply.exit;
+    return { stdout, stderr, exit, done: exit !== null && atEnd };
   },
 
   async 'command.write'(guest, { commandId, data, encoding, offset, close, waitMs }, caller) {

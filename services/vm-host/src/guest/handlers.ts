@@ -12,8 +12,8 @@ export function guestHandlers(access: GuestAccess): OwnerHandlers<'vm-host'> {
   const handlers = Object.entries(operations).map(([name, operation]) => [
     name,
     (request: { id: string }, caller: Caller) =>
-      access<unknown>(caller.project, request.id, (guest) =>
-        operation(guest, request as never, caller),
+      access<unknown>(caller.project, request.id, (guest, diskErrors) =>
+        operation(guest, request as never, caller, diskErrors),
       ),
   ]);
   return Object.fromEntries(handlers) as OwnerHandlers<'vm-host'>;

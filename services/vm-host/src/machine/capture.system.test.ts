@@ -11,6 +11,7 @@ import { MemoryExports } from '../storage/memory-exports';
 import { Snapshots } from '../storage/snapshots';
 import { capture } from './capture';
 import { newIdentity } from './identity';
+import { BlobFaults } from '../storage/blob-faults';
 import { Machine, type Host } from './machine';
 import { VmPool } from './vm-pool';
 
@@ -70,6 +71,7 @@ beforeAll(async () => {
     ...storage,
     pool,
     memoryExports: new MemoryExports(storage),
+    blobFaults: new BlobFaults(),
     nodeId: 'n',
     vmm: driver.identity,
     timeoutScale: TIMEOUT_SCALE,

@@ -9,9 +9,11 @@ import {
 import { GuestClient, type Identity } from '@offshoot/guest-client';
 import { inSpan } from '@offshoot/telemetry';
 import type { Vm } from '@offshoot/vmm';
+import type { BlobFaults } from '../storage/blob-faults';
 import { Disk } from '../storage/disk';
 import { LayerStack, type Storage } from '../storage/layer-stack';
 import type { MemoryExports } from '../storage/memory-exports';
+import { DiskErrors } from './disk-errors';
 import { Undo } from './undo';
 import type { VmPool } from './vm-pool';
 
@@ -21,6 +23,7 @@ const CORRUPT = 'a layer failed its checksum';
 export interface Host extends Storage, Pick<SnapshotManifest, 'nodeId' | 'vmm'> {
   pool: VmPool;
   memoryExports: MemoryExports;
+  blobFaults: BlobFaults;
   timeoutScale: number;
 }
 
@@ -43,6 +46,8 @@ export type Launch = (vm: Vm, served: { disk: BlockExport; memory: BlockExport }
 /** One guest, and all that it holds on this node. */
 export class Machine {
   agentProtocol = 0;
+  readonly diskErrors: DiskErrors;
+  private readonly startedMs = performance.now();
 
   private constructor(
     readonly host: Host,
@@ -54,12 +59,15 @@ export class Machine {
     readonly memory: LayerStack,
     readonly exportIds: { disk: string; memory: string },
     private readonly undo: Undo,
-  ) {}
+  ) {
+    this.diskErrors = new DiskErrors(host.blockd, exportIds.disk, () => this.fetchFault());
+  }
 
   /** Returns once the guest has answered. A failure leaves nothing behind. */
   static async start(host: Host, spec: MachineSpec, launch: Launch, identity?: Identity) {
     const undo = new Undo();
     const exportIds: string[] = [];
+    const startedMs = performance.now();
     try {
       const memory = new LayerStack(host, spec.memory);
       undo.add(() => memory.release());
@@ -86,7 +94,8 @@ export class Machine {
     } catch (error) {
       const corrupt = await sawCorruption(host, exportIds);
       await undo.run().catch((err: unknown) => host.log.error({ err }, 'a failed start leaked'));
-      throw corrupt ? new OffshootError('corrupt', CORRUPT, { cause: error }) : error;
+      if (corrupt) throw new OffshootError('corrupt', CORRUPT, { cause: error });
+      throw host.blobFaults.since(startedMs, [...spec.disk, ...spec.memory]) ?? error;
     }
   }
 
@@ -104,13 +113,19 @@ export class Machine {
   async explainExit(): Promise<string> {
     const { cause } = await this.vm.exited;
     const corrupt = await sawCorruption(this.host, Object.values(this.exportIds));
-    return corrupt ? `${CORRUPT}, and ${cause}` : cause;
+    const fault = corrupt ? CORRUPT : this.fetchFault()?.message;
+    return fault ? `${fault}, and ${cause}` : cause;
   }
 
   /** Safe to repeat, and never fails: what cannot be freed now is reclaimed at the next start. */
   async destroy(): Promise<void> {
     this.guest.close('the sandbox has stopped');
     await this.undo.run().catch((err: unknown) => this.host.log.error({ err }, 'a guest leaked'));
+  }
+
+  private fetchFault(): OffshootError | undefined {
+    const { disk, memory } = this.spec;
+    return this.host.blobFaults.since(this.startedMs, [...disk, ...memory]);
   }
 }
 

@@ -10,7 +10,7 @@ interface Shared {
   key: string;
   layers: LayerRef[];
   served: Promise<BlockExport>;
-  prefetched: Promise<void>;
+  prefetch: AbortController;
   users: number;
   linger: boolean;
 }
@@ -75,11 +75,12 @@ export class MemoryExports {
     layers.hold(memory);
     const sizeBytes = shape.memoryMib * 2 ** 20;
     const served = blockd.openMemory({ layers: memory.map(layers.pathOf), sizeBytes });
-    const prefetched = served.then(
-      (opened) => this.workingSets.prefetch(memory, opened),
+    const prefetch = new AbortController();
+    served.then(
+      (opened) => this.workingSets.prefetch(memory, opened, prefetch.signal),
       () => undefined,
     );
-    return { key, layers: memory, served, prefetched, users: 0, linger: false };
+    return { key, layers: memory, served, prefetch, users: 0, linger: false };
   }
 
   private async closeIdle(): Promise<void> {
@@ -88,12 +89,13 @@ export class MemoryExports {
     await Promise.all(idle.filter((each) => !kept.has(each)).map((each) => this.close(each)));
   }
 
-  private async close({ key, layers, served, prefetched }: Shared): Promise<void> {
+  private async close({ key, layers, served, prefetch }: Shared): Promise<void> {
     this.open.delete(key);
+    // Not awaited: its read may be behind another export's, which waits for image-cache.
+    prefetch.abort();
     try {
       // An export that never opened has already failed the guest that asked for it.
       const opened = await served.catch(() => undefined);
-      await prefetched;
       if (opened) await this.storage.blockd.close(opened.id);
     } finally {
       this.storage.layers.release(layers);

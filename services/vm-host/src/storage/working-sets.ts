@@ -30,7 +30,7 @@ export class WorkingSets {
    * Fills a new export's page cache while its VMM gets ready, in place of a fault for each page.
    * Never fails: a page that cannot be read fails the guest that needs it.
    */
-  async prefetch([root]: LayerRef[], { path }: BlockExport): Promise<void> {
+  async prefetch([root]: LayerRef[], { path }: BlockExport, signal: AbortSignal): Promise<void> {
     const ranges = root && this.byFamily.get(root.id);
     if (!ranges) return;
     try {
@@ -39,7 +39,10 @@ export class WorkingSets {
         for (const [start, length] of ranges) {
           for (let done = 0; done < length; done += CHUNK_BYTES) {
             const bytes = Math.min(length - done, CHUNK_BYTES);
-            await this.limit(() => file.read(discard, 0, bytes, start + done));
+            await this.limit(() => {
+              signal.throwIfAborted();
+              return file.read(discard, 0, bytes, start + done);
+            });
           }
         }
       } finally {

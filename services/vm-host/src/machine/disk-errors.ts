@@ -1,0 +1,48 @@
+import type { Blockd } from '@offshoot/block-client';
+import { OffshootError } from '@offshoot/contracts';
+import { LRUCache } from 'lru-cache';
+
+const COMMANDS_KEPT = 1024;
+
+/** Reads and writes that the node failed. A program that tripped over one is not to blame. */
+export class DiskErrors {
+  private seen = 0;
+  private seenAtStart: LRUCache<string, number> | undefined;
+
+  constructor(
+    private readonly blockd: Pick<Blockd, 'stats'>,
+    private readonly exportId: string,
+    private readonly fetchFault: () => OffshootError | undefined,
+  ) {}
+
+  /** Excuses a command from the errors that are known so far. It asks blockd nothing. */
+  commandStarts(id: string): void {
+    if (this.seen === 0) return;
+    this.seenAtStart ??= new LRUCache({ max: COMMANDS_KEPT });
+    if (!this.seenAtStart.has(id)) this.seenAtStart.set(id, this.seen);
+  }
+
+  /** The platform's fault, if there has been one: at all, or that this command may have met. */
+  async find(commandId = ''): Promise<OffshootError | undefined> {
+    // A disk that has been closed belongs to a guest whose end is reported in its own right.
+    const answer = await this.blockd.stats(this.exportId).catch(() => undefined);
+    const { errors = 0, corruptReads = 0, failedWrites = 0 } = answer?.exports[0] ?? {};
+    this.seen = Math.max(this.seen, errors);
+    if (errors <= (this.seenAtStart?.get(commandId) ?? 0)) return undefined;
+    if (corruptReads > 0)
+      return new OffshootError('corrupt', "a layer of the guest's disk is damaged");
+    const refused = failedWrites > 0 && "the node's disk refused the guest's writes";
+    return (
+      this.fetchFault() ??
+      new OffshootError(
+        refused ? 'no_space' : 'unavailable',
+        refused || "the node could not read the guest's disk",
+      )
+    );
+  }
+
+  async requireNone(): Promise<void> {
+    const fault = await this.find();
+    if (fault) throw fault;
+  }
+}
