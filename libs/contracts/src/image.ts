@@ -27,6 +27,8 @@ export const image = z.object({
     shell: argv.nullable(),
     labels: z.record(z.string(), z.string()),
     ports: z.array(z.string()),
+    /** Its ONBUILD triggers, which nothing runs. */
+    onBuild: z.array(z.string()).default([]),
   }),
 });
 export type Image = z.infer<typeof image>;

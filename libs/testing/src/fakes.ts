@@ -25,6 +25,6 @@ export const fakeManifest = (fields: Partial<SnapshotManifest> = {}): SnapshotMa
 export const fakeImage = (fields: Partial<Image> = {}): Image => ({
   layers: [{ digest: `sha256:${'0'.repeat(64)}`, sizeBytes: 4096 }],
   ...{ diskBytes: 8 * 2 ** 30, defaults: { env: {} }, warmUp: [], start: null, ready: null },
-  config: { entrypoint: null, cmd: null, shell: null, labels: {}, ports: [] },
+  config: { entrypoint: null, cmd: null, shell: null, labels: {}, ports: [], onBuild: [] },
   ...fields,
 });

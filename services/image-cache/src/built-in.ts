@@ -33,7 +33,7 @@ export async function loadBuiltIn(blobs: Blobs): Promise<{ name: string; image: 
   const image = {
     layers: files.map(({ digest, sizeBytes }) => ({ digest, sizeBytes })),
     ...{ diskBytes: sizeBytes, defaults: config, warmUp: BASE_WARM_UP, start: null, ready: null },
-    config: { entrypoint: null, cmd: null, shell: null, labels: {}, ports: [] },
+    config: { entrypoint: null, cmd: null, shell: null, labels: {}, ports: [], onBuild: [] },
   };
   return [{ name, image }];
 }

@@ -52,6 +52,7 @@ const addMakeFlags = (command: Command) =>
   addJobFlags(
     command
       .option('--start <CMD>', 'shell text that is left running in every sandbox')
+      .option('--no-start', "start nothing, not even a Dockerfile's ENTRYPOINT and CMD")
       .option('--ready <CMD>', 'shell text that must exit with 0 before the snapshot is taken')
       .option('--ready-timeout <S>', 'how long --ready is tried (default: 60)', seconds),
   );

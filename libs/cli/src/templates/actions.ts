@@ -21,7 +21,7 @@ interface JobFlags extends JsonFlag, SizeFlags {
 }
 
 interface MakeFlags extends JobFlags {
-  start?: string;
+  start?: string | false;
   ready?: string;
   readyTimeout?: number;
 }
@@ -41,7 +41,7 @@ function templateOptions(flags: MakeFlags) {
   if (readyTimeoutMs !== undefined && ready === undefined) {
     throw new Error('--ready-timeout goes with --ready');
   }
-  return { ...sizesOf(flags), start, ready, readyTimeoutMs };
+  return { ...sizesOf(flags), start: start === false ? null : start, ready, readyTimeoutMs };
 }
 
 /** Runs the job that `plan` gets ready, and prints what it made, or with --detach the job. */

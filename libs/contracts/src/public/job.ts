@@ -35,8 +35,8 @@ const waitForEndMs = count.max(3600_000).default(0);
 /** What a pull and a build may both say of the template that they make. */
 export const templateOptions = {
   ...sizes.shape,
-  /** Shell text that is left running in the snapshot. */
-  start: text(16_384).min(1).optional(),
+  /** Shell text that is left running in the snapshot. With null, not even ENTRYPOINT and CMD run. */
+  start: text(16_384).min(1).nullish(),
   /** Shell text that is repeated until it exits with 0, before the snapshot. */
   ready: text(16_384).min(1).optional(),
   readyTimeoutMs: durationMs.max(3600_000).optional(),

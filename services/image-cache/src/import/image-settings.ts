@@ -35,6 +35,7 @@ export function settingsOf(
       Object.entries(given?.Labels ?? {}).map(([key, value]) => [key, value ?? '']),
     ),
     ports: Object.keys(given?.ExposedPorts ?? {}),
+    onBuild: given?.OnBuild ?? [],
   };
   checkSize(defaults, MAX_ENV_BYTES, `the environment of ${name} holds`);
   checkSize(config, MAX_CONFIG_BYTES, `the labels, ports and commands of ${name} hold`);

@@ -124,6 +124,7 @@ test("an image's settings mean what they do in Docker", async () => {
     Cmd: [],
     Labels: { a: 'b', c: null },
     ExposedPorts: { '53/udp': {} },
+    OnBuild: ['RUN make'],
   };
   const large = makeImage({ layers: [], config: { Env: [`A=${'x'.repeat(200_000)}`] } });
   const { pull } = await setUp([makeImage({ layers: [], config }), large]);
@@ -137,6 +138,7 @@ test("an image's settings mean what they do in Docker", async () => {
       shell: null,
       labels: { a: 'b', c: '' },
       ports: ['53/udp'],
+      onBuild: ['RUN make'],
     },
     warmUp: [],
     start: null,

@@ -21,7 +21,7 @@ const fakeImage = (diskMib = 8192) => ({
     start: null,
     ready: null,
   },
-  config: { entrypoint: null, cmd: null, shell: null, labels: {}, ports: [] },
+  config: { entrypoint: null, cmd: null, shell: null, labels: {}, ports: [], onBuild: [] },
 });
 const templateOf = (name) => ({
   ...{
@@ -155,6 +155,18 @@ describe('pulls and builds', () => {
     });
     expect([...catalogue.keys()]).toEqual(['web:v1', 'web:v2']);
     expect((await read(id)).log).toEqual([{ source: 'guest', text: 'listening\n' }]);
+  });
+
+  it('names the way out of a failing ENTRYPOINT, which is not to start it', async () => {
+    builder.build.mockResolvedValue({ ...fakeImage(), start: ['false'] });
+    calls.prepare.mockImplementation(({ image }) => {
+      if (image.start) throw new OffshootError('build_failed', 'the start command exited with 1');
+      return { booted: true, output: '' };
+    });
+    const build = (start?) => finish('build', { name: 'a', dockerfile: 'FROM a', start });
+    expect((await build()).error.message).toMatch(/--no-start.*exited with 1/);
+    expect((await build('false')).error.message).toBe('the start command exited with 1');
+    expect((await build(null)).state).toBe('succeeded');
   });
 
   it('names nothing that fails to boot, or whose disk is too small', async () => {

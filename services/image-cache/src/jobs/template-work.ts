@@ -23,6 +23,8 @@ import { Slots } from './waiting';
 
 const DEFAULT_READY_TIMEOUT_MS = 60_000;
 const DEFAULT_SHELL = ['/bin/sh', '-c'];
+/** How a node says that a start command has failed, or could not be run. */
+const START_FAILURE = /^the (start command|image cannot run a command)/;
 export const MAX_IMPORTS = 16;
 export const MAX_BUILDS = 4;
 
@@ -63,9 +65,18 @@ function withCommands(image: Image, request: Pull | Build): Image {
   const argvOf = (script: string) => [...(image.config.shell ?? DEFAULT_SHELL), script];
   return {
     ...image,
-    start: start === undefined ? image.start : argvOf(start),
+    start: start === undefined ? image.start : start === null ? null : argvOf(start),
     ready: ready === undefined ? image.ready : { argv: argvOf(ready), timeoutMs },
   };
+}
+
+/** For a start command that the request did not give, and that its user may not know of. */
+function blameEntrypoint(error: unknown): unknown {
+  if (!hasCode(error, 'build_failed', 'invalid_image') || !START_FAILURE.test(error.message))
+    return error;
+  const hint =
+    'ENTRYPOINT and CMD run before the snapshot, unless you give --no-start ("start": null)';
+  return new OffshootError(error.code, `${hint}; ${error.message}`, { cause: error });
 }
 
 /** Pulls, builds and prepares: each gets an image, perhaps boots it, and names it. */
@@ -141,7 +152,11 @@ export class TemplateWork implements Work {
     if (kind === 'build' || request.boot || (request.start ?? request.ready) !== undefined) {
       const task = { id: 'boot', label: 'boot', doneBytes: 0, totalBytes: null };
       progress.task({ ...task, state: 'running' });
-      const booted = await this.boot(project, bootableOf(image, sizes), progress);
+      const booted = await this.boot(project, bootableOf(image, sizes), progress).catch(
+        (error: unknown) => {
+          throw image.start && request.start === undefined ? blameEntrypoint(error) : error;
+        },
+      );
       progress.task({ ...task, state: booted ? 'done' : 'cached' });
     }
     const source = kind === 'pull' ? originOf(request).source : 'build';
