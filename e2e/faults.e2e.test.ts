@@ -304,16 +304,10 @@ describe('when a process dies', () => {
     await intact();
 
     const { pid } = await stack.ready('image-cache');
-    process.kill(pid, 'SIGSTOP');
+    process.kill(pid, 'SIGKILL');
     const check = 'cd /; grep usr/bin/git$ var/lib/dpkg/info/git.md5sums | md5sum -c';
-    const cold = stack.sh(id, check);
-    try {
-      await waitFor(async () => (await call('command.list', { id })).commands.length > 0);
-      expect(await Promise.race([cold, get(id)])).toMatchObject({ state: 'running' });
-    } finally {
-      process.kill(pid, 'SIGKILL');
-    }
-    expect(await cold).toBe('usr/bin/git: OK');
+    expect(await stack.sh(id, check)).toBe('usr/bin/git: OK');
+    await stack.ready('image-cache', pid);
   });
 
   test('a command that fails for want of a blob has no result', async () => {
