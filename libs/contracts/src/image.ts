@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { blobRef } from './blob';
-import { count } from './fields';
+import { count, digest } from './fields';
 import { commandDefaults } from './snapshot-manifest';
 
 export const DEFAULT_DISK_MIB = 8192;
@@ -13,6 +13,8 @@ export const image = z.object({
   layers: z.array(blobRef),
   /** The size of the filesystem in them. A guest with a larger disk grows it at boot. */
   diskBytes: count,
+  /** Of the manifest that it was imported from. A built image has none. */
+  manifestDigest: digest.optional(),
   defaults: commandDefaults,
   /** Run once before the boot snapshot, so that every sandbox finds these programs in memory. */
   warmUp: z.array(argv),
@@ -32,3 +34,9 @@ export const image = z.object({
   }),
 });
 export type Image = z.infer<typeof image>;
+
+/** What imports the same image again, wherever the tag of its `reference` has moved since. */
+export function pinnedReference(reference: string, imported: Image | undefined): string {
+  const pin = imported?.manifestDigest;
+  return pin ? `${reference.replace(/@.*/, '')}@${pin}` : reference;
+}

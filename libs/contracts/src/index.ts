@@ -12,7 +12,8 @@ export {
   type Sizes,
 } from './fields';
 export { bootable, bootableOf, mibOf, type Bootable } from './bootable';
-export { DEFAULT_DISK_MIB, image, type Image } from './image';
+export { DEFAULT_DISK_MIB, image, type Image, pinnedReference } from './image';
+export { excessOfJson } from './json-limits';
 export { sharedBoot, type SharedBoot } from './shared-boot';
 export { commandIdOf, derivedId, randomId } from './ids';
 export { openReply, type Reply } from './reply';
@@ -63,6 +64,7 @@ export {
   type BuildStep,
 } from './public/build';
 export {
+  DEFAULT_PREPARE_CONCURRENCY,
   MAX_PREPARE_CONCURRENCY,
   MAX_PREPARE_ENTRY_LENGTH,
   MAX_PREPARE_IMAGES,

@@ -13,6 +13,7 @@ test('a request gets its defaults, with or without a BOM and CRLF', () => {
 
 test.each([
   ['{"template":"base","Timeout":1}', 'unknown field "Timeout"'],
+  [`{"template":[${'1,'.repeat(70_000)}1]}`, 'holds more than 70000 JSON values'],
   ['{"template":"base","timeoutMs":"5"}', 'timeoutMs: '],
   ['{"template":"base","env":{"__proto__":"x"}}', '"__proto__" cannot be a name'],
   ['{"template":"base","env":{"A":"\\ud800"}}', 'env.A: must not hold a lone surrogate'],

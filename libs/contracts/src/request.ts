@@ -1,8 +1,11 @@
 import type { z } from 'zod';
 import { OffshootError } from './errors';
+import { excessOfJson } from './json-limits';
 
 /** Leaves room under NATS's 1 MiB for headers and for what the gateway adds. */
 export const MAX_REQUEST_BYTES = 768 * 1024;
+/** The longest `argv`, and room for what goes with it. */
+const MAX_REQUEST_VALUES = 70_000;
 const MAX_PROBLEMS_SHOWN = 5;
 const MAX_PROBLEM_LENGTH = 300;
 
@@ -15,6 +18,8 @@ export const requestTooLarge = () =>
 /** Reads a request's JSON. An empty body is `{}`. */
 export function decodeRequest(bytes: Uint8Array): unknown {
   if (bytes.length > MAX_REQUEST_BYTES) throw requestTooLarge();
+  const excess = excessOfJson(bytes, MAX_REQUEST_VALUES);
+  if (excess) throw new OffshootError('invalid_request', `the request ${excess}`);
   try {
     return bytes.length === 0 ? {} : JSON.parse(utf8.decode(bytes));
   } catch (error) {

@@ -6,6 +6,7 @@ import { OffshootError } from '@offshoot/contracts';
 import { readTar } from '@offshoot/tar-reader';
 import { limited, type Bytes } from './content';
 import { compressionOf, decompress, MAGIC_BYTES } from './decompress';
+import { whileRoom } from './room';
 
 const READ_BYTES = 1024 * 1024;
 const MAX_MEMBERS = 100_000;
@@ -97,7 +98,7 @@ export async function archiveFiles(
       const tooLarge = `${name} unpacks to more than ${options.maxUnpackedBytes / 2 ** 20} MiB; set a larger disk size, or leave it uncompressed`;
       const bytes = decompress(readSpan(source, 0, size), name);
       for await (const chunk of unpacked
-        ? limited(bytes, options.maxUnpackedBytes, tooLarge)
+        ? whileRoom(options.scratchDir, limited(bytes, options.maxUnpackedBytes, tooLarge))
         : bytes) {
         options.signal?.throwIfAborted();
         await unpacked?.writeFile(chunk);

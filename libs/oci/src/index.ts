@@ -21,3 +21,4 @@ export { readStoredImage } from './layouts';
 export { isLocalSource, readLocalImage, type LocalImage } from './local-image';
 export { DOCKER_HUB, parseReference, registryName, type Reference } from './reference';
 export { resolveImage, type Documents, type Layer, type ResolvedImage } from './resolve';
+export { requireRoom, whileRoom } from './room';

@@ -1,5 +1,7 @@
-import { OffshootError, type ErrorCode } from '@offshoot/contracts';
+import { excessOfJson, OffshootError, type ErrorCode } from '@offshoot/contracts';
 import type { z } from 'zod';
+
+const MAX_VALUES = 50_000;
 
 /** Parses a document from outside. An error names `what` and the field, but quotes no value. */
 export function parseJson<T>(
@@ -8,6 +10,8 @@ export function parseJson<T>(
   what: string,
   code: ErrorCode = 'invalid_image',
 ): T {
+  const excess = excessOfJson(bytes, MAX_VALUES);
+  if (excess) throw new OffshootError(code, `${what} ${excess}`);
   // The decoder drops a byte order mark.
   const text = new TextDecoder().decode(bytes);
   let value: unknown;

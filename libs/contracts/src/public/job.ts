@@ -15,6 +15,7 @@ import { changes, reads } from './operation';
 import { uploadApi } from './upload';
 
 export const MAX_PREPARE_IMAGES = 10_000;
+export const DEFAULT_PREPARE_CONCURRENCY = 4;
 export const MAX_PREPARE_CONCURRENCY = 16;
 /** Far longer than any reference, so that a wrong entry gets a report and fails no other. */
 export const MAX_PREPARE_ENTRY_LENGTH = 1024;
@@ -84,7 +85,7 @@ export const jobApi = {
       images: z.array(z.string().max(MAX_PREPARE_ENTRY_LENGTH)).min(1).max(MAX_PREPARE_IMAGES),
       boot: z.boolean().default(true),
       /** How many images are worked on at once. */
-      concurrency: z.int().min(1).max(MAX_PREPARE_CONCURRENCY).default(4),
+      concurrency: z.int().min(1).max(MAX_PREPARE_CONCURRENCY).default(DEFAULT_PREPARE_CONCURRENCY),
       /** What to boot. They do not become the templates' defaults. */
       ...sizes.shape,
       auths: registryAuths.optional(),
