@@ -1,16 +1,17 @@
 import { createHash } from 'node:crypto';
-import { mkdir, rm } from 'node:fs/promises';
+import { mkdir, rm, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { Readable } from 'node:stream';
 import { blobPath, compressLayer, layerFiles } from '@offshoot/block-client';
 import { hasCode, OffshootError, type BlobRef } from '@offshoot/contracts';
 import type { ObjectStore } from '@offshoot/object-store';
+import { requireRoom, whileRoom } from '@offshoot/oci';
 import { applyLayer, type ReadDisk } from '@offshoot/rootfs';
 import type { Blobs } from '../blobs';
 import type { Progress, Task } from '../progress';
 import type { LayerDaemon } from './layer-daemon';
 import { chainIds, readRecord, recordKey, writeRecord } from './records';
-import { unlessAborted, type Claims, type Slots } from './waiting';
+import { Lease, unlessAborted, type Claims, type Slots } from './waiting';
 
 export interface LayerSource {
   diffId: string;
@@ -30,6 +31,7 @@ export interface SharedParts {
   blockdBinary: string;
   daemon: LayerDaemon;
   slots: Slots;
+  starvedMs: number;
   claims: Claims;
 }
 
@@ -48,6 +50,8 @@ interface Step {
   /** Bytes of the plain tar read so far. */
   readBytes: number;
 }
+
+const STAT_BLOCK_BYTES = 512;
 
 const NO_FILES: LayerSource = {
   diffId: `sha256:${createHash('sha256').digest('hex')}`,
@@ -119,14 +123,16 @@ export class Conversion {
     this.lower = [...stack.map(blobPath), ...(localTop ? [localTop] : [])];
   }
 
-  /** Returns once the layer can be built on. It keeps its claim and its slot until it is stored. */
+  /** Returns once the layer can be built on. Its claim and its slot go back when it is stored. */
   private async climb(step: Step): Promise<void> {
     const held = [await this.shared.claims.take(step.key, this.signal)];
     try {
       if (await this.adopt(step)) return this.report(step, 'cached');
-      held.push(await this.shared.slots.take(this.signal));
+      const lease = new Lease(this.shared.slots, this.shared.starvedMs, this.signal);
+      held.push(() => lease.end());
+      await lease.take();
       this.report(step, 'running');
-      const layer = await this.build(step);
+      const layer = await this.build(step, lease);
       const below = await this.stored;
       await this.moveTo(below, layer);
       const handedOver = held.splice(0);
@@ -142,7 +148,7 @@ export class Conversion {
   }
 
   /** Makes the step's plain layer, and returns its path. */
-  private async build(step: Step): Promise<string> {
+  private async build(step: Step, lease: Lease): Promise<string> {
     const { daemon } = this.shared;
     const { signal, lower: layers } = this;
     const { diskBytes } = this.request;
@@ -156,7 +162,10 @@ export class Conversion {
     await mkdir(dir);
     try {
       const lower = layers.length > 0 ? readLower : null;
-      const path = await applyLayer({ tar: this.read(step), lower, diskBytes, dir, signal });
+      const tar = whileRoom(dir, this.read(step, lease));
+      const path = await applyLayer({ tar, lower, diskBytes, dir, signal });
+      // The capture copies what was written. Its compressed copy then takes the place of `dir`.
+      await requireRoom(dir, (await stat(path)).blocks * STAT_BLOCK_BYTES);
       await daemon.use(async (blockd) => {
         await removeLayer(out);
         await blockd.captureFile({ path, sizeBytes: diskBytes, base: layers, out });
@@ -173,13 +182,13 @@ export class Conversion {
   }
 
   /** The step's tar. A source that ignores its signal cannot hold up a cancel or a failure. */
-  private async *read(step: Step): AsyncGenerator<Uint8Array, void> {
+  private async *read(step: Step, lease: Lease): AsyncGenerator<Uint8Array, void> {
     const finished = new AbortController();
     const chunks = step.source.open(finished.signal)[Symbol.asyncIterator]();
     let ended = false;
     try {
       for (;;) {
-        const next = await unlessAborted(chunks.next(), this.signal);
+        const next = await lease.waitFor(chunks.next());
         if (next.done) break;
         step.readBytes += next.value.length;
         this.report(step, 'running');

@@ -24,7 +24,7 @@ const filesUnder = (dir: string) =>
     .filter((entry) => entry.isFile() && entry.name !== 'blockd.lock')
     .map((entry) => join(entry.parentPath, entry.name));
 
-async function start(concurrency?: number) {
+async function start(concurrency?: number, starvedMs = 3_600_000) {
   const home = scratchDir(onTestFinished);
   const [dir, storeDir] = [join(home, 'convert'), join(home, 'store')];
   mkdirSync(storeDir);
@@ -33,7 +33,7 @@ async function start(concurrency?: number) {
   const store = openObjectStore(pathToFileURL(storeDir).href);
   const external = async () => null;
   const blobs = await Blobs.open({ store, dir: home, maxBytes: 2 ** 26, external, log });
-  const options = { store, blobs, dir, blockdBinary: blockdBinary(), log, concurrency };
+  const options = { store, blobs, dir, blockdBinary: blockdBinary(), log, concurrency, starvedMs };
   const converter = await Converter.open(options);
   onTestFinished(() => converter.close().then(() => blobs.close()));
   const processes = () =>
@@ -137,6 +137,17 @@ test('concurrent requests convert each layer once, even with one slot', async ()
   const stacks = await Promise.all([[a, b], [a, b], [a, c], [a]].map((all) => rig.convert(all)));
   expect(stacks[1]).toEqual(stacks[0]);
   expect([a, b, c].map(({ open }) => open.mock.calls.length)).toEqual([1, 1, 1]);
+});
+
+test('a layer that waits for its bytes lets another convert, and then goes on', async () => {
+  const rig = await start(1, 1);
+  let arrive;
+  const slow = layer('a', () => new Promise<void>((resolve) => (arrive = resolve)));
+  const starved = rig.convert([slow]);
+  await waitFor(() => arrive !== undefined);
+  expect(await rig.convert([layer('b')], {}, 'other')).toHaveLength(1);
+  arrive();
+  expect(await rig.cat(await starved, 'a')).toBe('a');
 });
 
 test('a request waits for a slot, and may be cancelled there', async () => {

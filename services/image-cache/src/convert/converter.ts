@@ -18,6 +18,7 @@ export const MAX_LAYERS = 255;
 const MIB = 1024 * 1024;
 const MIN_DISK_BYTES = 16 * MIB;
 const MAX_DISK_BYTES = 1024 * 1024 * MIB;
+const STARVED_MS = 1000;
 const DIFF_ID = /^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$/;
 
 export interface ConverterOptions {
@@ -29,6 +30,8 @@ export interface ConverterOptions {
   log: Logger;
   /** Layers in conversion at once. By default the number of cores, from 4 to 8. */
   concurrency?: number;
+  /** How long a layer may wait for its bytes before it lets another convert. */
+  starvedMs?: number;
 }
 
 /** Turns the layers of OCI images into stored overlaybd layers of an ext4 disk, each chain once. */
@@ -53,6 +56,7 @@ export class Converter {
       blockdBinary,
       daemon: new LayerDaemon({ binary: blockdBinary, dir, blobs: blobs.cache, log }),
       slots: new Slots(options.concurrency ?? Math.min(Math.max(4, availableParallelism()), 8)),
+      starvedMs: options.starvedMs ?? STARVED_MS,
       claims: new Claims(),
     });
   }
