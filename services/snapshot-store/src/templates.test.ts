@@ -8,6 +8,7 @@ import { Images } from './images';
 import { Templates } from './templates';
 
 const MIB = 2 ** 20;
+const manifestDigest = `sha256:${'1'.repeat(64)}`;
 let imports: any[];
 let templates: Templates;
 let reopen: () => Promise<Templates>;
@@ -16,7 +17,7 @@ const fakeImageCache: any = {
   async call(call: unknown, request: any) {
     if (call === imageCacheCalls.builtIn) return [{ name: 'base', image: fakeImage() }];
     imports.push(request);
-    return fakeImage({ diskBytes: Math.min(request.diskMib ?? 8192, 8192) * MIB });
+    return fakeImage({ diskBytes: Math.min(request.diskMib ?? 8192, 8192) * MIB, manifestDigest });
   },
 };
 const content = (mark: string, project = 'default') => ({
@@ -89,7 +90,10 @@ test('a reference is imported once, however it is spelt, and again only for a sm
     await templates.resolve('default', 'python:3.12', diskMib);
   }
   const reference = 'docker.io/library/python:3.12';
-  expect(imports).toMatchObject([{ reference }, { reference, diskMib: 1024 }]);
+  expect(imports).toMatchObject([
+    { reference },
+    { reference: `${reference}@${manifestDigest}`, diskMib: 1024 },
+  ]);
   expect(await names()).toEqual(['base', reference]);
 });
 

@@ -3,6 +3,7 @@ import {
   imageCacheCalls,
   mibOf,
   OffshootError,
+  pinnedReference,
   type Caller,
   type ParsedRequestOf,
   type ResultOf,
@@ -66,7 +67,11 @@ export class Templates {
     if (!found) await this.refuseUnknownTag(project, text);
     if (reference === undefined || !(found ?? looksLikeReference(text))) throw unknown(text);
 
-    const imported = await this.bus.call(imageCacheCalls.import, { project, reference, diskMib });
+    const imported = await this.bus.call(imageCacheCalls.import, {
+      project,
+      reference: pinnedReference(reference, found?.image),
+      diskMib,
+    });
     // A smaller filesystem serves every size that the larger did, since a guest grows it.
     const { start = null, ready = null } = found?.image ?? {};
     const image = { ...imported, start, ready };

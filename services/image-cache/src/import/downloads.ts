@@ -79,7 +79,8 @@ export class Downloads {
       }
     } catch (error) {
       // A full disk, or the end of another import's login, is no reason for this one to fail.
-      if (signal.aborted || (claim?.isOwn && error instanceof OffshootError)) throw error;
+      const isFromRegistry = error instanceof OffshootError && error.code !== 'no_space';
+      if (signal.aborted || (claim?.isOwn && isFromRegistry)) throw error;
     }
     await this.releaseBelow(index + 1);
     this.startMore();

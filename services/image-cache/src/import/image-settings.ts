@@ -16,7 +16,7 @@ function checkSize(value: unknown, maxBytes: number, what: string): void {
 export function settingsOf(
   { config: given }: ImageConfig,
   name: string,
-): Omit<Image, 'layers' | 'diskBytes'> {
+): Omit<Image, 'layers' | 'diskBytes' | 'manifestDigest'> {
   const variables = (given?.Env ?? []).flatMap((entry) => {
     const equals = entry.indexOf('=');
     return equals > 0 ? [[entry.slice(0, equals), entry.slice(equals + 1)] as const] : [];

@@ -131,6 +131,7 @@ test("an image's settings mean what they do in Docker", async () => {
   expect(imageSchema.parse(await pull())).toEqual({
     layers: [],
     diskBytes: 8192 * MIB,
+    manifestDigest: makeImage({ layers: [], config }).manifest.digest,
     defaults: { user: '1000:1000', cwd: '/app', env: { A: 'b=c', EMPTY: '' } },
     config: {
       entrypoint: ['run'],

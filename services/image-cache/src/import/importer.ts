@@ -12,6 +12,7 @@ import { LRUCache } from 'lru-cache';
 import type { Converter, LayerSource } from '../convert';
 import type { Progress } from '../progress';
 import type { Uploads } from '../uploads';
+import { planDisk } from './disk-sizes';
 import { Downloads, Spools } from './downloads';
 import { settingsOf } from './image-settings';
 import {
@@ -63,11 +64,12 @@ export class Importer {
   async import(
     project: string,
     from: ImageSource,
-    { diskMib = DEFAULT_DISK_MIB, auths }: { diskMib?: number; auths?: RegistryAuths },
+    { diskMib, auths }: { diskMib?: number; auths?: RegistryAuths },
     progress: Progress,
   ): Promise<Image> {
     const { signal } = progress;
-    const maxUnpackedBytes = Math.max(diskMib, DEFAULT_DISK_MIB) * MIB * UNPACKED_PER_DISK_BYTE;
+    const maxUnpackedBytes =
+      Math.max(diskMib ?? 0, DEFAULT_DISK_MIB) * MIB * UNPACKED_PER_DISK_BYTE;
     let source: Source | undefined;
     try {
       await this.clearScratch();
@@ -106,7 +108,7 @@ export class Importer {
             }),
       );
       this.parts.log.info({ project, image: name, manifest: manifest.digest }, 'imported an image');
-      return { ...disk, ...settings };
+      return { ...disk, ...settings, manifestDigest: manifest.digest };
     } catch (error) {
       signal.throwIfAborted();
       throw explain(error);
@@ -129,11 +131,13 @@ export class Importer {
   private async convertToFit(
     project: string,
     source: Source,
-    diskMib: number,
+    askedMib: number | undefined,
     progress: Progress,
   ): Promise<Disk> {
+    const storedBytes = source.layers.reduce((sum, { size }) => sum + size, 0);
+    const { diskMib, tryUsual } = planDisk(askedMib, storedBytes);
     const key = `${project} ${source.manifest.digest}`;
-    if (diskMib > DEFAULT_DISK_MIB && !this.oversized.has(key)) {
+    if (tryUsual && !this.oversized.has(key)) {
       try {
         return await this.convert(project, source, DEFAULT_DISK_MIB, progress);
       } catch (error) {

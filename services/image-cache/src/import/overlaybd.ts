@@ -3,7 +3,7 @@ import { mkdtemp, open, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { OffshootError, type BlobRef, type Image } from '@offshoot/contracts';
-import { peek, printable, readSpan, type Bytes, type Layer } from '@offshoot/oci';
+import { peek, printable, readSpan, whileRoom, type Bytes, type Layer } from '@offshoot/oci';
 import type { Blobs } from '../blobs';
 import type { Progress } from '../progress';
 import type { Externals } from './externals';
@@ -112,9 +112,8 @@ export async function adoptOverlaybd(
         progress.task({ ...task, doneBytes, state: doneBytes === layer.size ? 'done' : 'running' }),
       );
       const file = createWriteStream(path, { flags: 'wx', mode: 0o600 });
-      await pipeline(unpack(stored, layer, `${label} of ${name}`, roomBytes), file, {
-        signal,
-      });
+      const plain = unpack(stored, layer, `${label} of ${name}`, roomBytes);
+      await pipeline(whileRoom(dir, plain), file, { signal });
       roomBytes -= file.bytesWritten;
       candidates.push({
         digest: layer.diffId,

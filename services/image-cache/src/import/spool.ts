@@ -1,6 +1,6 @@
 import { EventEmitter, once } from 'node:events';
 import type { FileHandle } from 'node:fs/promises';
-import { openScratchFile, readSpan, type Bytes } from '@offshoot/oci';
+import { openScratchFile, readSpan, whileRoom, type Bytes } from '@offshoot/oci';
 
 /** Each write waits for a thread, so a socket's small pieces are written together. */
 const WRITE_BYTES = 512 * 1024;
@@ -62,7 +62,7 @@ export class Spool {
       [pieces, heldBytes] = [[], 0];
       this.events.emit('change');
     };
-    for await (const piece of download(this.controller.signal)) {
+    for await (const piece of whileRoom(dir, download(this.controller.signal))) {
       pieces.push(piece);
       if ((heldBytes += piece.length) >= WRITE_BYTES) await flush();
     }

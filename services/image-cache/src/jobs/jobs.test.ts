@@ -356,6 +356,8 @@ describe('a prepare', () => {
   });
 
   it('boots at its own sizes and changes no default, but imports anew for a smaller disk', async () => {
+    const manifestDigest = `sha256:${'1'.repeat(64)}`;
+    importer.import.mockResolvedValueOnce({ ...fakeImage(), manifestDigest });
     await finish('pull', { image: 'r.test/a:1', vcpus: 2, start: 'serve' });
     const { id } = await finish('prepare', {
       images: ['r.test/a:1'],
@@ -369,6 +371,7 @@ describe('a prepare', () => {
       diskBytes: 1024 * MIB,
     });
     expect(catalogue.get('r.test/a:1').sizes).toEqual({ vcpus: 2 });
+    expect(imported()).toEqual(['r.test/a:1', `r.test/a:1@${manifestDigest}`]);
   });
 
   it('calls no image failed that a cancel cut off', async () => {

@@ -3,6 +3,7 @@ import {
   bootableOf,
   mibOf,
   OffshootError,
+  pinnedReference,
   type Bootable,
   type ImageReport,
   type ParsedRequestOf,
@@ -121,7 +122,8 @@ async function obtain(
     if (fits || !isFromRegistry) return { ...found, imported: false };
   }
   const reference = found?.template.name ?? parseReference(text).canonical;
-  const imported = await steps.import(project, { reference }, { diskMib, auths }, progress);
+  const source = { reference: pinnedReference(reference, found?.image) };
+  const imported = await steps.import(project, source, { diskMib, auths }, progress);
   const { start = null, ready = null } = found?.image ?? {};
   const entry = { image: { ...imported, start, ready }, sizes: found?.sizes ?? {} };
   const names = { project, names: [reference], source: reference };

@@ -46,7 +46,16 @@ async function setUp(auth?: any) {
       join(DOCKER_CONFIG, 'config.json'),
       JSON.stringify({ auths: { [registry.host]: entry } }),
     );
-  return { registry, tokens, state, logIn, get: () => repository.manifest('1', caller) };
+  const breakHelper = () =>
+    writeFileSync(join(DOCKER_CONFIG, 'config.json'), '{"credsStore":"offshoot-absent"}');
+  return {
+    registry,
+    tokens,
+    state,
+    breakHelper,
+    logIn,
+    get: () => repository.manifest('1', caller),
+  };
 }
 
 test('requests share one token, which is replaced when revoked, and before it expires', async () => {
@@ -112,6 +121,15 @@ test('a posted login follows no redirect to another origin', async () => {
     response.writeHead(307, { location: `${registry.url}/elsewhere` }).end();
   await expect(get()).rejects.toThrow(/redirects a login/);
   expect(registry.requestsFor('elsewhere')).toEqual([]);
+});
+
+test('a broken credential helper fails only a pull that needs a login', async () => {
+  const { tokens, state, breakHelper, get } = await setUp();
+  breakHelper();
+  expect(await get()).toEqual(image.manifest.data);
+  state.valid = 'revoked';
+  tokens.behaviour = (_, response) => response.writeHead(401).end();
+  await expect(get()).rejects.toThrow(/offshoot-absent/);
 });
 
 test("a new login in the service's own config counts at once, but a request's wins", async () => {

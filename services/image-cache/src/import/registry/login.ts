@@ -40,6 +40,8 @@ export class Login {
   private grant: Grant | undefined;
   private renewal: Promise<string> | undefined;
   private auth: RegistryAuth | undefined;
+  /** Why there is no `auth`, if looking for it failed. A public image needs none. */
+  private lookupError: OffshootError | undefined;
   /** A server may replace the refresh token `of` with each use. */
   private rotated: { of: string; token: string } | undefined;
 
@@ -86,11 +88,14 @@ export class Login {
   refused(detail = ''): OffshootError {
     const { registry, repository } = this.name;
     this.method = this.grant = undefined;
-    return new OffshootError(
-      'permission_denied',
-      this.auth
-        ? `${registry} refuses the credentials for ${repository}, or has no such repository${detail}`
-        : `${registry} needs credentials for ${repository}, or has no such repository; try \`docker login ${registry}\`${detail}`,
+    return (
+      this.lookupError ??
+      new OffshootError(
+        'permission_denied',
+        this.auth
+          ? `${registry} refuses the credentials for ${repository}, or has no such repository${detail}`
+          : `${registry} needs credentials for ${repository}, or has no such repository; try \`docker login ${registry}\`${detail}`,
+      )
     );
   }
 
@@ -105,7 +110,12 @@ export class Login {
   }
 
   private async obtain(method: Method): Promise<Grant> {
-    const auth = (this.auth = await this.credentials());
+    this.lookupError = undefined;
+    const auth = (this.auth = await this.credentials().catch((error: unknown) => {
+      if (!(error instanceof OffshootError)) throw error;
+      this.lookupError = error;
+      return undefined;
+    }));
     const pair = auth && 'password' in auth ? auth : undefined;
     if (!method.realm) {
       if (!pair) throw this.refused();

@@ -7,6 +7,7 @@ import { Repository } from './repository';
 import { Transport, type TransportOptions } from './transport';
 
 const STALL_MS = 30_000;
+const RATE_WINDOW_MS = 120_000;
 const FIRST_DELAY_MS = 250;
 /** How long image-cache goes on with a password that has been removed from its config file. */
 const REPOSITORY_TTL_MS = 30 * 60_000;
@@ -16,6 +17,8 @@ export interface RegistriesOptions extends Partial<TransportOptions> {
   insecureRegistries: string[];
   /** The wait before a first retry. Later ones double. */
   firstDelayMs?: number;
+  /** How long a download may take over each MiB. */
+  rateWindowMs?: number;
 }
 
 /** Hands out repositories, and keeps their connections and tokens between pulls. */
@@ -59,12 +62,14 @@ export class Registries {
       insecureRegistries,
       firstDelayMs = FIRST_DELAY_MS,
       stallMs = STALL_MS,
+      rateWindowMs = RATE_WINDOW_MS,
       ca,
     } = this.options;
     const isInsecure = insecureRegistries.some((each) => registryName(each) === name);
     this.transport ??= new Transport({ env: this.env, stallMs, ca });
     const registry =
-      this.registries.get(name) ?? new Registry(name, this.transport, { isInsecure, firstDelayMs });
+      this.registries.get(name) ??
+      new Registry(name, this.transport, { isInsecure, firstDelayMs, rateWindowMs });
     this.registries.set(name, registry);
     return registry;
   }

@@ -8,6 +8,7 @@ const HUB_HOST = 'registry-1.docker.io';
 export class Registry {
   /** A limit on pulls must not stop running guests, so their reads keep their own pace. */
   readonly paces: { pull: Pace; read: Pace };
+  readonly rateWindowMs: number;
   private readonly secure: URL;
   private readonly mayBePlain: boolean;
   private found: Promise<URL> | undefined;
@@ -15,9 +16,10 @@ export class Registry {
   constructor(
     readonly name: string,
     readonly transport: Transport,
-    options: { isInsecure: boolean; firstDelayMs: number },
+    options: { isInsecure: boolean; firstDelayMs: number; rateWindowMs: number },
   ) {
     this.paces = { pull: new Pace(options.firstDelayMs), read: new Pace(options.firstDelayMs) };
+    this.rateWindowMs = options.rateWindowMs;
     this.secure = new URL(`https://${name === DOCKER_HUB ? HUB_HOST : name}/v2/`);
     this.mayBePlain = options.isInsecure || isLoopback(this.secure);
   }

@@ -226,3 +226,13 @@ test('a proxy carries all but loopback, and plain HTTP needs leave', async () =>
   });
   expect(await allowed.manifest()).toEqual(image.manifest.data);
 });
+
+test('a download that crawls is ended, though it is never silent', async () => {
+  const fake = await start();
+  fake.behaviour = (_, response) => {
+    const drip = setInterval(() => response.write('x'), 5);
+    response.on('close', () => clearInterval(drip));
+  };
+  await expect(clientOf(fake.host, { rateWindowMs: 50 }).download()).rejects.toThrow(/too slow/);
+  expect(fake.requestsFor(blob.digest)).toHaveLength(1);
+});

@@ -12,6 +12,7 @@ import { LRUCache } from 'lru-cache';
 import { z } from 'zod';
 import { untilAborted } from '../../jobs/waiting';
 import type { Login } from './login';
+import { MinimumRate } from './minimum-rate';
 import { Attempts, passingFailure, type Caller, type Pace } from './patience';
 import { readDocument } from './read-document';
 import type { Registry } from './registry';
@@ -105,6 +106,7 @@ export class Repository {
     const what = `the blob ${blob.digest} of ${this.registry.name}/${this.name}`;
     const pace = this.registry.paces[purpose];
     const attempts = new Attempts(pace, this.registry.name, caller);
+    const rate = new MinimumRate(this.registry.rateWindowMs);
     for (let position = start; position < end;) {
       await attempts.begin();
       const from = position;
@@ -122,7 +124,7 @@ export class Repository {
             `${response.url.host} ignores range requests, which an overlaybd image needs`,
           );
         }
-        for await (const chunk of response.body) {
+        for await (const chunk of rate.watch(response.body, response.url.host)) {
           const piece = chunk.subarray(Math.max(0, position - at), end - at);
           at += chunk.length;
           if (at > blob.size) throw wrongSize(what, at, blob.size);
