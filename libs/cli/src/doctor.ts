@@ -1,6 +1,9 @@
+import { execFile } from 'node:child_process';
 import { existsSync, statfsSync } from 'node:fs';
 import { dirname } from 'node:path';
+import { promisify } from 'node:util';
 import { loadAssets, type Assets } from '@offshoot/assets';
+import { probeTools } from '@offshoot/rootfs';
 import { probeMachine, select, type Capabilities, type Selection } from '@offshoot/vmm';
 import { EXIT_FAILURE } from './exit-codes';
 import { printResult, table, type JsonFlag } from './output';
@@ -11,6 +14,7 @@ import { isServing, readRun } from './stack/run-record';
 
 const GIB = 2 ** 30;
 const LOW_DISK_GIB = 5;
+const PROBE_TIMEOUT_MS = 30_000;
 const SERVICES = ['gateway', 'scheduler', 'vm-host', 'snapshot-store', 'image-cache', 'metering'];
 
 interface Check {
@@ -60,6 +64,23 @@ function describeDisk(home: Home): Finding {
   const detail = `${freeGib.toFixed(1)} GiB free for ${home.dir}`;
   if (freeGib >= LOW_DISK_GIB) return detail;
   return { detail, advice: 'a pause may fail: free some space, or move OFFSHOOT_HOME' };
+}
+
+/** Only ever a warning, since `base` runs without these. */
+async function describeConversion(): Promise<Finding> {
+  try {
+    const version = await probeTools();
+    await promisify(execFile)('zstd', ['--version'], { timeout: PROBE_TIMEOUT_MS }).catch(() => {
+      throw new Error('zstd does not run');
+    });
+    return `can be converted, with e2fsprogs ${version}, bubblewrap and zstd`;
+  } catch (error) {
+    return {
+      detail: (error as Error).message,
+      advice:
+        'converting images needs e2fsprogs 1.47 or newer, zstd, and bubblewrap with root or user namespaces',
+    };
+  }
 }
 
 function describeStack(home: Home): Finding {
@@ -115,6 +136,7 @@ export async function doctor(flags: JsonFlag): Promise<void> {
     });
   }
   const home = new Home();
+  await check('images', describeConversion);
   await check('user', describeUser);
   await check('disk', () => describeDisk(home));
   await check('stack', () => describeStack(home));

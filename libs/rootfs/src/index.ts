@@ -1,2 +1,3 @@
 export { applyLayer, type LayerJob } from './apply-layer';
 export type { ReadDisk } from './ext4/scratch-disk';
+export { probeTools } from './probe';

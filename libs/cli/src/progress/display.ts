@@ -58,7 +58,8 @@ export class Display {
 
   /** Replaces the bars of one group. One that has ended leaves a line in its place. */
   bars(group: string, bars: Bar[]): void {
-    this.groups.set(group, bars);
+    if (bars.length > 0) this.groups.set(group, bars);
+    else this.groups.delete(group);
     this.tell();
   }
 

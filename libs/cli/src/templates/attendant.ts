@@ -15,11 +15,11 @@ import { onEndingSignals } from '../signals';
 export type Start = (options: { signal: AbortSignal }) => Promise<Job>;
 
 /** Shows the events that every kind of job has. */
-export function showEvent(display: Display, event: JobEvent): void {
+export function showEvent(display: Display, event: JobEvent, group = 'job'): void {
   if (event.type === 'log') display.line(event.line);
   if (event.type === 'output') display.output(event.text);
   if (event.type === 'dropped') display.line('(a part of the log is no longer kept)');
-  if (event.type === 'progress') display.bars('job', event.tasks);
+  if (event.type === 'progress') display.bars(group, event.tasks);
 }
 
 export function reportLine({ image, error, imported, booted, durationMs }: ImageReport): string {
@@ -40,6 +40,7 @@ export class Attendant {
   /** Aborts at the second, which gives up on clearing up too. */
   private readonly impatience: AbortSignal;
   private readonly release: () => void;
+  private lastUpload: Promise<unknown> = Promise.resolve();
 
   private constructor(readonly client: Client) {
     const [first, second] = [new AbortController(), new AbortController()];
@@ -71,8 +72,16 @@ export class Attendant {
     });
   }
 
+  /** Uploads take turns, so that a layer which two images share is sent once. */
+  upload(label: string, sources: UploadSource[]): Promise<void> {
+    const upload = this.lastUpload.then(() => this.send(label, sources));
+    // Its own caller gets the error.
+    this.lastUpload = upload.catch(() => undefined);
+    return upload;
+  }
+
   /** Shows one bar for all that must be sent. */
-  async upload(label: string, sources: UploadSource[]): Promise<void> {
+  private async send(label: string, sources: UploadSource[]): Promise<void> {
     const sent = new Map<UploadSource, number>();
     const show = (state: Bar['state']) => {
       let [doneBytes, totalBytes] = [0, 0];
@@ -104,13 +113,13 @@ export class Attendant {
   async follow(id: string, onReport?: (report: ImageReport) => void): Promise<Job> {
     try {
       for await (const event of this.client.followJob({ id }, { signal: this.signal })) {
-        showEvent(this.display, event);
+        showEvent(this.display, event, `job ${id}`);
         if (event.type === 'report') onReport?.(event.report);
         if (event.type === 'end') return event.job;
       }
       throw new OffshootError('internal', `job ${id} has no end`);
     } finally {
-      this.display.bars('job', []);
+      this.display.bars(`job ${id}`, []);
     }
   }
 

@@ -1,4 +1,4 @@
-import { MAX_REQUEST_BYTES, taggedName } from '@offshoot/contracts';
+import { DEFAULT_PREPARE_CONCURRENCY, MAX_REQUEST_BYTES, taggedName } from '@offshoot/contracts';
 import { isLocalSource, parseReference } from '@offshoot/oci';
 import { OffshootError, type ImageReport, type Job, type RequestOf } from '@offshoot/sdk';
 import { reportLine, throwIfFailed, type Attendant } from './attendant';
@@ -81,16 +81,24 @@ export class Preparation {
   /** Pulls the local images, and fails the lines that can be no image. */
   private async requests(): Promise<RequestOf<'template.prepare'>[]> {
     const registries = new Set<string>();
-    for (const image of this.images) {
-      try {
-        const isLocal = isLocalSource(image);
-        if (!isLocal) for (const registry of registryOf(image)) registries.add(registry);
-        const name = isLocal ? await this.pullLocal(image) : image;
-        this.asked.set(name, [...(this.asked.get(name) ?? []), image]);
-      } catch (error) {
-        this.attendant.signal.throwIfAborted();
-        this.enter(failure(image, error));
+    const queue = this.images.values();
+    const worker = async () => {
+      for (const image of queue) {
+        try {
+          const isLocal = isLocalSource(image);
+          if (!isLocal) for (const registry of registryOf(image)) registries.add(registry);
+          const name = isLocal ? await this.pullLocal(image) : image;
+          this.asked.set(name, [...(this.asked.get(name) ?? []), image]);
+        } catch (error) {
+          this.attendant.signal.throwIfAborted();
+          this.enter(failure(image, error));
+        }
       }
+    };
+    const { concurrency = DEFAULT_PREPARE_CONCURRENCY } = this.options;
+    // After a signal, each worker has its own job to cancel.
+    for (const outcome of await Promise.allSettled(Array.from({ length: concurrency }, worker))) {
+      if (outcome.status === 'rejected') throw outcome.reason;
     }
     const rest = { ...this.options, auths: await authsFor(this.attendant, registries) };
     const room = MAX_REQUEST_BYTES - Buffer.byteLength(JSON.stringify({ ...rest, images: [] }));

@@ -37,10 +37,10 @@ async function withLocalImage<T>(
   work: (upload: string, send: () => Promise<void>) => Promise<T>,
 ): Promise<T> {
   const reading = { id: source, label: `read ${source}`, doneBytes: 0, totalBytes: null };
-  attendant.display.bars('upload', [{ ...reading, state: 'running' }]);
+  attendant.display.bars(reading.label, [{ ...reading, state: 'running' }]);
   const image = await attendant
     .interruptible(readLocalImage(source))
-    .finally(() => attendant.display.bars('upload', []));
+    .finally(() => attendant.display.bars(reading.label, []));
   try {
     return await work(image.manifest, () => attendant.upload(`upload ${source}`, image.blobs));
   } finally {
@@ -92,6 +92,11 @@ async function isUnknownTag(client: Client, text: string): Promise<boolean> {
   return (await findTemplate(client, name))?.name === name;
 }
 
+/** An image that goes by its reference is imported again for a smaller disk, which needs the login. */
+function mayNeedImport(found: Template, text: string, diskMib = Infinity): boolean {
+  return found.name.includes('/') && text !== found.id && diskMib < found.diskMib;
+}
+
 /** What to create a sandbox from. An image that is new is pulled first, with the user's login. */
 export async function obtainTemplate(
   client: Client,
@@ -102,7 +107,8 @@ export async function obtainTemplate(
     const pulled = await Attendant.during(client, (each) => localTemplate(each, text, diskMib));
     return pulled.template.name;
   }
-  if ((await findTemplate(client, text)) || (await isUnknownTag(client, text))) return text;
+  const found = await findTemplate(client, text);
+  if (found ? !mayNeedImport(found, text, diskMib) : await isUnknownTag(client, text)) return text;
   await Attendant.during(client, async (attendant) => {
     const auths = await authsFor(attendant, [parseReference(text).registry]);
     // Unlike a pull, a prepare does not make this sandbox's sizes the template's.
