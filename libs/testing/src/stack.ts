@@ -1,5 +1,5 @@
 import { execFile } from 'node:child_process';
-import { mkdtemp, readdir, readFile, rm } from 'node:fs/promises';
+import { mkdir, mkdtemp, readdir, readFile, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
@@ -8,6 +8,8 @@ import { connect, type Client, type ExecResult, type RequestOf } from '@offshoot
 import { waitFor } from './wait';
 
 const MAX_ERRORS_SHOWN = 3;
+/** Nothing listens there, and no test can be given the port by chance. */
+const CLOSED_PROXY = 'http://127.0.0.1:1';
 
 export interface StackOptions {
   nodes?: number;
@@ -140,10 +142,18 @@ export async function startStack(options: StackOptions = {}): Promise<Stack> {
   await options.prepare?.(home);
   // A developer's own `offshoot env` must not lead a test to their stack.
   const inherited = Object.entries(process.env).filter(
-    ([name]) => !/^OFFSHOOT_(URL|PORT|API_KEY|NATS_.*)$/.test(name),
+    ([name]) =>
+      !/^OFFSHOOT_(URL|PORT|API_KEY|NATS_.*)$/.test(name) && !/^(https?|all|no)_proxy$/i.test(name),
   );
+  const noLogins = join(home, 'docker');
+  await mkdir(noLogins, { recursive: true });
   const stack = new Stack(home, {
     ...Object.fromEntries(inherited),
+    // No test reads a developer's logins, or reaches a registry that is not on loopback.
+    DOCKER_CONFIG: noLogins,
+    HTTPS_PROXY: CLOSED_PROXY,
+    HTTP_PROXY: CLOSED_PROXY,
+    NO_PROXY: 'localhost,127.0.0.1,::1',
     ...options.env,
     OFFSHOOT_HOME: home,
   });
