@@ -338,6 +338,17 @@ describe('a pack', () => {
     expect(sources()).toEqual([pack.blob.digest]);
   });
 
+  test('that arrives all at once still leaves turns of the event loop to others', async () => {
+    const { cache, pack } = await withPack();
+    const done = cache.prefetch(pack);
+    for (let seen = 0; seen < pack.blob.sizeBytes;) {
+      await new Promise(setImmediate);
+      expect(cache.stats().fetchedBytes - seen).toBeLessThan(5 * CHUNK);
+      seen = cache.stats().fetchedBytes;
+    }
+    await done;
+  });
+
   test('skips what the cache has, but for small gaps', async () => {
     const { cache, fake, disk, pack, spans } = await withPack();
     await collect(cache.read(disk, 11 * CHUNK, 1));

@@ -1,4 +1,11 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { OffshootError } from '@offshoot/contracts';
+
+/**
+ * Node would take 2 MiB from a busy socket in one turn of its event loop, and each step of an answer
+ * to blockd, or of a file's write, waits for a turn.
+ */
+const TURN_BYTES = 256 * 1024;
 
 /** Where a piece lies in the blob that is read. */
 export interface Place {
@@ -43,7 +50,9 @@ export async function cutAnswer<P extends Place>(
       deliver(place, bytes);
       [index, place, bytes] = [index + 1, next, undefined];
     }
+    const turns = Math.floor(pieceEnd / TURN_BYTES) > Math.floor(position / TURN_BYTES);
     position = pieceEnd;
+    if (turns && position < end) await nextTurn();
   }
   if (position < end || !bytes) {
     throw new OffshootError(
