@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { IgnoreRules } from './ignore';
-import { nameMatcher } from './pattern';
+import { globTokens, nameMatcher } from './pattern';
 
 test.each([
   // The rules, what they ignore, and what they keep.
@@ -35,6 +35,24 @@ test('bad rules are refused with their line', () => {
 
 test('a pattern that would backtrack for ever ends', () => {
   expect(new IgnoreRules(`${'*a'.repeat(40)}[b]`).ignores('a'.repeat(250))).toBe(false);
+});
+
+test('repeated wildcards collapse, and a rule has a longest length', () => {
+  expect(globTokens(`${'**/'.repeat(300)}?`, true)).toEqual(globTokens('**/?', true));
+  expect(globTokens('a***', false)).toHaveLength(2);
+  expect(() => new IgnoreRules(`${'**/'.repeat(21_000)}?`)).toThrow(/line 1: .* longer than 1024/);
+});
+
+test('each path has a budget, within which hundreds of plain rules stay', () => {
+  const path = 'a'.repeat(250);
+  for (const rule of ['*?'.repeat(400), `*[${'b'.repeat(1000)}]`]) {
+    const costly = new IgnoreRules(`${rule}\n`.repeat(60));
+    expect(() => costly.ignores(path)).toThrow('.dockerignore takes too much work');
+  }
+  const keeping = new IgnoreRules(`!${'*?'.repeat(400)}\n`.repeat(60));
+  expect(() => keeping.mayKeepBelow(path)).toThrow('takes too much work');
+  const plain = new IgnoreRules('**/*.py[cod]\n'.repeat(200));
+  expect([plain.ignores(`${path}.py`), plain.ignores(`${path}.py`)]).toEqual([false, false]);
 });
 
 test("a source's glob matches one name, hidden or not", () => {

@@ -1,9 +1,11 @@
 import { posix } from 'node:path';
-import { ANY_TEXT, globTokens, Pattern } from './pattern';
-import { at, refusal } from './refusal';
+import { ANY_TEXT, globTokens, Pattern, type Spend } from './pattern';
+import { at, quoted, refusal } from './refusal';
 import { linesOf } from './text-file';
 
 export const MAX_IGNORE_BYTES = 64 * 1024;
+/** Nothing else runs while one path is matched. A plain rule takes a few steps a character. */
+const MAX_STEPS_PER_PATH = 500_000;
 
 interface Rule {
   pattern: Pattern;
@@ -31,7 +33,10 @@ export class IgnoreRules {
   private readonly rules: Rule[];
 
   /** `name` is for errors. */
-  constructor(text: string, name = '.dockerignore') {
+  constructor(
+    text: string,
+    private readonly name = '.dockerignore',
+  ) {
     if (Buffer.byteLength(text) > MAX_IGNORE_BYTES) {
       throw refusal(`${name} holds more than ${MAX_IGNORE_BYTES / 1024} KiB`);
     }
@@ -44,11 +49,24 @@ export class IgnoreRules {
 
   /** The last rule that matches the path, or a folder above it, decides. */
   ignores(path: string): boolean {
-    return this.rules.findLast(({ pattern }) => pattern.matchesPathOrParent(path))?.keeps === false;
+    const spend = this.budgetFor(path);
+    const last = this.rules.findLast(({ pattern }) => pattern.matchesPathOrParent(path, spend));
+    return last?.keeps === false;
   }
 
   /** Whether an ignored folder may hold something that is kept, and so must be looked into. */
   mayKeepBelow(folder: string): boolean {
-    return this.rules.some(({ pattern, keeps }) => keeps && pattern.mayFollow(`${folder}/`));
+    const spend = this.budgetFor(folder);
+    return this.rules.some(({ pattern, keeps }) => keeps && pattern.mayFollow(`${folder}/`, spend));
+  }
+
+  private budgetFor(path: string): Spend {
+    let spent = 0;
+    return (steps) => {
+      if ((spent += steps) <= MAX_STEPS_PER_PATH) return;
+      throw refusal(
+        `${this.name} takes too much work to match ${quoted(path)}; use fewer wildcards`,
+      );
+    };
   }
 }

@@ -1,8 +1,15 @@
 import { quoted, refusal } from './refusal';
 
+const MAX_GLOB_LENGTH = 1024;
+/** Testing this many ranges of a class takes about as long as one step of a match. */
+const RANGES_PER_STEP = 16;
+
+/** Hears of the steps that a match takes, and may throw to end it. */
+export type Spend = (steps: number) => void;
+
 /** One character, any number of them, or the choice to leave out the next `length` tokens. */
 export type Token =
-  | { kind: 'one' | 'many'; accepts: (char: string) => boolean; literal?: string }
+  | { kind: 'one' | 'many'; accepts: (char: string) => boolean; literal?: string; ranges?: number }
   | { kind: 'optional'; length: number };
 
 const anything = () => true;
@@ -26,6 +33,8 @@ const ANY_FOLDERS: Token[] = [{ kind: 'optional', length: 2 }, ANY_TEXT, literal
 export class Pattern {
   /** Text that every match holds. Looking for it first rules out most candidates. */
   private readonly needed: string = '';
+  /** What one state counts for, in steps. */
+  private readonly weight: number = 1;
 
   constructor(private readonly tokens: Token[]) {
     let run = '';
@@ -34,15 +43,18 @@ export class Pattern {
       if (token?.kind === 'optional') index += token.length;
       run = token?.kind === 'one' && token.literal !== undefined ? run + token.literal : '';
       if (run.length > this.needed.length) this.needed = run;
+      if (token?.kind === 'one' && token.ranges) {
+        this.weight = Math.max(this.weight, Math.ceil(token.ranges / RANGES_PER_STEP));
+      }
     }
   }
 
-  /** Where the matches that begin at `start` end, shortest first. `spend` hears of the work. */
-  ends(chars: string[], start = 0, spend?: (steps: number) => void): number[] {
+  /** Where the matches that begin at `start` end, shortest first. */
+  ends(chars: string[], start = 0, spend?: Spend): number[] {
     const ends = [];
     let states = this.reach([0]);
     for (let index = start; states.size > 0; index++) {
-      spend?.(states.size);
+      spend?.(states.size * this.weight);
       if (states.has(this.tokens.length)) ends.push(index);
       const char = chars[index];
       if (char === undefined) break;
@@ -57,15 +69,22 @@ export class Pattern {
     return this.ends(chars).at(-1) === chars.length;
   }
 
-  matchesPathOrParent(path: string): boolean {
+  matchesPathOrParent(path: string, spend: Spend): boolean {
     if (!path.includes(this.needed)) return false;
     const chars = [...path];
-    return this.ends(chars).some((end) => end === chars.length || chars[end] === '/');
+    spend(chars.length);
+    return this.ends(chars, 0, spend).some((end) => end === chars.length || chars[end] === '/');
   }
 
   /** Whether some text that starts with `prefix` could match. */
-  mayFollow(prefix: string): boolean {
-    return [...prefix].reduce((now, char) => this.advance(now, char), this.reach([0])).size > 0;
+  mayFollow(prefix: string, spend: Spend): boolean {
+    let states = this.reach([0]);
+    for (const char of prefix) {
+      spend(states.size * this.weight);
+      states = this.advance(states, char);
+      if (states.size === 0) return false;
+    }
+    return true;
   }
 
   private advance(states: Set<number>, char: string): Set<number> {
@@ -108,21 +127,28 @@ function characterClass(rest: string[], malformed: () => Error): Token {
   } while (rest.at(-1) !== ']');
   rest.pop();
   const holds = (point = 0) => ranges.some(([low, high]) => low <= point && point <= high);
-  return { kind: 'one', accepts: (char) => holds(char.codePointAt(0)) !== negated };
+  const accepts = (char: string) => holds(char.codePointAt(0)) !== negated;
+  return { kind: 'one', accepts, ranges: ranges.length };
 }
 
 /** A glob as Go's `filepath.Match` reads it. With `deep`, `**` also crosses folders. */
 export function globTokens(glob: string, deep: boolean): Token[] {
   const malformed = () => refusal(`the pattern ${quoted(glob)} is malformed`);
   const rest = [...glob].reverse();
+  if (rest.length > MAX_GLOB_LENGTH) {
+    throw refusal(`the pattern ${quoted(glob)} is longer than ${MAX_GLOB_LENGTH} characters`);
+  }
   const tokens: Token[] = [];
   for (let char = rest.pop(); char !== undefined; char = rest.pop()) {
     if (char === '*' && deep && rest.at(-1) === '*') {
       rest.pop();
       if (rest.at(-1) === '/') rest.pop();
-      tokens.push(...(rest.length === 0 ? [ANY_TEXT] : ANY_FOLDERS));
-    } else if (char === '*') tokens.push(NAME_TEXT);
-    else if (char === '?') tokens.push(NAME_CHAR);
+      if (rest.length === 0) tokens.push(ANY_TEXT);
+      // A wildcard's repeat matches nothing more, and would be one more state at every character.
+      else if (tokens.at(-1) !== ANY_FOLDERS.at(-1)) tokens.push(...ANY_FOLDERS);
+    } else if (char === '*') {
+      if (tokens.at(-1) !== NAME_TEXT) tokens.push(NAME_TEXT);
+    } else if (char === '?') tokens.push(NAME_CHAR);
     else if (char === '[') tokens.push(characterClass(rest, malformed));
     else {
       const plain = char === '\\' ? rest.pop() : char;
