@@ -43,6 +43,15 @@ test('packs what the rules keep, with links as links, and not itself', async () 
   });
 });
 
+test.each([
+  ['base', []],
+  ['base:latest', []],
+  ['base:5000/app', ['base:5000']],
+])('FROM %s names the registries %j', async (image, registries) => {
+  const { dir, out } = folder({ Dockerfile: `FROM ${image}` });
+  expect((await packContext(dir, { out })).registries).toEqual(registries);
+});
+
 test("a Dockerfile's own rules replace the folder's", async () => {
   const { dir, out } = folder({
     ...{ 'ci/web': 'FROM other', 'ci/web.dockerignore': '*\n!a', '.dockerignore': 'a' },

@@ -46,11 +46,15 @@ async function readFirst(paths: string[]): Promise<{ path: string; text: string 
   return null;
 }
 
+/** It is never pulled, so it is no reason to send the user's Docker Hub login. */
+const BUILT_IN = /^base(:[^/]*)?$/;
+
 function registriesOf({ stages }: Plan): string[] {
   const origins = stages.flatMap(({ base, origins }) => [base, ...origins.values()]);
   const hosts = origins.flatMap((origin) => {
     try {
-      return origin.kind === 'image' ? [parseReference(origin.name).registry] : [];
+      if (origin.kind !== 'image' || BUILT_IN.test(origin.name)) return [];
+      return [parseReference(origin.name).registry];
     } catch (error) {
       // Then it can only be a template's name.
       if (hasCode(error, 'invalid_request')) return [];
