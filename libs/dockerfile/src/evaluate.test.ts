@@ -9,7 +9,14 @@ import { applyMode } from './values';
 
 const BASE = settingsOf({
   defaults: { env: { LANG: 'C' } },
-  config: { entrypoint: ['init'], cmd: ['repl'], shell: null, labels: { a: '1' }, ports: [] },
+  config: {
+    entrypoint: ['init'],
+    cmd: ['repl'],
+    shell: null,
+    labels: { a: '1' },
+    ports: [],
+    onBuild: [],
+  },
 });
 
 /** The target's actions and settings, with every image standing for BASE. */
@@ -130,6 +137,28 @@ test('only the stages that the target needs are planned', () => {
   expect(() => indexes('d')).toThrow('no stage is named "d"');
 });
 
+test('of stages with one name, the later wins', () => {
+  const text = 'FROM a AS x\nFROM b AS X\nFROM x AS x\nFROM c\nCOPY --from=x / /';
+  const indexes = (target?) => file(text, { target }).plan.stages.map(({ index }) => index);
+  expect([indexes(), indexes('x')]).toEqual([
+    [1, 2, 3],
+    [1, 2],
+  ]);
+});
+
+test("EXPOSE drops a mapping's host side", () => {
+  const { config } = stage('EXPOSE 8080:80 127.0.0.1::53/udp [::1]:1-2:3-4 1-9:5');
+  expect(config.ports).toEqual(['80/tcp', '53/udp', '3-4/tcp', '5/tcp']);
+});
+
+test.each([
+  ['ADD https://u:p@w@h/@a/f?token=S /f', 'ADD https://h/@a/f?… /f'],
+  ['ADD ["http://h/a?S","http://u:pw@h/b","/"]', 'ADD ["http://h/a?…","http://h/b","/"]'],
+  [`ARG U=https://u:${'p'.repeat(300)}@h/f`, 'ARG U=https://h/f'],
+])("summary %# has no URL's login or query", (line, summary) => {
+  expect(parseDockerfile(line)[0].summary).toBe(summary);
+});
+
 test('WORKDIR, USER and the metadata', () => {
   const built =
     stage(`WORKDIR /a\nUSER me:us\nWORKDIR ../b/./c/\nLABEL "x y"=$LANG\nMAINTAINER A <a@b>
@@ -246,6 +275,11 @@ describe('refusals', () => {
     ['ENV a=1 b', 'ENV takes NAME=VALUE'],
     ['ENV a=${b', '"${b" lacks a closing }'],
     ['EXPOSE 70000', '"70000" is not a port'],
+    ['EXPOSE web:80', '"web:80" is not a port'],
+    ['EXPOSE web:80:80', '"web:80:80" is not a port'],
+    ['EXPOSE 1-3:1-2', '"1-3:1-2" is not a port'],
+    ['RUN echo $((1 << SHIFT ))', 'no line ends the heredoc "SHIFT"'],
+    ['ADD https://u:p/w@host/a b', 'a source starts like a URL, but'],
     ['FROM --platform=linux/arm64 a', 'the platform "linux/arm64" is not supported'],
     ['FROM $unset', "the image's name is empty"],
     ['FROM a/B', '"a/B" is not an image reference'],
@@ -259,7 +293,7 @@ describe('refusals', () => {
   test.each([
     ['# nothing', 'the Dockerfile has no FROM'],
     ['RUN a\nFROM b', 'line 1: only ARG may come before'],
-    ['FROM a AS x\nFROM b AS X', 'line 2: an earlier stage is named "x"'],
+    ['FROM a AS x\nFROM b AS x\nCOPY --from=x a b', 'line 3: --from="x" must name an earlier'],
     ['# syntax=other/frontend\nFROM a', 'line 1: the syntax "other/frontend" is not supported'],
     ['# escape=x', 'line 1: the escape is'],
     ['# escape=`\n# escape=`', 'line 2: the escape directive is given twice'],

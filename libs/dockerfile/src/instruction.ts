@@ -48,8 +48,16 @@ export type Instruction = InstructionBody & {
 
 const MAX_SUMMARY_LENGTH = 200;
 
-/** One short line. */
+/** A URL's login and query may be secrets. In a JSON array, `",` ends a URL. */
+const withoutSecrets = (text: string) =>
+  text.replace(/https?:\/\/(?:(?!",)\S)*/gi, (url) =>
+    url.replace(/^(\w+:\/\/)[^/?]*@/, '$1').replace(/\?.*/, '?…'),
+  );
+
+/** One short line, fit for a log. */
 export function summarise(text: string): string {
-  const line = text.replace(/[\s\p{Cc}]+/gu, ' ').trim();
+  const line = withoutSecrets(text)
+    .replace(/[\s\p{Cc}]+/gu, ' ')
+    .trim();
   return line.length > MAX_SUMMARY_LENGTH ? `${line.slice(0, MAX_SUMMARY_LENGTH)}…` : line;
 }

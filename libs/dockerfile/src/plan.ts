@@ -62,10 +62,6 @@ function group(instructions: Instruction[]) {
   for (const instruction of instructions) {
     const current = groups.at(-1);
     if (instruction.kind === 'from') {
-      const { name, where } = instruction;
-      if (name !== undefined && groups.some(({ from }) => from.name === name)) {
-        throw refusal(`${where}: an earlier stage is named ${quoted(name)} too`);
-      }
       groups.push({ from: instruction, instructions: [] });
     } else if (current) current.instructions.push(instruction);
     else if (instruction.kind === 'arg') preamble.push(instruction);
@@ -78,8 +74,9 @@ function group(instructions: Instruction[]) {
 /** Works out which stages to build, and from what. */
 export function planBuild(instructions: Instruction[], options: PlanOptions): Plan {
   const { preamble, groups } = group(instructions);
-  const indexOf = (name: string) =>
-    groups.findIndex(({ from }) => from.name === name.toLowerCase());
+  // Of stages with one name, FROM means the last before it; `--from` and the target, the last of all.
+  const indexOf = (name: string, before = groups.length) =>
+    groups.slice(0, before).findLastIndex(({ from }) => from.name === name.toLowerCase());
   const target = options.target === undefined ? groups.length - 1 : indexOf(options.target);
   if (target < 0) throw refusal(`target: no stage is named ${quoted(options.target ?? '')}`);
 
@@ -100,8 +97,8 @@ export function planBuild(instructions: Instruction[], options: PlanOptions): Pl
       throw refusal(`the platform ${quoted(wanted)} is not supported, only linux/amd64`);
     }
     const name = expander.expand(image, globals);
-    const stage = indexOf(name);
-    return stage >= 0 && stage < index ? { kind: 'stage', index: stage } : imageOrigin(name);
+    const stage = indexOf(name, index);
+    return stage >= 0 ? { kind: 'stage', index: stage } : imageOrigin(name);
   }
 
   function copiedFrom(name: string, index: number): Origin {

@@ -1,3 +1,4 @@
+import { isIP } from 'node:net';
 import { posix } from 'node:path';
 import { hasWildcard, nameMatcher } from './pattern';
 import { quoted, refusal } from './refusal';
@@ -52,13 +53,34 @@ export function checkChecksum(checksum: string): string {
   throw refusal(`--checksum takes "sha256:" and 64 hex digits, not ${quoted(checksum)}`);
 }
 
-/** `80` becomes `80/tcp`. A range stays a range. */
-export function parsePort(text: string): string {
-  const [, low, high, protocol = 'tcp'] =
-    /^(\d+)(?:-(\d+))?(?:\/(tcp|udp|sctp))?$/.exec(text.toLowerCase()) ?? [];
+function portRange(text: string): { first: number; last: number } | null {
+  const [, low, high] = /^(\d+)(?:-(\d+))?$/.exec(text) ?? [];
   const [first, last] = [Number(low), Number(high ?? low)];
-  if (first <= last && last <= 65_535)
-    return `${first}${last > first ? `-${last}` : ''}/${protocol}`;
+  return first <= last && last <= 65_535 ? { first, last } : null;
+}
+
+/** Checks the `[ADDRESS:]PORTS` that may come before an exposed range of `width` more ports. */
+function isHostSide(parts: string[], width: number): boolean {
+  const address = parts
+    .slice(0, -1)
+    .join(':')
+    .replace(/^\[(.*)\]$/, '$1');
+  if (address !== '' && !isIP(address)) return false;
+  const ports = parts.at(-1);
+  if (!ports) return true;
+  const range = portRange(ports);
+  return range !== null && (width === 0 || range.last - range.first === width);
+}
+
+/** `80` becomes `80/tcp`, and so does `8080:80`, as for Docker. A range stays a range. */
+export function parsePort(text: string): string {
+  const parts = text.toLowerCase().split(':');
+  const [, ports = '', protocol] = /^([^/]*)(?:\/(tcp|udp|sctp)?)?$/.exec(parts.pop() ?? '') ?? [];
+  const range = portRange(ports);
+  if (range && isHostSide(parts, range.last - range.first)) {
+    const { first, last } = range;
+    return `${first}${last > first ? `-${last}` : ''}/${protocol ?? 'tcp'}`;
+  }
   throw refusal(`${quoted(text)} is not a port, such as 80, 53/udp or 8000-8010`);
 }
 
@@ -70,7 +92,8 @@ export function absolutePath(from: string, path: string): string {
 }
 
 function urlSource(text: string, checksum: string | undefined): CopySource {
-  if (!URL.canParse(text)) throw refusal(`${quoted(text)} is not a URL`);
+  // It is not quoted, since there is no telling which part of it is a password.
+  if (!URL.canParse(text)) throw refusal('a source starts like a URL, but is not a valid one');
   const { href: url, pathname } = new URL(text);
   const bytes = Buffer.from(
     pathname.replace(/%([0-9a-f]{2})/gi, (_, hex: string) =>
