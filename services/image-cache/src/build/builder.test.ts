@@ -41,6 +41,15 @@ describe('bases', () => {
     );
   });
 
+  test('one with ONBUILD triggers is refused at its FROM, and can still be copied from', async () => {
+    cluster.base.config = { ...cluster.base.config, onBuild: ['RUN make'] };
+    await expect(cluster.build('ARG A\nFROM base')).rejects.toMatchObject(
+      failure('invalid_request', 'line 2: the base has ONBUILD triggers, such as "RUN make"'),
+    );
+    const image = await cluster.build('FROM scratch\nCOPY --from=base /none* /');
+    expect(image.config.onBuild).toEqual([]);
+  });
+
   test("only the template's own base must fit the disk", async () => {
     await expect(cluster.build('FROM base', { diskMib: 64 })).rejects.toThrow(/line 1: diskMib/);
     const image = await cluster.build('FROM scratch\nCOPY --from=base /none* /', { diskMib: 64 });

@@ -180,6 +180,7 @@ describe('ADD of a URL', () => {
     const redirect = (location) => response.writeHead(302, { location }).end();
     const announce = (bytes) => response.writeHead(200, { 'content-length': bytes });
     if (request.url === '/moved') return redirect('/file');
+    if (request.url === '/agent') return response.end(request.headers['user-agent']);
     if (request.url === '/loop') return redirect('/loop');
     if (request.url === '/away') return redirect('about:blank');
     if (request.url === '/huge') return announce(2 ** 40).flushHeaders();
@@ -199,6 +200,10 @@ describe('ADD of a URL', () => {
     expect([await add(), await add()]).toEqual([['/x:moved file 600 0 one'], []]);
     body = 'two';
     expect(await add()).toEqual(['/x:moved file 600 0 two']);
+  });
+
+  test('says who asks', async () => {
+    expect(await copy(`ADD ${url}/agent /`)).toEqual(['/:agent file 600 0 offshoot']);
   });
 
   test('with a checksum is checked, and fetched once', async () => {

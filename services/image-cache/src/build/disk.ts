@@ -14,7 +14,7 @@ export const BLANK_IMAGE: Omit<Image, 'layers' | 'diskBytes'> = {
   warmUp: [],
   start: null,
   ready: null,
-  config: { entrypoint: null, cmd: null, shell: null, labels: {}, ports: [] },
+  config: { entrypoint: null, cmd: null, shell: null, labels: {}, ports: [], onBuild: [] },
 };
 
 /** The disk after a step. Its first layer holds the grown filesystem. */

@@ -27,6 +27,8 @@ async function get(url: URL, signal: AbortSignal): Promise<http.IncomingMessage>
   return new Promise((resolve, reject) => {
     const options: http.RequestOptions & { autoSelectFamily: true } = {
       agent: false,
+      // Some servers refuse a request that has none.
+      headers: { 'user-agent': 'offshoot' },
       signal,
       timeout: SILENCE_MS,
       // The addresses that were checked, and no second answer from the name's server.

@@ -2,6 +2,7 @@ import { OffshootError } from '@offshoot/contracts';
 import {
   evaluateStage,
   located,
+  quoted,
   settingsOf,
   type Origin,
   type Plan,
@@ -66,6 +67,14 @@ export function earlier<T>(stages: Map<number, T>, index: number): T {
   return stage;
 }
 
+/** Docker would run a base's triggers here, so a build without them would be another image. */
+function refuseTriggers(start: Start): void {
+  const [trigger] = typeof start === 'number' ? [] : start.image.config.onBuild;
+  if (trigger === undefined) return;
+  const message = `the base has ONBUILD triggers, such as ${quoted(trigger)}, which are not supported`;
+  throw new OffshootError('invalid_request', message);
+}
+
 /**
  * Fetches a plan's images, expands its instructions and looks for its files, so that all that can
  * be found wrong without a guest is found before any step runs.
@@ -90,9 +99,11 @@ export async function prepareRecipe(plan: Plan, ingredients: Ingredients): Promi
   }
 
   for (const stage of plan.stages) {
-    const start = await locating(stage.from.where, () =>
-      startOf(stage.base, lineage.has(stage.index)),
-    );
+    const start = await locating(stage.from.where, async () => {
+      const base = await startOf(stage.base, lineage.has(stage.index));
+      refuseTriggers(base);
+      return base;
+    });
     const below =
       typeof start === 'number'
         ? earlier(ready, start)

@@ -3,6 +3,7 @@ import { mkdir, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { mibOf, OffshootError, randomId } from '@offshoot/contracts';
+import { whileRoom } from '@offshoot/oci';
 
 /** Scratch files, within one bound. Their names are ours, never an archive's. */
 export class Spool {
@@ -19,12 +20,13 @@ export class Spool {
     this.dir = join(parent, randomId());
   }
 
-  /** Returns the path of a new file with these bytes. */
+  /** Returns the path of a new file with these bytes. It leaves the disk's reserve free. */
   async keep(source: AsyncIterable<Uint8Array>): Promise<string> {
     const path = join(this.dir, randomId());
     try {
       await mkdir(this.dir, { recursive: true, mode: 0o700 });
-      await pipeline(this.counted(source), createWriteStream(path), { signal: this.signal });
+      const bytes = whileRoom(this.dir, this.counted(source));
+      await pipeline(bytes, createWriteStream(path), { signal: this.signal });
       return path;
     } catch (cause) {
       if ((cause as NodeJS.ErrnoException).code !== 'ENOSPC') throw cause;
