@@ -2,13 +2,15 @@ import { BUILD_LEASE_MS } from '@offshoot/contracts';
 import { GuestError } from '@offshoot/guest-client';
 import { pino } from 'pino';
 import { afterEach, expect, test, vi } from 'vitest';
+import { DiskErrors } from '../machine/disk-errors';
 import { BuildGuests } from './build-guests';
 import { ToolFailure } from './tool';
 
 function withFakeMachine(stats = {}) {
+  const blockd: any = { stats: async () => ({ exports: [stats] }) };
   const machine: any = {
-    host: { timeoutScale: 1, blockd: { stats: async () => ({ exports: [stats] }) } },
-    disk: { served: { id: 'disk' } },
+    host: { timeoutScale: 1 },
+    diskErrors: new DiskErrors(blockd, 'disk', () => undefined),
     destroy: vi.fn(async () => {}),
     explainExit: async () => 'the VMM was killed',
   };
@@ -46,6 +48,7 @@ test.each([
   [new ToolFailure('No space left on device'), {}, 'build_failed'],
   [new ToolFailure('I/O error'), { errors: 1 }, 'unavailable'],
   [new ToolFailure('I/O error'), { errors: 1, corruptReads: 1 }, 'corrupt'],
+  [new ToolFailure('I/O error'), { errors: 1, failedWrites: 1 }, 'no_space'],
   [new GuestError('closed', 'gone'), {}, 'unavailable'],
   [new GuestError('unresponsive', 'silent'), {}, 'unavailable'],
 ])('%s, with the disk at %j, is %s', async (error, stats, code) => {

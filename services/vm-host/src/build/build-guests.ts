@@ -13,15 +13,6 @@ interface Held {
 
 const gone = () => new OffshootError('unavailable', "the build's guest is no longer on its node");
 
-/** Throws if the node failed any of the guest's reads or writes, which any step would trip over. */
-export async function requireSoundDisk({ host, disk }: Machine): Promise<void> {
-  const [stats] = (await host.blockd.stats(disk.served.id)).exports;
-  if (!stats?.errors) return;
-  throw stats.corruptReads > 0
-    ? new OffshootError('corrupt', "a layer of the build's disk is damaged")
-    : new OffshootError('unavailable', "the node could not read or write the build's disk");
-}
-
 /** Tells what a step did wrong from what the platform did. */
 async function blame(machine: Machine, error: unknown): Promise<unknown> {
   if (!(error instanceof GuestError || error instanceof ToolFailure)) return error;
@@ -30,7 +21,7 @@ async function blame(machine: Machine, error: unknown): Promise<unknown> {
     const cause = await machine.explainExit();
     return new OffshootError('unavailable', `the build's guest stopped: ${cause}`);
   }
-  await requireSoundDisk(machine);
+  await machine.diskErrors.requireNone();
   if (code === 'internal' || code === 'protocol') return error;
   const message = error.message.slice(0, MAX_MESSAGE_LENGTH);
   return new OffshootError(code === 'unresponsive' ? 'unavailable' : 'build_failed', message);

@@ -1,6 +1,5 @@
 import { OffshootError, type BlobRef, type LayerRef } from '@offshoot/contracts';
 import type { Machine } from '../machine/machine';
-import { requireSoundDisk } from './build-guests';
 import { Tool, ToolFailure } from './tool';
 
 /** Mostly for writing out what the step left in the guest's cache. */
@@ -12,7 +11,7 @@ async function settle(machine: Machine): Promise<void> {
     await (await Tool.start(machine.guest, ['settle'], timeoutMs)).succeeded();
   } catch (error) {
     if (!(error instanceof ToolFailure)) throw error;
-    await requireSoundDisk(machine);
+    await machine.diskErrors.requireNone();
     throw new OffshootError('internal', `the step's files could not be saved: ${error.message}`);
   }
 }
@@ -30,7 +29,7 @@ export async function commit(
   await disk.seal();
   const added = (await disk.finish()).slice(below);
   // A step that missed some of its input must not be cached, even if it exited with 0.
-  await requireSoundDisk(machine);
+  await machine.diskErrors.requireNone();
   host.layers.hold(added);
   try {
     const blobs = [];

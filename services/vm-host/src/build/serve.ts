@@ -11,7 +11,7 @@ import type { Logger } from '@offshoot/telemetry';
 import type { Express } from 'express';
 import type { z } from 'zod';
 import type { Machine } from '../machine/machine';
-import { BuildGuests, requireSoundDisk } from './build-guests';
+import { BuildGuests } from './build-guests';
 import { commit } from './commit';
 import { serveBuildFiles } from './file-routes';
 import { readOutput } from './tool';
@@ -84,7 +84,7 @@ export function serveBuilds(parts: BuildParts): { close(): Promise<void> } {
   serve(calls.read, async (machine, { commandId, stdoutOffset, stderrOffset }) => {
     const offsets = { stdoutOffset, stderrOffset };
     const { stdout, stderr, next, exit } = await readOutput(machine.guest, commandId, offsets);
-    if (exit && exit.exitCode !== 0) await requireSoundDisk(machine);
+    if (exit && exit.exitCode !== 0) await machine.diskErrors.requireNone();
     return {
       stdout: { data: stdout.toString('base64'), next: next.stdoutOffset },
       stderr: { data: stderr.toString('base64'), next: next.stderrOffset },
