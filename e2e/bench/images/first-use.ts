@@ -13,7 +13,7 @@ import { sharedBoots } from '../stored';
 import { TEMPLATE, type ImageBench } from './site';
 
 const MOST_ROUNDS = 3;
-const FIRST_STEPS = ['boot image', 'boot guest', 'warm up', 'guest stall', 'restore guest'];
+const FIRST_STEPS = ['boot image', 'boot guest', 'guest stall', 'restore guest'];
 
 const run = (program: string, ...args: string[]) =>
   promisify(execFile)(program, args, {

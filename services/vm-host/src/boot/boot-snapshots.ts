@@ -12,7 +12,7 @@ import { layersOf, sha256, type Snapshot } from '../storage/snapshots';
 import { throttle } from '../throttle';
 import { BootClaim } from './claim';
 import { stopping, type Errands } from './errands';
-import { firstBoot, type FirstBoot } from './first-boot';
+import { firstBoot, onceWarm, type FirstBoot } from './first-boot';
 import { share, snapshotOf, type ShareParts } from './share';
 
 /** Records of shared snapshots that stay in memory. Their layers are the cache's affair. */
@@ -47,7 +47,6 @@ export class BootSnapshots {
   private readonly local = new Map<string, Local>();
   private readonly lookups = new Map<string, Promise<void>>();
   private readonly limit = pLimit(PARALLEL_SHARES);
-
   private readonly booting = throttle(Math.max(2, availableParallelism()), BOOT_HOLD_MS);
   private readonly waiters = new Set<(error: Error) => void>();
   private stopped = false;
@@ -200,7 +199,10 @@ export class BootSnapshots {
 
   private async fulfil(claim: BootClaim, local: Local): Promise<SharedBoot> {
     try {
-      const boot = await this.limit(() => inSpan('share boot', () => share(this.parts, local)));
+      const { parts } = this;
+      const boot = await inSpan('share boot', () =>
+        onceWarm(parts.trials, local, (snapshot) => this.limit(() => share(parts, snapshot))),
+      );
       await claim.fulfil(boot);
       return boot;
     } catch (error) {

@@ -1,7 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { randomId, type Bootable } from '@offshoot/contracts';
+import { randomId, type Bootable, type Image } from '@offshoot/contracts';
 import { inSpan } from '@offshoot/telemetry';
 import { capture } from '../machine/capture';
+import type { Machine } from '../machine/machine';
 import { layersOf, type Snapshot } from '../storage/snapshots';
 import type { Errands } from './errands';
 import { warmUp } from './warm-up';
@@ -12,33 +13,60 @@ const SETTLE_MS = 2500;
 export interface FirstBoot extends Snapshot {
   /** What its start command wrote. */
   output: string;
+  /** Set if it was taken before any warm-up, because a create was waiting. */
+  unwarmed?: Image;
 }
 
-/**
- * Boots an image and captures it. The caller then holds the snapshot's layers, which are not synced:
- * a crash costs only another boot. `unhurried` says that no create is waiting.
- */
+async function warm(machine: Machine, image: Image, settle: boolean): Promise<string> {
+  const settled = settle ? sleep(SETTLE_MS) : undefined;
+  // A guest that the node has failed is neither blamed on its image nor shared.
+  const output = await inSpan('warm up', () => warmUp(machine, image)).finally(() =>
+    machine.diskErrors.requireNone(),
+  );
+  await settled;
+  return output;
+}
+
+/** The caller then holds the layers. They are not synced: a crash costs only another boot. */
+function captureBoot(machine: Machine, origin: Snapshot['manifest']['origin']): Promise<Snapshot> {
+  return capture(machine, {
+    id: randomId(),
+    origin,
+    final: true,
+    keep: ({ manifest }) => Promise.resolve(machine.host.layers.hold(layersOf(manifest))),
+  });
+}
+
+/** Boots an image and captures it. `unhurried` says that no create is waiting. */
 export async function firstBoot(
   errands: Errands,
   bootable: Bootable,
   { key, unhurried }: { key: string; unhurried: boolean },
 ): Promise<FirstBoot> {
+  const { image } = bootable;
+  const hasty = !unhurried && !image.start && !image.ready && image.warmUp.length === 0;
   const machine = await errands.boot(bootable);
   try {
-    const settled = unhurried ? sleep(SETTLE_MS) : undefined;
-    // A guest that the node has failed is neither blamed on its image nor shared.
-    const output = await inSpan('warm up', () => warmUp(machine, bootable.image)).finally(() =>
-      machine.diskErrors.requireNone(),
-    );
-    await settled;
-    const snapshot = await capture(machine, {
-      id: randomId(),
-      origin: { kind: 'boot', key },
-      final: true,
-      keep: ({ manifest }) => Promise.resolve(machine.host.layers.hold(layersOf(manifest))),
-    });
-    return { ...snapshot, output };
+    if (hasty) await machine.diskErrors.requireNone();
+    const output = hasty ? '' : await warm(machine, image, unhurried);
+    const snapshot = await captureBoot(machine, { kind: 'boot', key });
+    return { ...snapshot, output, unwarmed: hasty ? image : undefined };
   } finally {
     await machine.destroy();
   }
+}
+
+/** Runs `work` on the snapshot, after the warm-up that a hasty first boot left out. */
+export async function onceWarm<T>(
+  errands: Errands,
+  first: FirstBoot,
+  work: (snapshot: Snapshot) => Promise<T>,
+): Promise<T> {
+  const { unwarmed, manifest } = first;
+  if (!unwarmed) return work(first);
+  const machine = await errands.restore(first);
+  const warmed = await warm(machine, unwarmed, true)
+    .then(() => captureBoot(machine, manifest.origin))
+    .finally(() => machine.destroy());
+  return work(warmed).finally(() => machine.host.layers.release(layersOf(warmed.manifest)));
 }

@@ -28,7 +28,9 @@ function describe(request: CommandRequest, caller: Caller) {
 
 /** What stands in for the result of a command that failed while the platform failed its disk. */
 async function platformFault(diskErrors: DiskErrors, id: string, exit: CommandExit | null) {
-  const fault = exit && exit.exitCode !== 0 ? await diskErrors.find(id) : undefined;
+  if (!exit || exit.exitCode === 0) return undefined;
+  // A pause or a delete may have closed the disk since the command ended, and its result stands.
+  const fault = await diskErrors.find(id).catch(() => undefined);
   if (!fault) return undefined;
   const message = `command ${id} failed, perhaps through no fault of its own: ${fault.message}`;
   // A repeat would only find the same command.

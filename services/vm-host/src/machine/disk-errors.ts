@@ -24,9 +24,8 @@ export class DiskErrors {
 
   /** The platform's fault, if there has been one: at all, or that this command may have met. */
   async find(commandId = ''): Promise<OffshootError | undefined> {
-    // A disk that has been closed belongs to a guest whose end is reported in its own right.
-    const answer = await this.blockd.stats(this.exportId).catch(() => undefined);
-    const { errors = 0, corruptReads = 0, failedWrites = 0 } = answer?.exports[0] ?? {};
+    const { exports } = await this.blockd.stats(this.exportId);
+    const { errors = 0, corruptReads = 0, failedWrites = 0 } = exports[0] ?? {};
     this.seen = Math.max(this.seen, errors);
     if (errors <= (this.seenAtStart?.get(commandId) ?? 0)) return undefined;
     if (corruptReads > 0)
@@ -42,7 +41,10 @@ export class DiskErrors {
   }
 
   async requireNone(): Promise<void> {
-    const fault = await this.find();
+    const fault = await this.find().catch(
+      (cause: unknown) =>
+        new OffshootError('unavailable', "the guest's disk has been closed", { cause }),
+    );
     if (fault) throw fault;
   }
 }
