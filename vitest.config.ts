@@ -1,4 +1,5 @@
 import { readFileSync } from 'node:fs';
+import { availableParallelism } from 'node:os';
 import { fileURLToPath } from 'node:url';
 import { defineConfig } from 'vitest/config';
 
@@ -10,8 +11,17 @@ const alias = Object.fromEntries(
   Object.entries(compilerOptions.paths).map(([name, [path]]) => [name, here(path)]),
 );
 
-/** Tests that start real processes run one file at a time, and their limits only catch hangs. */
-const patient = { fileParallelism: false, testTimeout: 900_000, hookTimeout: 900_000 };
+/**
+ * For tests that start real processes. A file mostly waits for one guest, so a core each is enough.
+ * Their limits only catch hangs.
+ */
+const maxWorkers = Math.min(availableParallelism(), 4);
+const patient = {
+  maxWorkers,
+  sequence: { groupOrder: 1 },
+  testTimeout: 900_000,
+  hookTimeout: 900_000,
+};
 
 export default defineConfig({
   resolve: { alias },
