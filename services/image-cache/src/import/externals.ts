@@ -14,7 +14,7 @@ import { KeyedQueue } from '@offshoot/service';
 import { LRUCache } from 'lru-cache';
 import { z } from 'zod';
 import { Registries, type RegistriesOptions, type RemoteBlob } from './registry';
-import { Sealing } from './sealing';
+import { Sealing } from '../sealing';
 import type { Place } from './sources';
 
 const MAX_REPOSITORIES = 8;
@@ -67,7 +67,7 @@ export class Externals {
 
   constructor({ store, clusterToken, ...options }: ExternalsOptions) {
     this.store = store;
-    this.sealing = new Sealing(clusterToken);
+    this.sealing = new Sealing(clusterToken, 'offshoot registry credentials v1');
     this.registries = new Registries(options);
   }
 

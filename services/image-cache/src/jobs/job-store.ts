@@ -1,4 +1,3 @@
-import { createCipheriv, createDecipheriv, hkdfSync, randomBytes } from 'node:crypto';
 import {
   imageReport,
   job,
@@ -10,14 +9,12 @@ import {
 import type { ObjectStore } from '@offshoot/object-store';
 import type { Logger } from '@offshoot/telemetry';
 import { z } from 'zod';
+import { Sealing } from '../sealing';
 import { order, type Order } from './order';
 
 const RECORDS = 'jobs/records';
 const REPORTS_PER_PAGE = 256;
 const READS_AT_ONCE = 32;
-const CIPHER = 'aes-256-gcm';
-const NONCE_BYTES = 12;
-const TAG_BYTES = 16;
 
 const version = z.literal(1);
 
@@ -49,14 +46,14 @@ const pagesOf = (reports: number) => Math.ceil(reports / REPORTS_PER_PAGE);
 
 /** Jobs as the object store holds them: a record, a log once it has ended, and pages of reports. */
 export class JobStore {
-  private readonly key: Buffer;
+  private readonly sealing: Sealing;
 
   constructor(
     private readonly store: ObjectStore,
     clusterToken: string,
     private readonly log: Logger,
   ) {
-    this.key = Buffer.from(hkdfSync('sha256', clusterToken, '', 'offshoot job orders 1', 32));
+    this.sealing = new Sealing(clusterToken, 'offshoot job orders 1');
   }
 
   async records(): Promise<JobRecord[]> {
@@ -110,20 +107,13 @@ export class JobStore {
 
   /** The result opens only as this job of this project. */
   seal(project: string, id: string, plain: Order): string {
-    const nonce = randomBytes(NONCE_BYTES);
-    const cipher = createCipheriv(CIPHER, this.key, nonce).setAAD(Buffer.from(`${project}/${id}`));
-    const body = Buffer.concat([cipher.update(JSON.stringify(plain)), cipher.final()]);
-    return Buffer.concat([nonce, cipher.getAuthTag(), body]).toString('base64');
+    return this.sealing.seal(JSON.stringify(plain), `${project}/${id}`);
   }
 
   unseal({ project, job: { id }, sealedOrder }: JobRecord): Order {
     try {
-      const bytes = Buffer.from(sealedOrder ?? '', 'base64');
-      const cipher = createDecipheriv(CIPHER, this.key, bytes.subarray(0, NONCE_BYTES));
-      cipher.setAAD(Buffer.from(`${project}/${id}`));
-      cipher.setAuthTag(bytes.subarray(NONCE_BYTES, NONCE_BYTES + TAG_BYTES));
-      const body = [cipher.update(bytes.subarray(NONCE_BYTES + TAG_BYTES)), cipher.final()];
-      return order.parse(JSON.parse(Buffer.concat(body).toString()));
+      const text = this.sealing.open(sealedOrder ?? '', `${project}/${id}`);
+      return order.parse(JSON.parse(text ?? ''));
     } catch {
       // The cause is left out: it could quote the request, and errors are logged.
       throw new OffshootError(

@@ -8,10 +8,9 @@ const TAG_BYTES = 16;
 export class Sealing {
   private readonly key: Buffer;
 
-  constructor(clusterToken: string) {
-    this.key = Buffer.from(
-      hkdfSync('sha256', clusterToken, '', 'offshoot registry credentials v1', 32),
-    );
+  /** Each `purpose` has a key of its own, so it is part of the format. */
+  constructor(clusterToken: string, purpose: string) {
+    this.key = Buffer.from(hkdfSync('sha256', clusterToken, '', purpose, 32));
   }
 
   /** Opens only with the same `context`, so that an altered record cannot send it elsewhere. */
