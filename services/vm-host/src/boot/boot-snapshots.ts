@@ -145,7 +145,7 @@ export class BootSnapshots {
         return inSpan('boot image', () => firstBoot(errands, bootable, { key, unhurried }));
       });
       this.local.set(key, local);
-      this.startSharing(key, local, Promise.resolve(found));
+      void this.startSharing(key, local, Promise.resolve(found));
     } catch (error) {
       await found.abandon();
       throw error;
