@@ -133,7 +133,7 @@ describe.each([
       'sandbox.create',
       `${'['.repeat(200_000)}${']'.repeat(200_000)}`,
       'invalid_request',
-      /object|JSON/,
+      /nested more than 64/,
     ],
     ['sandbox.create', { template: 'x'.repeat(800_000) }, 'too_large', /786432 bytes/],
     ['sandbox.create', { template: 'base', memoryMib: 64 }, 'invalid_request', /memoryMib/],
