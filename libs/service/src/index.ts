@@ -1,3 +1,4 @@
+export { delay, Slots, untilAborted } from './abortable';
 export {
   bearerCheck,
   requireClusterToken,

@@ -1,6 +1,5 @@
 import { availableParallelism } from 'node:os';
 import {
-  OffshootError,
   randomId,
   type CaptureSource,
   type Lease,
@@ -13,7 +12,7 @@ import type { z } from 'zod';
 import type { BootSnapshots } from './boot/boot-snapshots';
 import type { Capacity } from './capacity';
 import type { Catalogue } from './catalogue';
-import { explain } from './failures';
+import { explain, stopping } from './failures';
 import { capture } from './machine/capture';
 import type { Host } from './machine/machine';
 import { restore } from './machine/restore';
@@ -47,7 +46,7 @@ export class Lifecycle {
     const { host, roster, capacity, snapshots, bootSnapshots } = this.parts;
     const { sandboxId, epoch, project, from } = request;
     return this.step('start', sandboxId, async () => {
-      if (this.draining) throw new OffshootError('unavailable', 'the node is stopping');
+      if (this.draining) throw stopping();
       roster.checkFresh(request);
       const earlier = roster.find(sandboxId);
       if (earlier?.epoch === epoch) return;

@@ -11,10 +11,9 @@ import {
   type RegistryAuths,
 } from '@offshoot/contracts';
 import { located, quoted, type Origin } from '@offshoot/dockerfile';
-import { untilAvailable } from '@offshoot/service';
+import { untilAvailable, untilAborted } from '@offshoot/service';
 import type { Converter } from '../convert';
 import type { Importer } from '../import';
-import { untilAborted } from '../jobs/waiting';
 import type { Progress } from '../progress';
 import { BLANK_IMAGE, type Disk } from './disk';
 

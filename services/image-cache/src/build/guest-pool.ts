@@ -1,6 +1,5 @@
 import { hasCode, schedulerCalls, type BlobRef, type Shape } from '@offshoot/contracts';
-import { untilAvailable } from '@offshoot/service';
-import { untilAborted } from '../jobs/waiting';
+import { untilAvailable, untilAborted } from '@offshoot/service';
 import { BLANK_IMAGE, identityOf, withLayers, type Disk } from './disk';
 import { BuildGuest, type GuestParts } from './guest';
 

@@ -18,10 +18,9 @@ import {
   type Call,
 } from '@offshoot/contracts';
 import type { RunAction } from '@offshoot/dockerfile';
-import { repeat, type Repeating } from '@offshoot/service';
+import { repeat, type Repeating, untilAborted } from '@offshoot/service';
 import type { Logger } from '@offshoot/telemetry';
 import { z } from 'zod';
-import { untilAborted } from '../jobs/waiting';
 
 export interface GuestParts {
   bus: Pick<Bus, 'call'>;

@@ -1,5 +1,5 @@
 import type { KeyedQueue } from '@offshoot/service';
-import { untilAborted } from '../jobs/waiting';
+import { untilAborted } from '@offshoot/service';
 
 /**
  * One build's place among those that want the same step. A build gives up a step only once it has

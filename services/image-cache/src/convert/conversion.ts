@@ -7,11 +7,12 @@ import { hasCode, OffshootError, type BlobRef } from '@offshoot/contracts';
 import type { ObjectStore } from '@offshoot/object-store';
 import { requireRoom, whileRoom } from '@offshoot/oci';
 import { applyLayer, type ReadDisk } from '@offshoot/rootfs';
+import { untilAborted, type Slots } from '@offshoot/service';
 import type { Blobs } from '../blobs';
 import type { Progress, Task } from '../progress';
 import type { LayerDaemon } from './layer-daemon';
 import { chainIds, readRecord, recordKey, writeRecord } from './records';
-import { Lease, unlessAborted, type Claims, type Slots } from './waiting';
+import { Lease, type Claims } from './waiting';
 
 export interface LayerSource {
   diffId: string;
@@ -155,7 +156,7 @@ export class Conversion {
     const dir = join(this.request.dir, `${step.depth}`);
     const out = `${dir}.lsmt`;
     const readLower: ReadDisk = (offset, length) =>
-      unlessAborted(
+      untilAborted(
         daemon.use((blockd) => blockd.read({ layers, offset, length })),
         signal,
       );

@@ -4,12 +4,13 @@ import { join, resolve } from 'node:path';
 import { BlockdError } from '@offshoot/block-client';
 import { OffshootError, type BlobRef } from '@offshoot/contracts';
 import type { ObjectStore } from '@offshoot/object-store';
+import { Slots } from '@offshoot/service';
 import type { Logger } from '@offshoot/telemetry';
 import type { Blobs } from '../blobs';
 import type { Progress } from '../progress';
 import { Conversion, type LayerSource, type SharedParts } from './conversion';
 import { LayerDaemon } from './layer-daemon';
-import { Claims, Slots } from './waiting';
+import { Claims } from './waiting';
 
 export type { LayerSource };
 

@@ -1,46 +1,4 @@
-/** Settles as `promise` does, or rejects with the signal's reason as soon as there is one. */
-export function unlessAborted<T>(promise: Promise<T>, signal: AbortSignal): Promise<T> {
-  return new Promise((resolve, reject) => {
-    const abort = () => reject(signal.reason as Error);
-    signal.addEventListener('abort', abort, { once: true });
-    void promise.then(resolve, reject).finally(() => signal.removeEventListener('abort', abort));
-    if (signal.aborted) abort();
-  });
-}
-
-/** Lets a fixed number of holders in at once, in the order that they came. */
-export class Slots {
-  private readonly queue = new Set<() => void>();
-
-  constructor(private free: number) {}
-
-  /** Resolves with the function that gives the slot back. */
-  async take(signal: AbortSignal): Promise<() => void> {
-    signal.throwIfAborted();
-    if (this.free > 0) {
-      this.free--;
-    } else {
-      let admit!: () => void;
-      const admitted = new Promise<void>((resolve) => (admit = resolve));
-      this.queue.add(admit);
-      await unlessAborted(admitted, signal).catch((reason: unknown) => {
-        if (!this.queue.delete(admit)) this.give();
-        throw reason;
-      });
-    }
-    return () => this.give();
-  }
-
-  private give(): void {
-    const [next] = this.queue;
-    if (next) {
-      this.queue.delete(next);
-      next();
-    } else {
-      this.free++;
-    }
-  }
-}
+import { untilAborted, type Slots } from '@offshoot/service';
 
 /** One holder for each key. */
 export class Claims {
@@ -49,7 +7,7 @@ export class Claims {
   /** Resolves with the function that gives the key back. */
   async take(key: string, signal: AbortSignal): Promise<() => void> {
     for (let other = this.held.get(key); other; other = this.held.get(key)) {
-      await unlessAborted(other, signal);
+      await untilAborted(other, signal);
     }
     let release!: () => void;
     this.held.set(key, new Promise<void>((resolve) => (release = resolve)));
@@ -83,7 +41,7 @@ export class Lease {
   async waitFor<T>(input: Promise<T>): Promise<T> {
     const startedMs = performance.now();
     const timer = setTimeout(() => this.pass(), Math.max(0, this.maxWaitMs - this.waitedMs));
-    const value = await unlessAborted(input, this.signal).finally(() => clearTimeout(timer));
+    const value = await untilAborted(input, this.signal).finally(() => clearTimeout(timer));
     this.waitedMs += performance.now() - startedMs;
     if (!this.giveBack) await this.take();
     return value;

@@ -8,7 +8,7 @@ import {
 } from '@offshoot/block-client';
 import { OffshootError, type BlobRef } from '@offshoot/contracts';
 import { collect, type Bytes } from '@offshoot/oci';
-import { untilAborted } from '../jobs/waiting';
+import { untilAborted } from '@offshoot/service';
 
 const MAX_DISK_BYTES = 2 ** 40;
 /** Where ext4 keeps its superblock, and that block's fields. */

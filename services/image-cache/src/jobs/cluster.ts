@@ -7,9 +7,9 @@ import {
   type Bootable,
   type Template,
 } from '@offshoot/contracts';
+import { delay, untilAborted } from '@offshoot/service';
 import type { z } from 'zod';
 import type { Progress } from '../progress';
-import { delay, untilAborted } from './waiting';
 
 /** Longer than a stack's nodes may take to stop, during which a job must wait and not fail. */
 const OUTAGE_MS = 20 * 60_000;

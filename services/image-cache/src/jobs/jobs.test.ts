@@ -3,12 +3,12 @@ import { api, OffshootError, randomId } from '@offshoot/contracts';
 import { createLogger } from '@offshoot/telemetry';
 import { scratchDir, waitFor } from '@offshoot/testing';
 import { afterEach, beforeEach, describe, expect, it, vi } from 'vitest';
+import { untilAborted } from '@offshoot/service';
 import { Uploads } from '../uploads';
 import { Cluster, Jobs, TemplateWork } from './index';
 import { ENDED_KEPT_MS, MAX_STRIKES, MAX_UNFINISHED } from './jobs';
 import { MAX_IMPORTS } from './template-work';
 import { MAX_LOG_BYTES } from './transcript';
-import { untilAborted } from './waiting';
 
 const log = createLogger('test', 'fatal');
 const MIB = 2 ** 20;

@@ -11,6 +11,7 @@ import {
   type Template,
 } from '@offshoot/contracts';
 import { parseReference } from '@offshoot/oci';
+import { Slots } from '@offshoot/service';
 import type { Logger } from '@offshoot/telemetry';
 import type { Builder } from '../build';
 import type { Importer, ImageSource } from '../import';
@@ -19,7 +20,6 @@ import type { Uploads } from '../uploads';
 import type { Cluster } from './cluster';
 import type { JobProgress, Order, Work } from './order';
 import { prepare } from './prepare';
-import { Slots } from './waiting';
 
 const DEFAULT_READY_TIMEOUT_MS = 60_000;
 const DEFAULT_SHELL = ['/bin/sh', '-c'];

@@ -1,17 +1,20 @@
+import { setMaxListeners } from 'node:events';
 import { availableParallelism } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Assets } from '@offshoot/assets';
 import type { BlobCache } from '@offshoot/blob-cache';
 import type { Bus } from '@offshoot/bus';
 import type { Bootable, SharedBoot } from '@offshoot/contracts';
+import { untilAborted } from '@offshoot/service';
 import { detached, inSpan, type Logger } from '@offshoot/telemetry';
 import { LRUCache } from 'lru-cache';
 import pLimit from 'p-limit';
+import { stopping } from '../failures';
 import type { Host } from '../machine/machine';
 import { layersOf, sha256, type Snapshot } from '../storage/snapshots';
 import { throttle } from '../throttle';
 import { BootClaim } from './claim';
-import { stopping, type Errands } from './errands';
+import type { Errands } from './errands';
 import { firstBoot, onceWarm, type FirstBoot } from './first-boot';
 import { share, snapshotOf, type ShareParts } from './share';
 
@@ -48,10 +51,12 @@ export class BootSnapshots {
   private readonly lookups = new Map<string, Promise<void>>();
   private readonly limit = pLimit(PARALLEL_SHARES);
   private readonly booting = throttle(Math.max(2, availableParallelism()), BOOT_HOLD_MS);
-  private readonly waiters = new Set<(error: Error) => void>();
-  private stopped = false;
+  private readonly stopped = new AbortController();
 
-  constructor(private readonly parts: BootParts) {}
+  constructor(private readonly parts: BootParts) {
+    // Every create that waits for a boot listens.
+    setMaxListeners(0, this.stopped.signal);
+  }
 
   /** Runs `work` on the snapshot, which is made now if need be, and anew if it proves damaged. */
   async use<T>(bootable: OwnedBootable, work: (snapshot: Snapshot) => Promise<T>): Promise<T> {
@@ -76,14 +81,13 @@ export class BootSnapshots {
     await this.obtain(key, bootable, { unhurried: true });
     const local = this.local.get(key);
     if (!local) return { booted: false, output: '' };
-    await this.unlessStopped(local.sharing ?? this.retry(key, local));
+    await untilAborted(local.sharing ?? this.retry(key, local), this.stopped.signal);
     return { booted: true, output: local.output };
   }
 
   /** Fails whoever waits for a boot, here or on another node, so that a stop waits for none. */
   stop(): void {
-    this.stopped = true;
-    for (const fail of this.waiters) fail(stopping());
+    this.stopped.abort(stopping());
   }
 
   /** Gives snapshots that are being shared some time to finish, so that they outlive this process. */
@@ -94,14 +98,6 @@ export class BootSnapshots {
 
   private sharing(): Promise<void>[] {
     return [...this.local.values()].flatMap((each) => each.sharing ?? []);
-  }
-
-  private unlessStopped(work: Promise<void>): Promise<void> {
-    return new Promise((resolve, reject) => {
-      this.waiters.add(reject);
-      void work.then(resolve, reject).finally(() => this.waiters.delete(reject));
-      if (this.stopped) reject(stopping());
-    });
   }
 
   private keyOf({ image, shape, diskBytes, project }: OwnedBootable): string {
@@ -125,7 +121,7 @@ export class BootSnapshots {
       this.lookups.get(key) ??
       this.findOrBoot(key, bootable, options).finally(() => this.lookups.delete(key));
     this.lookups.set(key, lookup);
-    await this.unlessStopped(lookup);
+    await untilAborted(lookup, this.stopped.signal);
   }
 
   private async findOrBoot(
@@ -162,13 +158,7 @@ export class BootSnapshots {
     }
     if (!local) throw new Error(`boot snapshot ${key} went before its first use`);
     if (!local.sharing) void this.retry(key, local);
-    const layers = layersOf(local.manifest);
-    host.layers.hold(layers);
-    try {
-      return await work(local);
-    } finally {
-      host.layers.release(layers);
-    }
+    return host.layers.whileHeld(layersOf(local.manifest), () => work(local));
   }
 
   private adopt(key: string, boot: SharedBoot): void {

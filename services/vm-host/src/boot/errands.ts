@@ -1,6 +1,7 @@
 import type { Assets } from '@offshoot/assets';
-import { OffshootError, type Bootable, type Shape } from '@offshoot/contracts';
+import type { Bootable, Shape } from '@offshoot/contracts';
 import { inSpan } from '@offshoot/telemetry';
+import { stopping } from '../failures';
 import { newIdentity } from '../machine/identity';
 import { Machine, type Host, type Launch } from '../machine/machine';
 import { restore } from '../machine/restore';
@@ -9,8 +10,6 @@ import type { Snapshot } from '../storage/snapshots';
 
 /** The hostname of a guest that is no sandbox. */
 const NAME = 'template';
-
-export const stopping = () => new OffshootError('unavailable', 'the node is stopping');
 
 /** Guests that are not sandboxes: they boot an image, run a build, or try a snapshot. */
 export class Errands {

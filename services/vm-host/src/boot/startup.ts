@@ -26,20 +26,12 @@ export function packOrder(ranges: BlobRange[], maxBytes = MAX_PACK_BYTES): BlobR
   return packed;
 }
 
-async function touched({ host: { blockd }, exportIds, memory, disk }: Machine) {
+async function touched({ host: { blockd }, exportIds }: Machine) {
   const [pages, blocks] = await Promise.all([
     blockd.servedRanges(exportIds.memory),
     blockd.servedRanges(exportIds.disk),
   ]);
-  const locate = async (known: { pages: typeof pages; blocks: typeof blocks }) => [
-    ...(await blockd.locate({ layers: memory.paths, ranges: known.pages })),
-    ...(await blockd.locate({ layers: disk.stack.paths, ranges: known.blocks })),
-  ];
-  return {
-    pages,
-    toOpen: await locate({ pages: [], blocks: [] }),
-    toRead: await locate({ pages, blocks }),
-  };
+  return { pages, blocks };
 }
 
 /**
@@ -53,7 +45,14 @@ export async function recordStartup(
   const atHello = await touched(machine);
   await firstCommand(machine);
   const atEnd = await touched(machine);
+  const { host, memory, disk } = machine;
+  const needed: BlobRange[] = [];
+  // With no ranges, blockd gives what it takes to open the layers.
+  for (const { pages, blocks } of [{ pages: [], blocks: [] }, atHello, atEnd]) {
+    needed.push(...(await host.blockd.locate({ layers: memory.paths, ranges: pages })));
+    needed.push(...(await host.blockd.locate({ layers: disk.stack.paths, ranges: blocks })));
+  }
   await machine.destroy();
-  const ranges = packOrder([...atHello.toOpen, ...atHello.toRead, ...atEnd.toRead]);
+  const ranges = packOrder(needed);
   return { pack: await publisher.pack(ranges), memory: atHello.pages };
 }

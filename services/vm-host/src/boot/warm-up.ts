@@ -38,7 +38,7 @@ async function start({ guest }: Machine, program: Program, waitMs: number, timeo
 }
 
 /** Runs a program to its end, whatever that is. */
-export function runToEnd(machine: Machine, program: Program, limitMs = WARM_UP_MS) {
+function runToEnd(machine: Machine, program: Program, limitMs = WARM_UP_MS) {
   const timeoutMs = Math.max(1, Math.round(limitMs * machine.host.timeoutScale));
   return start(machine, program, 2 * timeoutMs + WARM_UP_MS, timeoutMs);
 }

@@ -1,6 +1,7 @@
 import { BUILD_LEASE_MS, OffshootError, type Bootable } from '@offshoot/contracts';
 import { GuestError } from '@offshoot/guest-client';
 import type { Logger } from '@offshoot/telemetry';
+import { stopping } from '../failures';
 import type { Machine } from '../machine/machine';
 import { ToolFailure } from './tool';
 
@@ -39,7 +40,7 @@ export class BuildGuests {
   ) {}
 
   async open(guestId: string, bootable: Bootable): Promise<void> {
-    if (this.stopped) throw new OffshootError('unavailable', 'the node is stopping');
+    if (this.stopped) throw stopping();
     const held = this.held.get(guestId) ?? { booted: this.boot(bootable) };
     this.held.set(guestId, held);
     const { host } = await held.booted.catch((error: unknown) => {

@@ -56,6 +56,15 @@ export class Layers {
     }
   }
 
+  async whileHeld<T>(layers: Layer[], work: () => Promise<T>): Promise<T> {
+    this.hold(layers);
+    try {
+      return await work();
+    } finally {
+      this.release(layers);
+    }
+  }
+
   /** Makes finished layers survive a power cut. */
   async sync(layers: Layer[]): Promise<void> {
     const unsynced = filesAmong(layers).filter(({ id }) => !this.synced.has(id));

@@ -74,12 +74,9 @@ export class Snapshots {
   async use<T>(id: string, work: (snapshot: Snapshot) => Promise<T> | T): Promise<T> {
     const manifest = this.manifests.get(id);
     if (!manifest) throw new OffshootError('not_found', `snapshot ${id} is not on its node`);
-    this.layers.hold(layersOf(manifest));
-    try {
-      return await work({ manifest, deviceState: await this.deviceState(manifest) });
-    } finally {
-      this.layers.release(layersOf(manifest));
-    }
+    return this.layers.whileHeld(layersOf(manifest), async () =>
+      work({ manifest, deviceState: await this.deviceState(manifest) }),
+    );
   }
 
   /** Once this returns, the snapshot survives a power cut; except a fork point, which is not written. */

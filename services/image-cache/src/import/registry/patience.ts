@@ -1,5 +1,5 @@
 import { OffshootError } from '@offshoot/contracts';
-import { delay } from '../../jobs/waiting';
+import { delay } from '@offshoot/service';
 import type { Response } from './transport';
 
 const MAX_RETRIES = 5;

@@ -8,9 +8,9 @@ import {
   printable,
   wrongSize,
 } from '@offshoot/oci';
+import { untilAborted } from '@offshoot/service';
 import { LRUCache } from 'lru-cache';
 import { z } from 'zod';
-import { untilAborted } from '../../jobs/waiting';
 import type { Login } from './login';
 import { MinimumRate } from './minimum-rate';
 import { Attempts, passingFailure, type Caller, type Pace } from './patience';
