@@ -56,7 +56,7 @@ set +e
 status=$?
 set -e
 [ -z "$npm_pid" ] || wait "$npm_pid" || die 'npm ci failed'
-[ $status = 0 ] || exit $status
+[ $status = 0 ] || die "installing system packages or Rust failed, with status $status"
 
 . deploy/setup/rust-path.sh
 exec node --import tsx deploy/setup/main.ts "$@"

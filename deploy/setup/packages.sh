@@ -86,7 +86,8 @@ install_without_daemons() (
     if [ -d /run/systemd/system ]; then
       as_root systemctl --quiet disable --now "$daemon"
     elif [ -e "/etc/init.d/$daemon" ]; then
-      as_root "/etc/init.d/$daemon" stop >/dev/null
+      # Some of these scripts fail when there is nothing to stop.
+      as_root "/etc/init.d/$daemon" stop >/dev/null || true
       as_root update-rc.d "$daemon" disable
     fi
     # This also works where systemd is installed but is not running now.
