@@ -1,9 +1,19 @@
 import { z } from 'zod';
+import { OffshootError } from './errors';
 import { count, digest } from './fields';
 
 /** Immutable bytes that image-cache serves by range. */
 export const blobRef = z.object({ digest, sizeBytes: count });
 export type BlobRef = z.infer<typeof blobRef>;
+
+/** Where the object store keeps a blob. A stored format. */
+export function blobKey(text: string): string {
+  if (!digest.safeParse(text).success) {
+    const shown = JSON.stringify(text.slice(0, 100));
+    throw new OffshootError('invalid_request', `${shown} is not a digest`);
+  }
+  return `blobs/${text.replace(':', '/')}`;
+}
 
 export const blobRange = blobRef.extend({ offset: count, length: count });
 export type BlobRange = z.infer<typeof blobRange>;

@@ -1,5 +1,5 @@
 export { ERROR_CODES, hasCode, OffshootError, type ErrorBody, type ErrorCode } from './errors';
-export { blobRef, type BlobRange, type BlobRef, type Pack } from './blob';
+export { blobKey, blobRef, type BlobRange, type BlobRef, type Pack } from './blob';
 export {
   digest,
   MAX_CHUNK_BYTES,
@@ -14,6 +14,7 @@ export {
 export { bootable, bootableOf, mibOf, type Bootable } from './bootable';
 export { DEFAULT_DISK_MIB, image, type Image, pinnedReference } from './image';
 export { excessOfJson } from './json-limits';
+export { portableSnapshot, type PortableSnapshot } from './portable-snapshot';
 export { sharedBoot, type SharedBoot } from './shared-boot';
 export { commandIdOf, derivedId, randomId } from './ids';
 export { openReply, type Reply } from './reply';
@@ -27,10 +28,13 @@ export {
 export {
   incompatibility,
   snapshotManifest,
+  snapshotSummary,
+  warmKeyOf,
   type CommandDefaults,
   type LayerRef,
   type SnapshotManifest,
   type SnapshotOrigin,
+  type SnapshotSummary,
   type VmmIdentity,
 } from './snapshot-manifest';
 
@@ -92,6 +96,7 @@ export {
 export type { NodeStatus } from './public/operate';
 export type { Owner } from './public/operation';
 export {
+  DEFAULT_QUEUE_MS,
   DEFAULT_SHAPE,
   MAX_FORK_COUNT,
   sandbox,
@@ -133,4 +138,5 @@ export {
   type CaptureSource,
   type Lease,
   type MachineStatus,
+  type SnapshotAt,
 } from './internal/vm-host';

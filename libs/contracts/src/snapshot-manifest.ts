@@ -9,8 +9,14 @@ export const vmmIdentity = z.object({
 });
 export type VmmIdentity = z.infer<typeof vmmIdentity>;
 
-/** With a digest, the layer is a blob that is read on demand. Otherwise it is a file on the node. */
-export const layerRef = z.object({ id: token, fileBytes: count, digest: digest.optional() });
+export const layerRef = z.object({
+  id: token,
+  fileBytes: count,
+  /** With it, the layer is a blob that is read on demand. Otherwise it is a file on the node. */
+  digest: digest.optional(),
+  /** A blob that a sandbox wrote. Unlike those of images and boots, it may be compacted. */
+  own: z.literal(true).optional(),
+});
 export type LayerRef = z.infer<typeof layerRef>;
 
 /** What a command gets unless it says otherwise. */
@@ -28,6 +34,8 @@ export const snapshotOrigin = z.discriminatedUnion('kind', [
   /** An image just after boot. `key` covers all that went into it. */
   z.object({ kind: z.literal('boot'), key: z.string() }),
   z.object({ kind: z.literal('pause'), ...ofSandbox }),
+  /** Like a pause, but the guest went on. */
+  z.object({ kind: z.literal('checkpoint'), ...ofSandbox }),
   z.object({ kind: z.literal('named'), ...ofSandbox, name: z.string() }),
   /** Never stored: it lasts while the children start. */
   z.object({ kind: z.literal('fork'), ...ofSandbox }),
@@ -41,6 +49,8 @@ export const snapshotManifest = z.object({
   origin: snapshotOrigin,
   /** The snapshot that this one's guest was last restored from, which may be gone. */
   parentId: token.nullable(),
+  /** The key of the boot snapshot that it descends from, whose startup pack serves it too. */
+  bootKey: z.string().optional(),
   nodeId: token,
   createdAt: timestamp,
   shape,
@@ -55,6 +65,19 @@ export const snapshotManifest = z.object({
   agentProtocol: count,
 });
 export type SnapshotManifest = z.infer<typeof snapshotManifest>;
+
+/** A manifest without its layers. */
+export const snapshotSummary = snapshotManifest.pick({
+  id: true,
+  origin: true,
+  nodeId: true,
+  createdAt: true,
+  vmm: true,
+});
+export type SnapshotSummary = z.infer<typeof snapshotSummary>;
+
+/** What nodes list to say that they have lately run guests of an image or of its descendants. */
+export const warmKeyOf = (digest: string): string => digest.slice(-12);
 
 const series = (version: string) => version.replace(/^v/, '').split('.').slice(0, 2).join('.');
 

@@ -1,1 +1,2 @@
 export { openRedis, viaRedis, type Redis } from './redis';
+export { Locks } from './locks';

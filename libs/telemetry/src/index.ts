@@ -1,2 +1,3 @@
 export { createLogger, LOG_LEVELS, type Logger } from './logger';
-export { currentTraceparent, detached, inSpan, SpanKind, startTracing } from './tracing';
+export { counter, gauge } from './metrics';
+export { annotate, currentTraceparent, detached, inSpan, SpanKind, startTracing } from './tracing';

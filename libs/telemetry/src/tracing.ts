@@ -66,6 +66,10 @@ export function inSpan<T>(
   });
 }
 
+/** Adds to the current span what its step has found out. */
+export const annotate = (attributes: Attributes): void =>
+  void trace.getActiveSpan()?.setAttributes(attributes);
+
 /** The header that makes another process's spans children of the current one. */
 export function currentTraceparent(): string | undefined {
   const carrier: { traceparent?: string } = {};

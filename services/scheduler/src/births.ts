@@ -9,13 +9,14 @@ import {
   type Caller,
   type ParsedRequestOf,
   type Sandbox,
+  type SnapshotAt,
   type SnapshotManifest,
 } from '@offshoot/contracts';
 import { inSpan } from '@offshoot/telemetry';
 import type { Parts } from './parts';
 import { leaseOf, newRecord, type Birth, type SandboxRecord } from './record';
 
-type Origin = Bootable | { snapshotId: string };
+type Origin = Bootable | SnapshotAt;
 type CreateRequest = ParsedRequestOf<'sandbox.create'>;
 
 const sizesOf = ({ shape, diskBytes }: Bootable | SnapshotManifest) => ({
@@ -58,7 +59,7 @@ function placeSnapshot({ nodes }: Parts, snapshot: SnapshotManifest, request: Cr
     throw new OffshootError('invalid_request', message);
   }
   nodes.requireReady(nodeId);
-  return { nodeId, sizes, from: { snapshotId: id } };
+  return { nodeId, sizes, from: { snapshotId: id, originId: nodeId } };
 }
 
 function placeImage({ nodes }: Parts, from: Bootable) {
@@ -77,7 +78,18 @@ export function create(parts: Parts, request: CreateRequest, caller: Caller): Pr
       'image' in source
         ? placeImage(parts, bootableOf(source.image, request, source.sizes))
         : placeSnapshot(parts, source.snapshot, request);
-    const birth = { id, project, nodeId, template, ...sizes, labels, timeoutMs, onTimeout };
+    const birth = {
+      id,
+      project,
+      nodeId,
+      template,
+      ...sizes,
+      labels,
+      timeoutMs,
+      onTimeout,
+      onLost: request.onLost,
+      checkpointEveryMs: request.checkpointEveryMs,
+    };
     return inSpan(
       'start on node',
       () => launch(parts, { ...birth, parentId: null }, { from, env, abandoned: earlier }),

@@ -81,10 +81,21 @@ export function fork(
     const { id: parentId, project, nodeId, template, vcpus, memoryMib, diskMib } = parent;
     const { timeoutMs = parent.timeoutMs, onTimeout = parent.onTimeout } = request;
     const inherited = { parentId, project, nodeId, template, vcpus, memoryMib, diskMib };
-    const birth = { ...inherited, timeoutMs, onTimeout, labels: request.labels ?? parent.labels };
+    const birth = {
+      ...inherited,
+      onLost: parent.onLost,
+      checkpointEveryMs: parent.checkpointEveryMs,
+      timeoutMs,
+      onTimeout,
+      labels: request.labels ?? parent.labels,
+    };
     const starts = ids.map((id, n) =>
       settler.turns.run(id, () =>
-        launch(parts, { ...birth, id }, { from, env: {}, abandoned: earlier[n] ?? null }),
+        launch(
+          parts,
+          { ...birth, id },
+          { from: { ...from, originId: nodeId }, env: {}, abandoned: earlier[n] ?? null },
+        ),
       ),
     );
     if ((await Promise.allSettled(starts)).every(({ status }) => status === 'fulfilled')) {

@@ -46,7 +46,9 @@ await runService('scheduler', schema, async ({ settings, bus, log }) => {
       return sandbox;
     },
   });
-  bus.serve(schedulerCalls.heartbeat, (beat) => upkeep.hear(beat).then(() => ({})));
+  bus.serve(schedulerCalls.heartbeat, (beat) =>
+    upkeep.hear(beat).then(() => ({ leaseMs: limits.leaseMs })),
+  );
   bus.serve(schedulerCalls.pickNode, () => nodes.pickForErrand());
   bus.serve(schedulerCalls.changed, ({ sandboxId }) => settler.check(sandboxId).then(() => ({})));
   bus.serve(schedulerCalls.locate, async ({ project, id, verify }) => {

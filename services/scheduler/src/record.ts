@@ -96,6 +96,8 @@ export type Birth = Omit<
   | 'sequence'
   | 'snapshotId'
   | 'durability'
+  | 'stored'
+  | 'recovery'
   | 'cause'
   | 'deadline'
   | 'createdAt'
@@ -112,6 +114,8 @@ export function newRecord(birth: Birth, abandoned: SandboxRecord | null, now: Da
     sandbox: {
       ...birth,
       ...unset,
+      stored: null,
+      recovery: null,
       state: 'starting',
       epoch: epoch + 1,
       sequence,

@@ -78,7 +78,12 @@ export function resume(parts: Parts, request: ParsedRequestOf<'sandbox.resume'>,
       cause: state === 'lost' ? cause : null,
       resuming: { timeoutMs, rewinds: state === 'lost' },
     });
-    const start = { ...leaseOf(intent), project, from: { snapshotId }, clone: null };
+    const start = {
+      ...leaseOf(intent),
+      project,
+      from: { snapshotId, originId: nodeId },
+      clone: null,
+    };
     await settler.attempt(intent, () =>
       nodes.counting(nodeId, () => bus.call(vmHostCalls.start, start, nodeId)),
     );

@@ -36,7 +36,9 @@ await runService('snapshot-store', schema, async ({ settings, bus, log }) => {
   const done = () => ({});
   bus.serve(calls.resolve, async ({ project, template, diskMib }) => {
     const found = await templates.resolve(project, template, diskMib);
-    return 'image' in found ? { image: found.image, sizes: found.sizes } : { snapshot: found };
+    return 'image' in found
+      ? { image: found.image, sizes: found.sizes }
+      : { snapshot: found, stored: false };
   });
   bus.serve(calls.find, async ({ project, template }) => {
     const found = await templates.find(project, template);

@@ -60,6 +60,8 @@ await runService('vm-host', schema, async (context) => {
   const describe = (state: NodeStatus['state']): Heartbeat => ({
     incarnation,
     url,
+    warm: [],
+    reservedMemoryMib: settings.OFFSHOOT_RESERVED_MEMORY_MIB,
     status: {
       id: nodeId,
       pid: process.pid,
@@ -70,6 +72,9 @@ await runService('vm-host', schema, async (context) => {
       sandboxes: roster.size,
       maxSandboxes: capacity.maxSandboxes,
       ...hostMemory(),
+      load: 0,
+      diskAvailableMib: null,
+      pendingUploads: 0,
     },
   });
   const loseAll = (cause: string) => Promise.all(roster.all().map((t) => roster.lose(t, cause)));

@@ -82,7 +82,14 @@ async function list(
 
 async function inspect(id: string, flags: JsonFlag) {
   const sandbox = await (await openClient()).call('sandbox.get', { id });
-  printResult(flags, sandbox, table(Object.entries({ ...sandbox, labels: labelText(sandbox) })));
+  const { stored, recovery } = sandbox;
+  const shown = {
+    ...sandbox,
+    labels: labelText(sandbox),
+    stored: stored && `${stored.snapshotId}, captured ${stored.capturedAt}`,
+    recovery: recovery && `at ${recovery.at}, back to ${recovery.capturedAt}: ${recovery.cause}`,
+  };
+  printResult(flags, sandbox, table(Object.entries(shown)));
 }
 
 async function remove(ids: string[], flags: JsonFlag) {

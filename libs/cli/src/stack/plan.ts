@@ -141,8 +141,9 @@ export function planStack(home: Home, settings: StackSettings, env: Environment)
       OFFSHOOT_PORT: String(ports.gateway),
     }),
     service('scheduler', 'services', redis),
-    service('snapshot-store', 'services', store),
+    service('snapshot-store', 'services', { ...redis, ...cluster, ...store }),
     service('image-cache', 'services', {
+      ...redis,
       ...cluster,
       ...store,
       OFFSHOOT_IMAGE_CACHE_DIR: home.path('image-cache'),

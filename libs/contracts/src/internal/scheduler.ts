@@ -1,8 +1,10 @@
 import { z } from 'zod';
-import { nothing, token } from '../fields';
+import { count, nothing, timestamp, token } from '../fields';
 import { nodeStatus } from '../public/operate';
 import { sandbox } from '../public/sandbox';
+import { snapshotSummary } from '../snapshot-manifest';
 import { call } from './call';
+import { lease } from './vm-host';
 
 export const HEARTBEAT_INTERVAL_MS = 1000;
 
@@ -12,11 +14,47 @@ export const heartbeat = z.object({
   incarnation: token,
   /** Where the node serves bulk bytes. */
   url: z.url(),
+  /** `warmKeyOf` the top image layer of each image that it ran lately, at most 256. */
+  warm: z.array(z.string()).default([]),
+  /** It starts no guest that would leave it less memory available than this. */
+  reservedMemoryMib: count.default(0),
 });
 export type Heartbeat = z.infer<typeof heartbeat>;
 
 export const schedulerCalls = {
-  heartbeat: call('scheduler.heartbeat', heartbeat, nothing),
+  /**
+   * Renews the node's lease, and answers only once Redis has that. The node freezes its guests
+   * `leaseMs` after it sent the last heartbeat that was answered.
+   */
+  heartbeat: call('scheduler.heartbeat', heartbeat, z.object({ leaseMs: count })),
+  /**
+   * A node whose lease lapsed, or that has restarted, asks this after a heartbeat. It lets the
+   * guests of `kept` go on, and ends the others. It may ask for a thousand at a time.
+   */
+  confirm: call(
+    'scheduler.confirm',
+    z.object({ nodeId: token, leases: z.array(lease) }),
+    z.object({ kept: z.array(token) }),
+  ),
+  /**
+   * snapshot-store lists a sandbox's pauses and checkpoints. The scheduler notes which are stored,
+   * and says which nobody can need any more. With `again`, it cannot tell yet for some. `sandbox`
+   * is null if there is no record, and then nothing is discarded.
+   */
+  review: call(
+    'scheduler.review',
+    z.object({
+      sandboxId: token,
+      snapshots: z.array(z.object({ manifest: snapshotSummary, stored: z.boolean() })),
+    }),
+    z.object({ sandbox: sandbox.nullable(), discard: z.array(token), again: z.boolean() }),
+  ),
+  /** Every node that has not been removed. One that is down has the time of its last heartbeat. */
+  nodes: call(
+    'scheduler.nodes',
+    nothing,
+    z.array(z.object({ id: token, silentSince: timestamp.nullable() })),
+  ),
   /** The node on which to boot an image or run a build, and where it takes bulk bytes. */
   pickNode: call('scheduler.pick-node', nothing, z.object({ nodeId: token, url: z.url() })),
   /** A node stopped a guest unasked. The scheduler asks it for the facts, then answers. */

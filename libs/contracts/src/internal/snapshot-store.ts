@@ -1,9 +1,12 @@
 import { z } from 'zod';
-import { nothing, sizes, token } from '../fields';
+import { blobRef } from '../blob';
+import { count, digest, nothing, sizes, token } from '../fields';
 import { image } from '../image';
+import { portableSnapshot } from '../portable-snapshot';
+import { sandbox } from '../public/sandbox';
 import { template } from '../public/template';
 import { sharedBoot } from '../shared-boot';
-import { snapshotManifest } from '../snapshot-manifest';
+import { snapshotManifest, snapshotSummary } from '../snapshot-manifest';
 import { call } from './call';
 
 /** An image, and the sizes that its sandboxes get unless they ask for others. */
@@ -19,7 +22,7 @@ export const snapshotStoreCalls = {
   resolve: call(
     'snapshot-store.resolve',
     ofTemplate.extend({ diskMib: sizes.shape.diskMib }),
-    z.union([sizedImage, z.object({ snapshot: snapshotManifest })]),
+    z.union([sizedImage, z.object({ snapshot: snapshotManifest, stored: z.boolean() })]),
   ),
   /** The image that has this name, id or reference. Imports nothing. */
   findImage: call(
@@ -52,6 +55,8 @@ export const snapshotStoreCalls = {
     bootClaim.extend({ damagedId: token.optional() }),
     sharedBoot.nullable(),
   ),
+  /** The boot snapshot with this key, if there is one. Claims nothing. */
+  findBoot: call('snapshot-store.find-boot', bootClaim.pick({ key: true }), sharedBoot.nullable()),
   /** Ends a claim, with its snapshot or with none. */
   settleBoot: call(
     'snapshot-store.settle-boot',
@@ -60,8 +65,54 @@ export const snapshotStoreCalls = {
   ),
   /** The template with this name or id, if there is one. */
   find: call('snapshot-store.find', ofTemplate, template.nullable()),
-  /** Enters a snapshot that its node has synced. Safe to repeat. Fails if its name is taken. */
+  /**
+   * Enters a snapshot that its node has synced, and does not touch the object store. Safe to
+   * repeat. Fails if its name is taken.
+   */
   commit: call('snapshot-store.commit', snapshotManifest, nothing),
+  /**
+   * Copies a blob to the object store from a node, whose `url` has image-cache's routes for blobs,
+   * and retains it. An earlier try is continued. Fails with `corrupt` if the digest is wrong. With
+   * `replace`, a copy that the store has is not trusted.
+   */
+  upload: call(
+    'snapshot-store.upload',
+    z.object({ blob: blobRef, url: z.url(), replace: z.boolean().default(false) }),
+    nothing,
+  ),
+  /**
+   * Writes a committed snapshot's manifest to the object store, which makes it `stored`; unless the
+   * store lacks some of its blobs, which are then `missing`. Safe to repeat. Fails with `not_found`
+   * if the snapshot has been discarded, and with `wrong_state` if it was never committed.
+   */
+  complete: call(
+    'snapshot-store.complete',
+    portableSnapshot,
+    z.object({ missing: z.array(digest) }),
+  ),
+  /** Null until the snapshot is stored. Fails with `corrupt` if its object is damaged. */
+  fetch: call('snapshot-store.fetch', z.object({ snapshotId: token }), portableSnapshot.nullable()),
+  /**
+   * Keeps the collector off these blobs for `forMs`, and for `graceMs` at least. Whoever is about to
+   * name a blob calls this first, and only then looks whether the store has it.
+   */
+  retain: call(
+    'snapshot-store.retain',
+    z.object({ digests: z.array(digest).max(10_000), forMs: count.default(0) }),
+    z.object({ graceMs: count }),
+  ),
+  /**
+   * Each sandbox that has a stored pause or checkpoint, with the latest of them, as it was when that
+   * was stored. In order of id. For a scheduler that has lost its records.
+   */
+  storedSandboxes: call(
+    'snapshot-store.stored-sandboxes',
+    z.object({ after: token.optional() }),
+    z.object({
+      sandboxes: z.array(z.object({ sandbox, manifest: snapshotSummary })),
+      next: token.nullable(),
+    }),
+  ),
   /** Takes a snapshot out of the catalogue, and then off its node. Safe to repeat. */
   discard: call('snapshot-store.discard', z.object({ snapshotId: token }), nothing),
   /** Which of these snapshots the catalogue has never heard of. */

@@ -1,10 +1,11 @@
 import { z } from 'zod';
 import { bootable } from '../bootable';
-import { count, nothing, timestamp, token } from '../fields';
+import { count, digest, nothing, timestamp, token } from '../fields';
+import { portableSnapshot } from '../portable-snapshot';
 import { call } from './call';
 
 /** One life of a sandbox in one VM. A node refuses an epoch older than one that it has seen. */
-const lease = z.object({ sandboxId: token, epoch: count });
+export const lease = z.object({ sandboxId: token, epoch: count });
 export type Lease = z.infer<typeof lease>;
 
 export const machineStatus = z.discriminatedUnion('state', [
@@ -18,6 +19,10 @@ export type MachineStatus = z.infer<typeof machineStatus>;
 const source = lease.extend({ pausedAs: token.nullable() });
 export type CaptureSource = z.infer<typeof source>;
 
+/** A snapshot, and the node that made it, which has it until the object store does. */
+const snapshotAt = z.object({ snapshotId: token, originId: token });
+export type SnapshotAt = z.infer<typeof snapshotAt>;
+
 /** Bulk requests carry the caller's project in this header. */
 export const PROJECT_HEADER = 'offshoot-project';
 
@@ -27,7 +32,7 @@ export const vmHostCalls = {
     'vm-host.start',
     lease.extend({
       project: token,
-      from: z.union([bootable, z.object({ snapshotId: token })]),
+      from: z.union([bootable, snapshotAt]),
       /** Null for a resume, which keeps its identity. */
       clone: z.object({ env: z.record(z.string(), z.string()) }).nullable(),
     }),
@@ -49,6 +54,36 @@ export const vmHostCalls = {
     'vm-host.snapshot',
     source.extend({ snapshotId: token, name: z.string() }),
     nothing,
+  ),
+  /** Like a pause, but the guest goes on. Safe to repeat. */
+  checkpoint: call(
+    'vm-host.checkpoint',
+    lease.extend({ snapshotId: token }),
+    z.object({ at: timestamp }),
+  ),
+  /**
+   * Answers once the object store has this snapshot, or with none given, all that the node has to
+   * upload. Fails with `unavailable` after `waitMs`, and the upload goes on.
+   */
+  awaitUpload: call(
+    'vm-host.await-upload',
+    z.object({ snapshotId: token.optional(), waitMs: count }),
+    nothing,
+  ),
+  /**
+   * For another node. `staged` are the blobs that the object store may not have yet. Until it does,
+   * `url` serves them on the routes that image-cache has for blobs.
+   */
+  export: call(
+    'vm-host.export',
+    z.object({ snapshotId: token }),
+    z.object({ snapshot: portableSnapshot, staged: z.array(digest), url: z.url() }),
+  ),
+  /** The blobs that the node needs, or needed in the last `withinMs`, sorted, a page at a time. */
+  holdings: call(
+    'vm-host.holdings',
+    z.object({ withinMs: count, after: digest.optional() }),
+    z.object({ digests: z.array(digest), more: z.boolean() }),
   ),
   /** Makes, or makes anew, a snapshot that lasts until `drop` or until it has long been unused. */
   forkPoint: call('vm-host.fork-point', source.extend({ snapshotId: token }), nothing),

@@ -15,6 +15,11 @@ export const nodeStatus = z.object({
   maxSandboxes: count,
   memoryTotalMib: count,
   memoryAvailableMib: count,
+  /** The load average of the last minute, for each processor. */
+  load: z.number().default(0),
+  diskAvailableMib: count.nullable().default(null),
+  /** Snapshots and layers that the object store does not have yet. */
+  pendingUploads: count.default(0),
 });
 export type NodeStatus = z.infer<typeof nodeStatus>;
 

@@ -18,6 +18,9 @@ import { template } from './template';
 export const DEFAULT_SHAPE = { vcpus: 1, memoryMib: 512 };
 export const DEFAULT_TIMEOUT_MS = 3600_000;
 export const MAX_FORK_COUNT = 100;
+export const DEFAULT_QUEUE_MS = 10_000;
+export const MAX_QUEUE_MS = 600_000;
+export const MIN_CHECKPOINT_INTERVAL_MS = 1000;
 
 export const sandboxState = z.enum([
   'starting',
@@ -35,6 +38,15 @@ const onTimeout = z.enum(['pause', 'delete']);
 /** Null means no timeout. */
 const timeoutMs = durationMs.nullable();
 
+/** What becomes of a sandbox whose guest or node dies. */
+const onLost = z.enum(['keep', 'recover']);
+/** Null means no periodic checkpoints. */
+const checkpointEveryMs = durationMs.min(MIN_CHECKPOINT_INTERVAL_MS).nullable();
+/** How long a start waits for room in a full cluster. */
+const queueMs = count.max(MAX_QUEUE_MS).default(DEFAULT_QUEUE_MS);
+/** Answers only once the snapshot is in the object store. */
+const durable = z.boolean().default(false);
+
 export const sandbox = z.object({
   id: z.string(),
   state: sandboxState,
@@ -50,10 +62,19 @@ export const sandbox = z.object({
   epoch: count,
   /** Rises with each change of this record. */
   sequence: count,
-  /** The snapshot of the last pause, which stays until the next one succeeds. */
+  /** The snapshot of the last pause or checkpoint, which stays until the next one succeeds. */
   snapshotId: z.string().nullable(),
   /** What that snapshot survives: `node` is any crash or reboot, `store` the node's loss too. */
   durability: z.enum(['node', 'store']).nullable(),
+  /** The latest snapshot that survives the node's loss, and when it was captured. */
+  stored: z.object({ snapshotId: z.string(), capturedAt: timestamp }).nullable().default(null),
+  /** The last time that it was taken back to an earlier state. `count` is of all such times. */
+  recovery: z
+    .object({ count, at: timestamp, capturedAt: timestamp, cause: z.string() })
+    .nullable()
+    .default(null),
+  onLost: onLost.default('keep'),
+  checkpointEveryMs: checkpointEveryMs.default(null),
   /** Why the sandbox is lost, or why the platform paused or deleted it. */
   cause: z.string().nullable(),
   timeoutMs,
@@ -77,6 +98,9 @@ export const sandboxApi = {
       labels: labels.optional(),
       timeoutMs: timeoutMs.default(DEFAULT_TIMEOUT_MS),
       onTimeout: onTimeout.default('pause'),
+      onLost: onLost.default('keep'),
+      checkpointEveryMs: checkpointEveryMs.default(null),
+      queueMs,
     }),
     sandbox,
   ),
@@ -97,18 +121,17 @@ export const sandboxApi = {
     z.strictObject({ id, timeoutMs, onTimeout: onTimeout.optional() }),
     sandbox,
   ),
-  'sandbox.pause': changes(
-    'scheduler',
-    z.strictObject({ id, durable: z.boolean().default(false) }),
-    sandbox,
-  ),
+  'sandbox.pause': changes('scheduler', z.strictObject({ id, durable }), sandbox),
   'sandbox.resume': changes(
     'scheduler',
     z.strictObject({
       id,
       timeoutMs: timeoutMs.optional(),
-      /** Accepts a lost sandbox too, and takes it back to its last pause. */
+      /** Accepts a lost sandbox too, and takes it back to its last pause or checkpoint. */
       recover: z.boolean().default(false),
+      /** Resumes it on this node, or fails. */
+      nodeId: reference.optional(),
+      queueMs,
     }),
     sandbox,
   ),
@@ -120,9 +143,14 @@ export const sandboxApi = {
       labels: labels.optional(),
       timeoutMs: timeoutMs.optional(),
       onTimeout: onTimeout.optional(),
+      onLost: onLost.optional(),
+      checkpointEveryMs: checkpointEveryMs.optional(),
+      /** Spreads the children evenly over the nodes. Otherwise they stay by their parent if they fit. */
+      spread: z.boolean().default(false),
+      queueMs,
     }),
     z.object({ sandboxes: z.array(sandbox) }),
   ),
-  'sandbox.snapshot': changes('scheduler', z.strictObject({ id, name }), template),
+  'sandbox.snapshot': changes('scheduler', z.strictObject({ id, name, durable }), template),
   'sandbox.delete': changes('scheduler', z.strictObject({ id }), sandbox),
 };

@@ -2,11 +2,11 @@ import { createHash, randomUUID } from 'node:crypto';
 import { mkdir, open, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { BlobCache, describeFile, type Origin } from '@offshoot/blob-cache';
-import { OffshootError, type BlobRef } from '@offshoot/contracts';
+import { blobKey, OffshootError, type BlobRef } from '@offshoot/contracts';
 import type { ObjectStore } from '@offshoot/object-store';
 import type { Logger } from '@offshoot/telemetry';
 import type { Express } from 'express';
-import { blobKey, storeOrigin } from './origin';
+import { storeOrigin } from './origin';
 import { serveBlobs } from './routes';
 
 /** The delay lets a cold start finish before its pack is written. */

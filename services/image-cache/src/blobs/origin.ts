@@ -1,16 +1,7 @@
 import type { Origin } from '@offshoot/blob-cache';
-import { digest as digestField, OffshootError, type BlobRef } from '@offshoot/contracts';
+import { blobKey, OffshootError, type BlobRef } from '@offshoot/contracts';
 import type { ObjectStore } from '@offshoot/object-store';
 import { LRUCache } from 'lru-cache';
-
-/** Where the object store keeps a blob. A stored format. */
-export function blobKey(digest: string): string {
-  if (!digestField.safeParse(digest).success) {
-    const shown = JSON.stringify(digest.slice(0, 100));
-    throw new OffshootError('invalid_request', `${shown} is not a digest`);
-  }
-  return `blobs/${digest.replace(':', '/')}`;
-}
 
 /** Reads from the object store, in one request, and failing that from where `external` says. */
 export function storeOrigin(

@@ -11,7 +11,7 @@ import { execFileSync } from 'node:child_process';
 import { pino } from 'pino';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { Blobs } from '../blobs';
-import { blobKey } from '../blobs/origin';
+import { blobKey } from '@offshoot/contracts';
 import { unwatched } from '../progress';
 import { Converter, type LayerSource } from './converter';
 
