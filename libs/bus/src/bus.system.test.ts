@@ -83,3 +83,23 @@ test('a call fails when its server falls silent', async () => {
   await server.close();
   expect(await call).toMatchObject({ code: 'unavailable', message: 'mirror stopped answering' });
 });
+
+test('a broadcast gathers every replica, or those of one service', async () => {
+  const caller = await open();
+  expect(await caller.broadcast(echo, '', { waitMs: 600_000 })).toEqual([]);
+  for (const [name, id] of ['a1', 'a2', 'b1', 'b2']) {
+    const log = createLogger('test', 'fatal');
+    const bus = await Bus.connect({ url: nats.url, name: name!, timeoutScale: 1, log });
+    onTestFinished(() => bus.close());
+    bus.serveEach(echo, (text) => (text === id ? Promise.reject(new Error()) : `${name}${id}`));
+    await bus.nats.flush();
+  }
+  const ask = async (text: string, count: number, service?: string) => {
+    const isEnough = (results: string[]) => results.length === count;
+    return (await caller.broadcast(echo, text, { waitMs: 60_000, service, isEnough })).sort();
+  };
+  expect(await ask('', 4)).toEqual(['a1', 'a2', 'b1', 'b2']);
+  expect(await ask('', 2, 'b')).toEqual(['b1', 'b2']);
+  expect(await ask('1', 2)).toEqual(['a2', 'b2']);
+  expect(await caller.broadcast(echo, '1', { waitMs: 50, service: 'a' })).not.toContain('a1');
+});

@@ -13,11 +13,12 @@ import {
   type ResultOf,
 } from '@offshoot/contracts';
 import { currentTraceparent, inSpan, SpanKind, type Logger } from '@offshoot/telemetry';
-import { connect, Events, headers, type NatsConnection } from 'nats';
+import { connect, Events, headers, type Msg, type NatsConnection } from 'nats';
 import type { z } from 'zod';
 import { Budget } from './budget';
 import { Requester } from './requester';
 import { Responder } from './responder';
+import { broadcastSubject, callInbox, isInbox, streamInbox } from './subjects';
 
 const SILENCE_MS = 15_000;
 const FLUSH_MS = 2000;
@@ -26,10 +27,21 @@ export interface BusOptions {
   url: string;
   user?: string;
   password?: string;
-  /** Names the connection in NATS's monitoring. */
+  /** The service. It also names the connection in NATS's monitoring. */
   name: string;
+  /** Copies of each JetStream stream that this service makes. 1 by default. */
+  streamReplicas?: number;
   timeoutScale: number;
   log: Logger;
+}
+
+export interface BroadcastOptions<Result> {
+  /** How long to gather answers. Nobody knows how many will come. */
+  waitMs: number;
+  /** Only this service's replicas are asked. */
+  service?: string;
+  /** Ends the wait early. */
+  isEnough?(results: Result[]): boolean;
 }
 
 type Awaitable<T> = T | Promise<T>;
@@ -49,15 +61,21 @@ const decode = (bytes: Uint8Array): unknown =>
 export class Bus {
   /** False while NATS is out of reach. The connection is retried for ever. */
   connected = true;
+  readonly streamReplicas: number;
+  private readonly name: string;
+  private readonly log: Logger;
   private readonly budget = new Budget();
   private readonly requester: Requester;
   private readonly responder: Responder;
 
   private constructor(
     readonly nats: NatsConnection,
-    { log, timeoutScale }: BusOptions,
+    { name, user, log, timeoutScale, streamReplicas = 1 }: BusOptions,
   ) {
-    this.requester = new Requester(nats, SILENCE_MS * timeoutScale);
+    this.name = name;
+    this.log = log;
+    this.streamReplicas = streamReplicas;
+    this.requester = new Requester(nats, callInbox(user), SILENCE_MS * timeoutScale);
     this.responder = new Responder(nats, log, { keepAlive: true });
     void this.followStatus(log);
   }
@@ -69,6 +87,7 @@ export class Bus {
       user: options.user,
       pass: options.password,
       name: options.name,
+      inboxPrefix: streamInbox(options.user),
       waitOnFirstConnect: true,
       maxReconnectAttempts: -1,
       reconnectTimeWait: 200,
@@ -100,13 +119,40 @@ export class Bus {
     handle: (request: z.output<Request>) => Awaitable<z.input<Result>>,
     nodeId?: string,
   ): void {
-    this.responder.listen(internalSubject(call, nodeId), (message) => {
-      const { data } = message;
-      const run = () =>
-        this.budget.within(data.length, async () => handle(call.request.parse(decode(data))));
-      const parent = message.headers?.get('traceparent');
-      return parent ? inSpan(call.name, run, { parent, kind: SpanKind.SERVER }) : run();
+    const subject = internalSubject(call, nodeId);
+    this.responder.listen(subject, this.handler(call, handle), { accepts: isInbox });
+  }
+
+  /**
+   * Asks every process that has called `serveEach`, and resolves with the results that came in
+   * time. One that fails is left out. The trace is not carried along.
+   */
+  async broadcast<Request extends z.ZodType, Result extends z.ZodType>(
+    call: Call<Request, Result>,
+    request: z.input<Request>,
+    options: BroadcastOptions<z.output<Result>>,
+  ): Promise<z.output<Result>[]> {
+    const results: z.output<Result>[] = [];
+    const subject = broadcastSubject(call, options.service);
+    await this.requester.gather(subject, JSON.stringify(request), options.waitMs, (reply) => {
+      try {
+        results.push(openReply(decode(reply), call.result));
+      } catch (err) {
+        this.log.warn({ err, subject }, 'a process failed to answer a broadcast');
+      }
+      return options.isEnough?.(results) ?? false;
     });
+    return results;
+  }
+
+  /** Answers each `broadcast` of this call to all services, or to this one. */
+  serveEach<Request extends z.ZodType, Result extends z.ZodType>(
+    call: Call<Request, Result>,
+    handle: (request: z.output<Request>) => Awaitable<z.input<Result>>,
+  ): void {
+    for (const subject of [broadcastSubject(call), broadcastSubject(call, this.name)]) {
+      this.responder.listen(subject, this.handler(call, handle), { accepts: isInbox, each: true });
+    }
   }
 
   /** Serves the public operations that the gateway forwards to `owner`. */
@@ -132,6 +178,18 @@ export class Bus {
     const flushed = this.nats.flush().catch(() => undefined);
     await Promise.race([flushed, sleep(FLUSH_MS, undefined, { ref: false })]);
     await this.nats.close();
+  }
+
+  private handler<Request extends z.ZodType>(
+    call: Call<Request>,
+    handle: (request: z.output<Request>) => unknown,
+  ): (message: Msg) => Promise<unknown> {
+    return ({ data, headers }) => {
+      const run = () =>
+        this.budget.within(data.length, async () => await handle(call.request.parse(decode(data))));
+      const parent = headers?.get('traceparent');
+      return parent ? inSpan(call.name, run, { parent, kind: SpanKind.SERVER }) : run();
+    };
   }
 
   private async followStatus(log: Logger): Promise<void> {

@@ -1,13 +1,12 @@
+import { randomUUID } from 'node:crypto';
 import { OffshootError } from '@offshoot/contracts';
-import { createInbox, ErrorCode, type Msg, type MsgHdrs, type NatsConnection } from 'nats';
+import { ErrorCode, type Msg, type MsgHdrs, type NatsConnection } from 'nats';
 
 const NO_RESPONDERS = 503;
 
 interface Pending {
-  name: string;
-  silence: NodeJS.Timeout;
-  resolve(body: Uint8Array): void;
-  reject(error: Error): void;
+  timer: NodeJS.Timeout;
+  receive(message: Msg): void;
 }
 
 /** Publishes a message, and turns a refusal into a typed error. */
@@ -31,17 +30,18 @@ export function publish(
  * while it works, so a request fails on silence and needs no guess at how long its work takes.
  */
 export class Requester {
-  private readonly inbox = createInbox();
+  private readonly inbox: string;
   private readonly pending = new Map<string, Pending>();
-  private sent = 0;
 
   constructor(
     private readonly nats: NatsConnection,
+    inboxPrefix: string,
     private readonly silenceMs: number,
   ) {
+    this.inbox = `${inboxPrefix}.${randomUUID()}`;
     nats.subscribe(`${this.inbox}.*`, {
       callback: (error, message) => {
-        if (!error) this.receive(message);
+        if (!error) this.pending.get(message.subject)?.receive(message);
       },
     });
   }
@@ -49,28 +49,46 @@ export class Requester {
   /** `name` says in an error who did not answer. */
   request(subject: string, name: string, body: string, headers: MsgHdrs): Promise<Uint8Array> {
     return new Promise((resolve, reject) => {
-      const reply = `${this.inbox}.${this.sent++}`;
-      publish(this.nats, subject, body, { reply, headers });
-      const silence = setTimeout(() => this.fail(reply, 'stopped answering'), this.silenceMs);
-      this.pending.set(reply, { name, silence, resolve, reject });
+      const reply = this.send(subject, body, headers);
+      const fail = (what: string) => {
+        this.forget(reply);
+        reject(new OffshootError('unavailable', `${name} ${what}`));
+      };
+      const timer = setTimeout(() => fail('stopped answering'), this.silenceMs);
+      const receive = ({ data, headers }: Msg) => {
+        if (headers?.code === NO_RESPONDERS) return fail('is not running');
+        if (data.length === 0) return void timer.refresh();
+        this.forget(reply);
+        resolve(data);
+      };
+      this.pending.set(reply, { timer, receive });
     });
   }
 
-  private receive({ subject, data, headers }: Msg): void {
-    if (headers?.code === NO_RESPONDERS) this.fail(subject, 'is not running');
-    else if (data.length === 0) this.pending.get(subject)?.silence.refresh();
-    else this.take(subject)?.resolve(data);
+  /** Gives each answer to `take`, until that returns true or the time is up. */
+  gather(subject: string, body: string, waitMs: number, take: (body: Uint8Array) => boolean) {
+    return new Promise<void>((resolve) => {
+      const reply = this.send(subject, body);
+      const end = () => {
+        this.forget(reply);
+        resolve();
+      };
+      const receive = ({ data, headers }: Msg) => {
+        if (headers?.code === NO_RESPONDERS || (data.length > 0 && take(data))) end();
+      };
+      this.pending.set(reply, { timer: setTimeout(end, waitMs), receive });
+    });
   }
 
-  private fail(reply: string, what: string): void {
-    const request = this.take(reply);
-    request?.reject(new OffshootError('unavailable', `${request.name} ${what}`));
+  /** Each reply subject is random, so that a node cannot answer a call that went to another. */
+  private send(subject: string, body: string, headers?: MsgHdrs): string {
+    const reply = `${this.inbox}.${randomUUID()}`;
+    publish(this.nats, subject, body, { reply, headers });
+    return reply;
   }
 
-  private take(reply: string): Pending | undefined {
-    const request = this.pending.get(reply);
-    clearTimeout(request?.silence);
+  private forget(reply: string): void {
+    clearTimeout(this.pending.get(reply)?.timer);
     this.pending.delete(reply);
-    return request;
   }
 }

@@ -30,17 +30,18 @@ export class Responder {
     if (keepAlive) this.ticker = setInterval(tick, STILL_WORKING_MS).unref();
   }
 
-  /** Replicas that listen on one subject share its requests. */
+  /** Replicas that listen on one subject share its requests, unless `each` is to get them all. */
   listen(
     subject: string,
     handle: (message: Msg) => Promise<unknown>,
-    accepts: (replyTo: string) => boolean = () => true,
+    { accepts, each = false }: { accepts: (replyTo: string) => boolean; each?: boolean },
   ): void {
     const callback = (error: Error | null, message: Msg) => {
       if (error) this.log.error({ err: error, subject }, 'subscription failed');
       else if (accepts(message.reply ?? '')) void this.answer(message, handle);
     };
-    this.subscriptions.push(this.nats.subscribe(subject, { queue: 'offshoot', callback }));
+    const queue = each ? undefined : 'offshoot';
+    this.subscriptions.push(this.nats.subscribe(subject, { queue, callback }));
   }
 
   /** Takes no more requests, waits for those in flight, and tells any that remain to retry. */

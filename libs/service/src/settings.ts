@@ -15,6 +15,8 @@ export const commonSettings = z.object({
   OFFSHOOT_NATS_URL: z.string(),
   OFFSHOOT_NATS_USER: z.string().optional(),
   OFFSHOOT_NATS_PASSWORD: z.string().optional(),
+  /** Copies of each JetStream stream that the service makes, on a cluster of NATS servers. */
+  OFFSHOOT_NATS_REPLICAS: wholeNumber(1, 5).default(1),
   OFFSHOOT_HOST: z.string().default('127.0.0.1'),
   /** 0 takes any free port. */
   OFFSHOOT_PORT: wholeNumber(0, 65_535).default(0),

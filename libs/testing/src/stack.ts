@@ -13,6 +13,8 @@ const CLOSED_PROXY = 'http://127.0.0.1:1';
 
 export interface StackOptions {
   nodes?: number;
+  /** Of each service but vm-host: the processes `scheduler`, `scheduler-2`, and so on. */
+  replicas?: number;
   /** Settings for the stack's services. */
   env?: Record<string, string>;
   /** Runs on the empty home, before `up`. */
@@ -45,8 +47,9 @@ export class Stack {
     return (await promisify(execFile)(process.execPath, program, { env: this.env })).stdout;
   }
 
-  async up(nodes = 1): Promise<void> {
-    await this.cli('up', '--detach', '--nodes', `${nodes}`);
+  async up(nodes = 1, replicas?: number): Promise<void> {
+    const more = replicas === undefined ? [] : ['--replicas', `${replicas}`];
+    await this.cli('up', '--detach', '--nodes', `${nodes}`, ...more);
     this.variables = JSON.parse(await this.cli('env', '--json')) as Record<string, string>;
     this.client = await this.connect('nats');
   }
@@ -143,7 +146,8 @@ export async function startStack(options: StackOptions = {}): Promise<Stack> {
   // A developer's own `offshoot env` must not lead a test to their stack.
   const inherited = Object.entries(process.env).filter(
     ([name]) =>
-      !/^OFFSHOOT_(URL|PORT|API_KEY|NATS_.*)$/.test(name) && !/^(https?|all|no)_proxy$/i.test(name),
+      !/^OFFSHOOT_(URL|PORT|API_KEY|NATS_.*|STORE_URL|S3_.*)$/.test(name) &&
+      !/^(https?|all|no)_proxy$/i.test(name),
   );
   const noLogins = join(home, 'docker');
   await mkdir(noLogins, { recursive: true });
@@ -157,6 +161,6 @@ export async function startStack(options: StackOptions = {}): Promise<Stack> {
     ...options.env,
     OFFSHOOT_HOME: home,
   });
-  await stack.up(options.nodes);
+  await stack.up(options.nodes, options.replicas);
   return stack;
 }

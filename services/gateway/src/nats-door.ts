@@ -18,7 +18,7 @@ export function openNatsDoor(bus: Bus, dispatcher: Dispatcher, log: Logger): Res
         header: (name) => headers?.values(name, Match.IgnoreCase)[0],
         body: () => data,
       }),
-    (replyTo) => !RESERVED.some((prefix) => replyTo.startsWith(prefix)),
+    { accepts: (replyTo) => !RESERVED.some((prefix) => replyTo.startsWith(prefix)) },
   );
   return door;
 }

@@ -5,7 +5,14 @@ import { note, printResult, table, type JsonFlag } from '../output';
 import { Home } from '../stack/home';
 import { isAlive } from '../stack/process-identity';
 import { isRunning, isServing, readRun } from '../stack/run-record';
-import { clientVariables, MAX_NODES, readSettings, type Wanted } from '../stack/settings';
+import {
+  clientVariables,
+  MAX_NODES,
+  MAX_REPLICAS,
+  readSettings,
+  type Wanted,
+} from '../stack/settings';
+import { wantedStore } from '../stack/store-choice';
 
 const control = () => import('../stack/control');
 
@@ -21,7 +28,7 @@ function failOn(problems: string[]): void {
 }
 
 export async function up(flags: Wanted & JsonFlag & { detach?: boolean }): Promise<void> {
-  const { nodes, detach = false } = flags;
+  const { nodes, replicas, detach = false } = flags;
   const variable = process.env.OFFSHOOT_PORT?.trim() || '0';
   if (flags.port === undefined && !(/^\d+$/.test(variable) && Number(variable) <= 65_535)) {
     throw new Error('OFFSHOOT_PORT must be a whole number from 0 to 65535');
@@ -31,7 +38,7 @@ export async function up(flags: Wanted & JsonFlag & { detach?: boolean }): Promi
     await control()
   ).up(
     new Home(),
-    { nodes, port, detach },
+    { nodes, replicas, port, detach, store: wantedStore(process.env) },
     {
       report: note,
       ready(summary, wasUp) {
@@ -95,6 +102,11 @@ export function addStackCommands(program: Command): void {
     .description('start the local stack, and supervise it')
     .option('-d, --detach', 'return once it is usable, and leave it running')
     .option('--nodes <N>', 'how many nodes (default: as before, or 1)', wholeNumber(1, MAX_NODES))
+    .option(
+      '--replicas <N>',
+      'how many of each other service (default: as before, or 1)',
+      wholeNumber(1, MAX_REPLICAS),
+    )
     .addOption(
       new Option('--port <P>', "the gateway's port (default: as before, or a free one)").argParser(
         wholeNumber(1, 65_535),

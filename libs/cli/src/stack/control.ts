@@ -11,6 +11,7 @@ import { findBundle } from './programs';
 import { readRun } from './run-record';
 import { checkNodeCount, LOOPBACK, readSettings, type Wanted } from './settings';
 import { START_TIMEOUT_MS, STOP_TIMEOUT_MS, type Report } from './stack';
+import { chooseStore } from './store-choice';
 import { stopLeftovers, stopRequests, supervise, untilUsable } from './supervise';
 import type { StackSummary } from './supervise';
 
@@ -59,7 +60,9 @@ export async function up(
     listener.ready(await describeRunning(home, wanted), true);
     return [];
   }
-  checkNodeCount(readSettings(home), wanted);
+  const earlier = readSettings(home);
+  checkNodeCount(earlier, wanted);
+  chooseStore(home, earlier, wanted.store);
   loadAssets();
   const ready = (summary: StackSummary) => listener.ready(summary, false);
   if (!detach) return supervise(home, wanted, { report: listener.report, ready });
@@ -70,8 +73,9 @@ export async function up(
 function describeRunning(home: Home, wanted: Wanted): Promise<StackSummary> {
   const settings = readSettings(home);
   if (!settings) throw new Error(`${home.settingsFile} is missing, but its stack still runs`);
-  const actual = { nodes: settings.nodes, port: settings.ports.gateway };
-  for (const flag of ['nodes', 'port'] as const) {
+  chooseStore(home, settings, wanted.store);
+  const actual = { ...settings, port: settings.ports.gateway };
+  for (const flag of ['nodes', 'replicas', 'port'] as const) {
     if (wanted[flag] === undefined || wanted[flag] === actual[flag]) continue;
     throw new Error(
       `the stack is already up with --${flag} ${actual[flag]}: run \`offshoot down\` first`,

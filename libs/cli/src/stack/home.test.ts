@@ -10,6 +10,7 @@ import { natsConfig, planStack } from './plan';
 import { identify, isAlive } from './process-identity';
 import { readRun } from './run-record';
 import { clientVariables, readSettings, settle } from './settings';
+import { wantedStore } from './store-choice';
 
 let home;
 beforeEach(() => {
@@ -85,11 +86,37 @@ it('gives each service its own secrets, and no variable of a client', async () =
   expect(seen).toEqual({
     gateway: ['apiKey', 'clusterToken', 'redisPassword'],
     scheduler: ['redisPassword'],
-    'snapshot-store': [],
-    'image-cache': ['clusterToken'],
+    'snapshot-store': ['clusterToken', 'redisPassword'],
+    'image-cache': ['clusterToken', 'redisPassword'],
     metering: [],
     'vm-host-1': ['clusterToken'],
   });
+});
+
+it('runs replicas, and gives the keys of the store only to those that use it', async () => {
+  const env = { OFFSHOOT_STORE_URL: 's3://bucket/a/\r', AWS_SECRET_ACCESS_KEY: 'key' };
+  const settings = await settle(home, { replicas: 2, store: wantedStore(env) }, quiet);
+  const keyed = planStack(home, settings, env)
+    .filter((part) => !part.server && part.prepare().env.AWS_SECRET_ACCESS_KEY)
+    .map((part) => [part.name, part.prepare().env.OFFSHOOT_STORE_URL]);
+  const names = ['snapshot-store', 'snapshot-store-2', 'image-cache', 'image-cache-2'];
+  expect(keyed).toEqual(names.map((name) => [name, 's3://bucket/a']));
+});
+
+it('remembers its store, and refuses another', async () => {
+  const store = { url: 's3://bucket', endpoint: 'http://127.0.0.1:1' };
+  await settle(home, { store }, quiet);
+  expect((await settle(home, { store: wantedStore({}) }, quiet)).store).toEqual(store);
+  for (const other of [{ url: 's3://other' }, { endpoint: 'http://127.0.0.1:2' }]) {
+    await expect(settle(home, { store: other }, quiet)).rejects.toThrow(
+      'objects in s3://bucket at',
+    );
+  }
+  fs.rmSync(home.settingsFile);
+  await settle(home, {}, quiet);
+  await expect(settle(home, { store }, quiet)).rejects.toThrow('objects in file:');
+  expect(() => wantedStore({ OFFSHOOT_STORE_URL: '/a/folder' })).toThrow('must be file:///');
+  expect(() => wantedStore({ OFFSHOOT_STORE_URL: 's3://a:b@bucket' })).toThrow('hold no keys');
 });
 
 it('asks NATS to sync only where it knows how', async () => {

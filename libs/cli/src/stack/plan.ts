@@ -1,11 +1,11 @@
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
-import { pathToFileURL } from 'node:url';
 import type { Environment } from '@offshoot/assets';
 import { EVENT_SUBJECT_PREFIX, SUBJECT_PREFIX } from '@offshoot/contracts';
 import type { Home } from './home';
 import { findServer, findService, serverVersion } from './programs';
 import { CLIENT_INBOX, LOOPBACK, NATS_USERS, natsUrl, type StackSettings } from './settings';
+import { ownStoreUrl } from './store-choice';
 
 /** The order of a stop. Each stage needs the later ones while it drains. */
 export const STAGES = ['gateway', 'nodes', 'services', 'servers'] as const;
@@ -31,6 +31,8 @@ export interface Part {
 /** What the stack decides for each service itself, and what is meant for clients. */
 const OWN_VARIABLES =
   /^(E2B_.*|OFFSHOOT_(URL|API_KEY|NATS_.*|REDIS_URL|CLUSTER_TOKEN|HOST|PORT|ADVERTISE_URL|NODE_ID|NODE_DIR|STORE_URL|IMAGE_CACHE_DIR))$/;
+/** For the services that use the object store, and no others. */
+const STORE_VARIABLES = /^(AWS_|OFFSHOOT_S3_)/;
 const PATH_VARIABLES =
   /^(DOCKER_CONFIG|NODE_EXTRA_CA_CERTS|OFFSHOOT_(HOME|CACHE|FIRECRACKER|PROGRAM_.*))$/;
 
@@ -89,8 +91,9 @@ export const nodePartName = (nodeId: string) => nodeId.replace('node', 'vm-host'
 /** Every process of a stack, each with its own secrets and no others. */
 export function planStack(home: Home, settings: StackSettings, env: Environment): Part[] {
   const { ports } = settings;
+  const inherited = Object.entries(inheritedEnvironment(env));
   const common = {
-    ...inheritedEnvironment(env),
+    ...Object.fromEntries(inherited.filter(([name]) => !STORE_VARIABLES.test(name))),
     OFFSHOOT_HOST: LOOPBACK,
     OFFSHOOT_NATS_URL: natsUrl(settings),
     OFFSHOOT_NATS_USER: NATS_USERS.services,
@@ -100,7 +103,11 @@ export function planStack(home: Home, settings: StackSettings, env: Environment)
     OFFSHOOT_REDIS_URL: `redis://:${settings.redisPassword}@${LOOPBACK}:${ports.redis}`,
   };
   const cluster = { OFFSHOOT_CLUSTER_TOKEN: settings.clusterToken };
-  const store = { OFFSHOOT_STORE_URL: pathToFileURL(home.path('store')).href };
+  const store = {
+    ...Object.fromEntries(inherited.filter(([name]) => STORE_VARIABLES.test(name))),
+    OFFSHOOT_STORE_URL: settings.store?.url ?? ownStoreUrl(home),
+    OFFSHOOT_S3_ENDPOINT: settings.store?.endpoint,
+  };
   const service = (bundle: string, stage: Stage, own: Environment, name = bundle): Part => ({
     name,
     stage,
@@ -111,6 +118,12 @@ export function planStack(home: Home, settings: StackSettings, env: Environment)
       env: { ...common, ...own },
     }),
   });
+  /** The parts `scheduler`, `scheduler-2`, and so on. */
+  const replicas = (bundle: string, stage: Stage, own: (name: string) => Environment) =>
+    Array.from({ length: settings.replicas }, (_, index) => {
+      const name = index === 0 ? bundle : `${bundle}-${index + 1}`;
+      return service(bundle, stage, own(name), name);
+    });
   return [
     {
       name: 'nats',
@@ -134,21 +147,21 @@ export function planStack(home: Home, settings: StackSettings, env: Environment)
       prepare: () =>
         serverLaunch(home.path('redis'), findServer('redis-server'), [], redisConfig(settings)),
     },
-    service('gateway', 'gateway', {
+    ...replicas('gateway', 'gateway', (name) => ({
       ...redis,
       ...cluster,
       OFFSHOOT_API_KEY: settings.apiKey,
-      OFFSHOOT_PORT: String(ports.gateway),
-    }),
-    service('scheduler', 'services', redis),
-    service('snapshot-store', 'services', { ...redis, ...cluster, ...store }),
-    service('image-cache', 'services', {
+      ...(name === 'gateway' && { OFFSHOOT_PORT: String(ports.gateway) }),
+    })),
+    ...replicas('scheduler', 'services', () => redis),
+    ...replicas('snapshot-store', 'services', () => ({ ...redis, ...cluster, ...store })),
+    ...replicas('image-cache', 'services', (name) => ({
       ...redis,
       ...cluster,
       ...store,
-      OFFSHOOT_IMAGE_CACHE_DIR: home.path('image-cache'),
-    }),
-    service('metering', 'services', {}),
+      OFFSHOOT_IMAGE_CACHE_DIR: home.path(name),
+    })),
+    ...replicas('metering', 'services', () => ({})),
     ...nodeIds(settings).map((id) =>
       service(
         'vm-host',

@@ -4,9 +4,11 @@ import { createServer } from 'node:net';
 import { writeDurably } from '@offshoot/durable-fs';
 import { z } from 'zod';
 import type { Home } from './home';
+import { chooseStore, storeChoice, type StoreChoice } from './store-choice';
 
 export const LOOPBACK = '127.0.0.1';
 export const MAX_NODES = 16;
+export const MAX_REPLICAS = 4;
 export const NATS_USERS = { services: 'services', client: 'client' };
 export const CLIENT_INBOX = '_INBOX_client';
 /** Below the range that Linux gives to outgoing connections, which could take one in a restart. */
@@ -20,6 +22,8 @@ const secret = z.string().regex(/^\w{16,}$/);
 const stackSettings = z.object({
   version: z.literal(1),
   nodes: z.int().min(1).max(MAX_NODES),
+  replicas: z.int().min(1).max(MAX_REPLICAS).default(1),
+  store: storeChoice.optional(),
   ports: z.object({ gateway: port, nats: port, redis: port }),
   apiKey: secret,
   clusterToken: secret,
@@ -32,7 +36,9 @@ export type StackSettings = z.infer<typeof stackSettings>;
 /** What `up` was asked for. The rest stays as it was. */
 export interface Wanted {
   nodes?: number;
+  replicas?: number;
   port?: number;
+  store?: Partial<StoreChoice>;
 }
 
 /** Null if the home has never had a stack. */
@@ -78,6 +84,7 @@ export async function settle(
 ): Promise<StackSettings> {
   const earlier = readSettings(home);
   checkNodeCount(earlier, wanted);
+  const store = chooseStore(home, earlier, wanted.store);
   if (wanted.port !== undefined && !(await isFree(wanted.port))) {
     throw new Error(`port ${wanted.port} on ${LOOPBACK} is in use, or closed to this user`);
   }
@@ -102,6 +109,8 @@ export async function settle(
     natsClientPassword: hex(),
     ...earlier,
     nodes: wanted.nodes ?? earlier?.nodes ?? 1,
+    replicas: wanted.replicas ?? earlier?.replicas ?? 1,
+    store,
     ports: {
       gateway: wanted.port ?? (await choose('gateway')),
       nats: await choose('nats'),
