@@ -4,6 +4,7 @@ import {
   type IncomingMessage,
   type Server,
 } from 'node:http';
+import { request as httpsRequest } from 'node:https';
 import type { Duplex } from 'node:stream';
 import { json } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
@@ -64,7 +65,8 @@ export function relayStreams(app: Express, server: Server, parts: RelayParts): v
     const url = request.url ?? '';
     const origin = await locate(project, parseQuery(route.query, url));
     if (origin === null || client.destroyed) throw unreachable();
-    const upstream = httpRequest(`${origin}${route.path}${url.slice(url.indexOf('?'))}`, {
+    const send = origin.startsWith('https:') ? httpsRequest : httpRequest;
+    const upstream = send(`${origin}${route.path}${url.slice(url.indexOf('?'))}`, {
       method: request.method === 'PUT' ? 'PUT' : 'GET',
       agent: false,
       headers: {

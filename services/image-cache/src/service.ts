@@ -55,7 +55,7 @@ export async function startImageCache(
   blobs.serve(app, clusterToken);
   serveUploads(app, uploads, clusterToken);
   bus.serve(imageCacheCalls.builtIn, () => builtIn);
-  bus.serve(imageCacheCalls.locate, () => ({ url }));
+  bus.serve(imageCacheCalls.locate, () => ({ url, replicas: [{ id: 'only', url }] }));
   bus.serve(imageCacheCalls.import, ({ project, reference, diskMib }) =>
     work.import(project, { reference }, { diskMib }, { ...unwatched, signal: stopped.signal }),
   );

@@ -12,6 +12,13 @@ export const imageCacheCalls = {
     z.object({ project: token, reference: z.string(), diskMib: diskMib.optional() }),
     image,
   ),
-  /** Where blobs are read and written over HTTP, with the cluster token. */
-  locate: call('image-cache.locate', nothing, z.object({ url: z.url() })),
+  /**
+   * Where blobs are read and written over HTTP, with the cluster token: at the replica that answers,
+   * and at all that are alive.
+   */
+  locate: call(
+    'image-cache.locate',
+    nothing,
+    z.object({ url: z.url(), replicas: z.array(z.object({ id: token, url: z.url() })) }),
+  ),
 };
