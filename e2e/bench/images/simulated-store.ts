@@ -2,7 +2,15 @@
 import { appendFileSync } from 'node:fs';
 import { stat } from 'node:fs/promises';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { openObjectStore as openRealStore, type ObjectStore } from '@offshoot/object-store';
+import {
+  openObjectStore as openRealStore,
+  type ObjectInfo,
+  type ObjectStore,
+  type Source,
+  type StoreSettings,
+} from '@offshoot/object-store';
+
+export { checkObjectStore, Records, storeSettings } from '@offshoot/object-store';
 
 const LATENCY_MS = 20;
 /** 1 Gbit/s. */
@@ -25,6 +33,10 @@ export class SimulatedSlowStore implements ObjectStore {
     private readonly readLog?: string,
   ) {}
 
+  check(): Promise<void> {
+    return this.request().then(() => this.real.check());
+  }
+
   async put(key: string, body: Uint8Array): Promise<void> {
     await this.carry(body.length, await this.request());
     await this.real.put(key, body);
@@ -33,6 +45,11 @@ export class SimulatedSlowStore implements ObjectStore {
   async putFile(key: string, path: string): Promise<void> {
     await this.carry((await stat(path)).size, await this.request());
     await this.real.putFile(key, path);
+  }
+
+  async putFrom(key: string, source: Source, signal?: AbortSignal): Promise<void> {
+    await this.carry(source.sizeBytes, await this.request());
+    await this.real.putFrom(key, source, signal);
   }
 
   async get(key: string): Promise<Buffer | null> {
@@ -57,6 +74,15 @@ export class SimulatedSlowStore implements ObjectStore {
 
   list(folder: string): Promise<string[]> {
     return this.request().then(() => this.real.list(folder));
+  }
+
+  async *scan(folder: string): AsyncIterable<ObjectInfo> {
+    await this.request();
+    yield* this.real.scan(folder);
+  }
+
+  abortStaleUploads(olderThanMs: number): Promise<number> {
+    return this.request().then(() => this.real.abortStaleUploads(olderThanMs));
   }
 
   /** Resolves with the time at which the answer can begin. */
@@ -89,6 +115,6 @@ async function until(timeMs: number): Promise<void> {
   while (performance.now() < timeMs) await sleep(timeMs - performance.now());
 }
 
-export function openObjectStore(url: string): ObjectStore {
-  return new SimulatedSlowStore(openRealStore(url), process.env[READ_LOG_VARIABLE]);
+export function openObjectStore(settings: StoreSettings | string): ObjectStore {
+  return new SimulatedSlowStore(openRealStore(settings), process.env[READ_LOG_VARIABLE]);
 }

@@ -1,2 +1,4 @@
-export type { ObjectStore } from './object-store';
-export { openObjectStore } from './open';
+export type { ObjectInfo, ObjectStore, Source } from './object-store';
+export { checkObjectStore, openObjectStore } from './open';
+export { Records } from './records';
+export { storeSettings, type StoreSettings } from './settings';

@@ -5,4 +5,8 @@ export { startTraceCollector, type CollectedSpan, type TraceCollector } from './
 export { TIMEOUT_SCALE, waitFor } from './wait';
 export { fakeImage, fakeManifest, fakeSandbox } from './fakes';
 export { startNats } from './nats';
+export { startRedis } from './redis';
+export { startS3, type TestS3 } from './s3';
+export type { TestServer } from './server';
+export { findMinio, minioDir } from './minio';
 export { scratchDir } from './scratch-dir';

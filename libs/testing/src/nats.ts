@@ -1,39 +1,12 @@
-import { spawn } from 'node:child_process';
-import { once } from 'node:events';
-import { mkdtemp, readdir, readFile, rm } from 'node:fs/promises';
-import { tmpdir } from 'node:os';
-import { join } from 'node:path';
-import { waitFor } from './wait';
+import { startServer, type TestServer } from './server';
 
-/** A real nats-server with JetStream, on a free loopback port. */
-export async function startNats(): Promise<{ url: string; stop(): Promise<void> }> {
-  const dir = await mkdtemp(join(tmpdir(), 'offshoot-nats-'));
-  const server = spawn(
-    'nats-server',
-    [
-      '--addr',
-      '127.0.0.1',
-      '--port',
-      '-1',
-      '--jetstream',
-      '--store_dir',
-      dir,
-      '--ports_file_dir',
-      dir,
-    ],
-    { stdio: 'ignore', env: { PATH: `${process.env.PATH}:/usr/sbin` } },
-  );
-  await once(server, 'spawn');
-  const url = await waitFor(async () => {
-    const file =
-      (await readdir(dir)).find((name) => name.endsWith('.ports')) ?? 'no ports file yet';
-    return (JSON.parse(await readFile(join(dir, file), 'utf8')) as { nats: [string] }).nats[0];
+/** A real NATS server with JetStream. */
+export async function startNats(): Promise<TestServer> {
+  const { port, ...server } = await startServer({
+    name: 'nats',
+    program: () => 'nats-server',
+    args: ({ host, port, dir }) => ['-a', host, '-p', `${port}`, '--jetstream', '-sd', dir],
+    greeting: { send: '', expect: /^INFO / },
   });
-  return {
-    url,
-    async stop() {
-      if (server.kill('SIGKILL')) await once(server, 'exit');
-      await rm(dir, { recursive: true, force: true });
-    },
-  };
+  return { url: `nats://127.0.0.1:${port}`, ...server };
 }
