@@ -68,8 +68,8 @@ export class SimulatedSlowStore implements ObjectStore {
     return this.request().then(() => this.real.size(key));
   }
 
-  delete(key: string): Promise<void> {
-    return this.request().then(() => this.real.delete(key));
+  delete(key: string, signal?: AbortSignal): Promise<void> {
+    return this.request().then(() => this.real.delete(key, signal));
   }
 
   list(folder: string): Promise<string[]> {

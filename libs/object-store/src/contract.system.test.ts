@@ -49,6 +49,7 @@ describe.each([
     ]);
     expect(Math.abs(Date.now() - found[0].modifiedAt.getTime())).toBeLessThan(3600_000);
     await store.delete('f/a');
+    await expect(store.delete('f/b', AbortSignal.abort())).rejects.toThrow('abort');
     expect(await store.list('f')).toEqual(['f/b']);
   });
 

@@ -112,7 +112,8 @@ export class DirectoryStore implements ObjectStore {
     return readFile(this.pathOf(key)).catch(ifMissing(null)).catch(failed);
   }
 
-  async delete(key: string): Promise<void> {
+  async delete(key: string, signal?: AbortSignal): Promise<void> {
+    signal?.throwIfAborted();
     await removeDurably(this.pathOf(key)).catch(ifMissing(undefined)).catch(failed);
   }
 

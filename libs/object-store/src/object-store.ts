@@ -47,8 +47,8 @@ export interface ObjectStore {
   ): Promise<AsyncIterable<Uint8Array> | null>;
   /** In bytes, or null if there is no such object. An object that has a size is durable. */
   size(key: string): Promise<number | null>;
-  /** A missing object is no error. */
-  delete(key: string): Promise<void>;
+  /** A missing object is no error. Once `signal` has aborted, no request is sent. */
+  delete(key: string, signal?: AbortSignal): Promise<void>;
   /** The keys directly under `folder`, sorted. */
   list(folder: string): Promise<string[]>;
   /** The objects of `list`, a page at a time. Those that come or go meanwhile may be left out. */

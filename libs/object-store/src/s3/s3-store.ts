@@ -92,9 +92,12 @@ export class S3Store implements ObjectStore {
     return range && (range.objectBytes ?? 0);
   }
 
-  async delete(key: string): Promise<void> {
+  async delete(key: string, abortSignal?: AbortSignal): Promise<void> {
     const request = this.locate(key);
-    await this.bucket.ask((s3) => s3.deleteObject(request).catch(ifNoSuchKey));
+    await this.bucket.ask(
+      (s3) => s3.deleteObject(request, { abortSignal }).catch(ifNoSuchKey),
+      abortSignal,
+    );
   }
 
   async list(folder: string): Promise<string[]> {
