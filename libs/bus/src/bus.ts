@@ -12,7 +12,14 @@ import {
   type ParsedRequestOf,
   type ResultOf,
 } from '@offshoot/contracts';
-import { currentTraceparent, inSpan, SpanKind, type Logger } from '@offshoot/telemetry';
+import {
+  callAnswered,
+  currentTraceparent,
+  inSpan,
+  SpanKind,
+  untraced,
+  type Logger,
+} from '@offshoot/telemetry';
 import { connect, Events, headers, type Msg, type NatsConnection } from 'nats';
 import type { z } from 'zod';
 import { Budget } from './budget';
@@ -110,6 +117,7 @@ export class Bus {
     const who = nodeId === undefined ? call.name.replace(/\..*/, '') : `node ${nodeId}`;
     const subject = internalSubject(call, nodeId);
     const reply = await this.requester.request(subject, who, JSON.stringify(request), carried);
+    callAnswered();
     return openReply(decode(reply), call.result);
   }
 
@@ -188,7 +196,9 @@ export class Bus {
       const run = () =>
         this.budget.within(data.length, async () => await handle(call.request.parse(decode(data))));
       const parent = headers?.get('traceparent');
-      return parent ? inSpan(call.name, run, { parent, kind: SpanKind.SERVER }) : run();
+      return parent
+        ? inSpan(call.name, run, { parent, kind: SpanKind.SERVER })
+        : untraced(call.name, run);
     };
   }
 

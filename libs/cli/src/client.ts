@@ -3,6 +3,7 @@ import { Home } from './stack/home';
 import { isServing, readRun } from './stack/run-record';
 import { gatewayUrl, readSettings } from './stack/settings';
 import { scaled } from './time-scale';
+import { recorded } from './trace/recording';
 
 /** Long enough for a crashed service to come back. */
 const RETRY_FOR_MS = 15_000;
@@ -24,7 +25,10 @@ export function targetHome(): Home | null {
 }
 
 /** A client for `OFFSHOOT_URL`, or else for the home's stack. */
-export async function openClient({ retryForMs = scaled(RETRY_FOR_MS) } = {}): Promise<Client> {
+export const openClient = ({ retryForMs = scaled(RETRY_FOR_MS) } = {}): Promise<Client> =>
+  connectToStack(retryForMs).then(recorded);
+
+async function connectToStack(retryForMs: number): Promise<Client> {
   const home = targetHome();
   const apiKey = variable('OFFSHOOT_API_KEY');
   if (!home) {

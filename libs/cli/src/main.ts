@@ -9,6 +9,7 @@ import { addOperateCommands } from './commands/operate';
 import { addSandboxCommands, addStateCommands } from './commands/sandbox';
 import { addStackCommands } from './commands/stack';
 import { addTemplateCommands } from './commands/template';
+import { addTraceCommand, addTraceFlags } from './commands/trace';
 import { addTransferCommands } from './commands/transfer';
 import { EXIT_FAILURE, EXIT_PLATFORM, Interrupted, signalExitCode } from './exit-codes';
 import { note } from './output';
@@ -29,6 +30,8 @@ addStateCommands(program.commandsGroup('State:'));
 addTemplateCommands(program.commandsGroup('Templates:'));
 addJobCommands(program);
 addOperateCommands(program.commandsGroup('Operate:'));
+addTraceCommand(program);
+const printTrace = addTraceFlags(program);
 
 const failureCode = PASS_THROUGH_COMMANDS.includes(process.argv[2] ?? '')
   ? EXIT_PLATFORM
@@ -67,6 +70,8 @@ const interrupted = await program.parseAsync().then(
     return error instanceof Interrupted;
   },
 );
+
+if (!interrupted) await printTrace();
 
 // An open stdin or connection must not keep us, but output still on its way must, unless a signal
 // has said otherwise.

@@ -106,6 +106,7 @@ export {
 export { stateError } from './public/state-error';
 export { streamRoutes, TUNNEL_PROTOCOL } from './public/streams';
 export { template, type Template } from './public/template';
+export { fitSpans, span, type Span, type Trace } from './public/trace';
 
 export {
   forwarded,
@@ -132,6 +133,7 @@ export {
   type Heartbeat,
 } from './internal/scheduler';
 export { snapshotStoreCalls } from './internal/snapshot-store';
+export { traceCalls, type KeptSpan } from './internal/trace';
 export {
   PROJECT_HEADER,
   vmHostCalls,

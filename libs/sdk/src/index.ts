@@ -14,7 +14,9 @@ export {
   type ResultOf,
   type Sandbox,
   type SandboxState,
+  type Span,
   type Template,
+  type Trace,
 } from '@offshoot/contracts';
 export { connect } from './connect';
 export type {

@@ -1,7 +1,9 @@
-import { Bus } from '@offshoot/bus';
-import { createLogger, startTracing, type Logger } from '@offshoot/telemetry';
+import type { Bus } from '@offshoot/bus';
+import { createLogger, type Logger } from '@offshoot/telemetry';
 import type { z } from 'zod';
+import { connectBus } from './connect-bus';
 import { startHttpServer, type HttpServer } from './http-server';
+import { observe, observeSettings, type ObserveOptions } from './observe';
 import { commonSettings, parseSettings, type CommonSettings } from './settings';
 
 /** Tells a supervisor that a restart will not help. */
@@ -28,13 +30,14 @@ export interface Running {
   stop?(): Promise<void> | void;
 }
 
-/** The life of a service process: settings, logs, traces, NATS, health, and draining on SIGTERM. */
+/** The life of a service process: settings, logs, telemetry, NATS, health, and draining on SIGTERM. */
 export async function runService<Schema extends z.ZodObject>(
   name: string,
   schema: Schema,
   start: (context: ServiceContext<z.output<Schema>>) => Promise<Running>,
+  options: ObserveOptions = {},
 ): Promise<never> {
-  const parsed = parseSettings(commonSettings.and(schema), process.env);
+  const parsed = parseSettings(commonSettings.and(observeSettings).and(schema), process.env);
   if ('problem' in parsed) {
     createLogger(name, 'fatal').fatal(`bad settings: ${parsed.problem}`);
     process.exit(EXIT_UNUSABLE);
@@ -49,19 +52,12 @@ export async function runService<Schema extends z.ZodObject>(
 
   const http = await startHttpServer(settings, log);
   const { app, server, url } = http;
-  const stopTracing = await startTracing(name);
-  const timeoutScale = settings.OFFSHOOT_TIMEOUT_SCALE;
-  const bus = await Bus.connect({
-    url: settings.OFFSHOOT_NATS_URL,
-    user: settings.OFFSHOOT_NATS_USER,
-    password: settings.OFFSHOOT_NATS_PASSWORD,
-    name,
-    timeoutScale,
-    log,
-  });
+  const observed = await observe({ name, settings, log, http, ...options });
+  const bus = await connectBus(name, settings, log);
   void bus.nats.closed().then((error) => error && crash(error));
+  observed.answerOn(bus);
 
-  const graceMs = DRAIN_GRACE_MS * timeoutScale;
+  const graceMs = DRAIN_GRACE_MS * settings.OFFSHOOT_TIMEOUT_SCALE;
   const running = await start({ settings, log, bus, app, server, url });
   // Until here a signal ends the process at once, which loses nothing: no work has been taken.
   const signalled = new Promise((resolve) => process.on('SIGTERM', resolve).on('SIGINT', resolve));
@@ -87,7 +83,7 @@ export async function runService<Schema extends z.ZodObject>(
     }
   }
   await bus.close();
-  await stopTracing().catch((err: unknown) => log.warn({ err }, 'the last spans were not sent'));
+  await observed.stop();
   log.info('stopped');
   process.exit(exitCode);
 }

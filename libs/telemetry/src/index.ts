@@ -1,3 +1,15 @@
 export { createLogger, LOG_LEVELS, type Logger } from './logger';
-export { counter, gauge } from './metrics';
-export { annotate, currentTraceparent, detached, inSpan, SpanKind, startTracing } from './tracing';
+export { counter, durations, gauge } from './metrics';
+export { recentSpans } from './recent-spans';
+export { telemetrySettings } from './settings';
+export { startTelemetry, type Telemetry } from './start';
+export {
+  annotate,
+  callAnswered,
+  countRequest,
+  currentTraceparent,
+  detached,
+  inSpan,
+  SpanKind,
+  untraced,
+} from './tracing';

@@ -1,5 +1,7 @@
+import { OffshootError } from '@offshoot/contracts';
 import {
   context,
+  createContextKey,
   propagation,
   ROOT_CONTEXT,
   SpanKind,
@@ -7,68 +9,106 @@ import {
   trace,
   type Attributes,
 } from '@opentelemetry/api';
-import { resourceFromAttributes } from '@opentelemetry/resources';
-import { BatchSpanProcessor, NodeTracerProvider } from '@opentelemetry/sdk-trace-node';
+import { durations } from './metrics';
+import { keep, MAX_TEXT_LENGTH, type SpanRecord } from './recent-spans';
 
 export { SpanKind };
 
+const RECORD = createContextKey('offshoot.span');
 const tracer = trace.getTracer('offshoot');
-
-/**
- * Starts tracing, and returns the function that flushes it. Spans are sent by OTLP over HTTP when
- * the standard `OTEL_EXPORTER_OTLP_*` settings name an endpoint, and nowhere otherwise.
- */
-export async function startTracing(service: string): Promise<() => Promise<void>> {
-  const { OTEL_EXPORTER_OTLP_ENDPOINT, OTEL_EXPORTER_OTLP_TRACES_ENDPOINT } = process.env;
-  const spanProcessors = [];
-  if (OTEL_EXPORTER_OTLP_ENDPOINT || OTEL_EXPORTER_OTLP_TRACES_ENDPOINT) {
-    const { OTLPTraceExporter } = await import('@opentelemetry/exporter-trace-otlp-http');
-    spanProcessors.push(
-      new BatchSpanProcessor(new OTLPTraceExporter(), { scheduledDelayMillis: 1000 }),
-    );
-  }
-  const resource = resourceFromAttributes({
-    'service.name': service,
-    'service.namespace': 'offshoot',
-    'process.pid': process.pid,
-  });
-  const provider = new NodeTracerProvider({ resource, spanProcessors });
-  provider.register();
-  return () => provider.shutdown();
-}
+const requests = durations('offshoot.request.seconds', 'Requests served, by operation and code');
+const steps = durations('offshoot.step.seconds', 'Steps of work, by name and outcome');
 
 export interface SpanOptions {
   attributes?: Attributes;
+  /** `SERVER` is measured as a request, and any other as a step. */
   kind?: SpanKind;
   /** A caller's `traceparent`, to take the place of the current span. A malformed one starts a new trace. */
   parent?: string;
+  /** For a public request: the project that may read this span and those below it. */
+  project?: string;
 }
 
-/** Runs one step in a span of its own, which records a failure. */
-export function inSpan<T>(
+const currentRecord = () => context.active().getValue(RECORD) as SpanRecord | undefined;
+
+/** Runs one step in a span of its own, and measures it. `name` is a label, so it must hold no id. */
+export async function inSpan<T>(
   name: string,
   work: () => Promise<T>,
-  { attributes, kind, parent }: SpanOptions = {},
+  { attributes, kind, parent, project }: SpanOptions = {},
 ): Promise<T> {
   const within =
     parent === undefined
       ? context.active()
       : propagation.extract(ROOT_CONTEXT, { traceparent: parent });
-  return tracer.startActiveSpan(name, { attributes, kind }, within, async (span) => {
-    try {
-      return await work();
-    } catch (error) {
-      span.setStatus({ code: SpanStatusCode.ERROR, message: (error as Error).message });
-      throw error;
-    } finally {
-      span.end();
-    }
-  });
+  const span = tracer.startSpan(name, { attributes, kind }, within);
+  if (project !== undefined) span.setAttribute('offshoot.project', project);
+  const { traceId, spanId } = span.spanContext();
+  const record: SpanRecord = {
+    traceId,
+    spanId,
+    parentSpanId: trace.getSpanContext(within)?.spanId ?? null,
+    name,
+    startMs: performance.now(),
+    endMs: undefined,
+    attributes,
+    error: null,
+    project,
+    serves: kind === SpanKind.SERVER,
+    callsAnswered: 0,
+  };
+  keep(record);
+  try {
+    return await context.with(trace.setSpan(within, span).setValue(RECORD, record), work);
+  } catch (thrown) {
+    // A collector is the operator's, and gets the cause. The record is for the caller.
+    const { code, message } = OffshootError.from(thrown);
+    record.error = { code, message: message.slice(0, MAX_TEXT_LENGTH) };
+    span.setAttribute('error.type', code);
+    span.setStatus({ code: SpanStatusCode.ERROR, message: (thrown as Error | null)?.message });
+    throw thrown;
+  } finally {
+    span.end();
+    record.endMs = performance.now();
+    const elapsedMs = record.endMs - record.startMs;
+    if (record.serves) countRequest(name, record.error?.code ?? 'ok', elapsedMs);
+    else steps.record(elapsedMs, { step: name, outcome: record.error ? 'failed' : 'ok' });
+  }
 }
 
-/** Adds to the current span what its step has found out. */
-export const annotate = (attributes: Attributes): void =>
-  void trace.getActiveSpan()?.setAttributes(attributes);
+/** Counts a request that has no span. */
+export const countRequest = (operation: string, code: string, elapsedMs: number): void =>
+  requests.record(elapsedMs, { operation, code });
+
+/** Serves a request that belongs to no trace, such as a heartbeat, and only measures it. */
+export async function untraced<T>(operation: string, work: () => Promise<T>): Promise<T> {
+  const startMs = performance.now();
+  let code = 'ok';
+  try {
+    return await work();
+  } catch (thrown) {
+    ({ code } = OffshootError.from(thrown));
+    throw thrown;
+  } finally {
+    countRequest(operation, code, performance.now() - startMs);
+  }
+}
+
+/**
+ * Adds to the current span what its step has found out. Names that start with `offshoot.` are
+ * shown to the project that made the request.
+ */
+export function annotate(attributes: Attributes): void {
+  trace.getActiveSpan()?.setAttributes(attributes);
+  const record = currentRecord();
+  if (record) record.attributes = { ...record.attributes, ...attributes };
+}
+
+/** Notes that another process holds a child of the current span, so that its absence shows. */
+export function callAnswered(): void {
+  const record = currentRecord();
+  if (record) record.callsAnswered++;
+}
 
 /** The header that makes another process's spans children of the current one. */
 export function currentTraceparent(): string | undefined {

@@ -11,13 +11,15 @@ import {
   type Caller,
   type ExecResult,
   type OperationName,
+  type RequestOf,
   type ResultOf,
   type Sandbox,
 } from '@offshoot/contracts';
-import { inSpan, SpanKind } from '@offshoot/telemetry';
+import { countRequest, inSpan, SpanKind } from '@offshoot/telemetry';
 import type { Authenticate } from './auth';
 import { fingerprintOf, type Idempotency } from './idempotency';
 import type { Interruptible, Router } from './router';
+import type { Traces } from './traces';
 
 const STORED_OUTPUT_LENGTH = 32 * 1024;
 
@@ -63,24 +65,33 @@ export class Dispatcher {
     private readonly authenticate: Authenticate,
     private readonly idempotency: Idempotency,
     private readonly router: Router,
+    private readonly traces: Traces,
   ) {}
 
   async handle(incoming: Incoming): Promise<unknown> {
-    const project = this.authenticate(incoming.header('authorization'));
-    const { name } = incoming;
-    if (!isOperation(name)) {
-      throw new OffshootError(
-        'not_found',
-        `there is no operation ${JSON.stringify(name.slice(0, 100))}`,
-      );
-    }
+    const { name, project } = this.admit(incoming);
     const run = async () => {
       const body = await incoming.body();
       const key = incoming.header('idempotency-key');
       return this.budget.within(body.length, () => this.perform(name, body, project, key));
     };
     const parent = incoming.header('traceparent') ?? '';
-    return inSpan(`gateway.${name}`, run, { parent, kind: SpanKind.SERVER });
+    return inSpan(`gateway.${name}`, run, { parent, project, kind: SpanKind.SERVER });
+  }
+
+  /** A request that is turned away is counted, but gets no span: those are kept for projects. */
+  private admit(incoming: Incoming): { name: OperationName; project: string } {
+    const { name } = incoming;
+    try {
+      const project = this.authenticate(incoming.header('authorization'));
+      if (isOperation(name)) return { name, project };
+      const shown = JSON.stringify(name.slice(0, 100));
+      throw new OffshootError('not_found', `there is no operation ${shown}`);
+    } catch (error) {
+      const operation = `gateway.${isOperation(name) ? name : 'unknown'}`;
+      countRequest(operation, OffshootError.from(error).code, 0);
+      throw error;
+    }
   }
 
   private perform(name: OperationName, body: Uint8Array, project: string, key: string | undefined) {
@@ -93,6 +104,9 @@ export class Dispatcher {
   }
 
   private async forward(name: OperationName, request: object, caller: Caller): Promise<unknown> {
+    if (name === 'trace.get') {
+      return this.traces.get(caller.project, (request as RequestOf<typeof name>).traceId);
+    }
     const send = (nodeId?: string) => this.bus.call(forwarded[name], { caller, request }, nodeId);
     if (api[name].owner === 'vm-host') {
       const interruptible = name === 'sandbox.exec' ? execInterruption(caller) : undefined;

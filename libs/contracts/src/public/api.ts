@@ -7,6 +7,7 @@ import { operateApi } from './operate';
 import type { Owner } from './operation';
 import { sandboxApi } from './sandbox';
 import { templateApi } from './template';
+import { traceApi } from './trace';
 
 /** Every public operation, by `<resource>.<verb>`. Both doors and the SDK are made from this. */
 export const api = {
@@ -17,6 +18,7 @@ export const api = {
   ...buildApi,
   ...jobApi,
   ...operateApi,
+  ...traceApi,
 };
 
 type Api = typeof api;

@@ -1,7 +1,8 @@
 import type { z } from 'zod';
 
 /** The service that does the work. `vm-host` means the one that runs the sandbox `id`. */
-export type Owner = 'scheduler' | 'snapshot-store' | 'image-cache' | 'metering' | 'vm-host';
+export type Owner =
+  'gateway' | 'scheduler' | 'snapshot-store' | 'image-cache' | 'metering' | 'vm-host';
 
 /** One public capability, served on a NATS subject and on an HTTP route. */
 export interface Operation<Own extends Owner, Request extends z.ZodType, Result extends z.ZodType> {
