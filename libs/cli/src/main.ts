@@ -71,7 +71,7 @@ const interrupted = await program.parseAsync().then(
   },
 );
 
-if (!interrupted) await printTrace();
+await printTrace(interrupted);
 
 // An open stdin or connection must not keep us, but output still on its way must, unless a signal
 // has said otherwise.

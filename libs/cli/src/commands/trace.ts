@@ -24,20 +24,22 @@ export function addTraceCommand(program: Command): void {
  * Gives `--trace` to the commands that work on sandboxes. The returned function prints the trace
  * once the command has ended, well or badly, and never changes its result.
  */
-export function addTraceFlags(program: Command): () => Promise<void> {
+export function addTraceFlags(program: Command): (interrupted: boolean) => Promise<void> {
   let recording: Recording | undefined;
   for (const command of program.commands.filter((each) => TRACEABLE.includes(each.name()))) {
     command
       .option('--trace', 'afterwards, print on stderr where the time went')
       .on('option:trace', () => (recording = startRecording()));
   }
-  return async () => {
+  return async (interrupted) => {
+    if (!recording) return;
+    if (interrupted) return note(`for the trace, run \`offshoot trace ${recording.traceId}\``);
     try {
-      const trace = await recording?.read();
+      const trace = await recording.read();
       const lines = trace ? waterfall(trace, columnsOf(process.stderr)) : [];
       if (lines.length > 0) process.stderr.write(`\n${lines.join('\n')}\n`);
     } catch (error) {
-      note(`could not read trace ${recording?.traceId}: ${(error as Error).message}`);
+      note(`could not read trace ${recording.traceId}: ${(error as Error).message}`);
     }
   };
 }

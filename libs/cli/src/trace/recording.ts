@@ -4,7 +4,7 @@ import { scaled } from '../time-scale';
 
 /** A busy service soon forgets a span, so a long command's start is read while it runs. */
 const EARLY_READ_MS = 3000;
-const READ_LIMIT_MS = 10_000;
+const READ_LIMIT_MS = 5000;
 /** These repeat for as long as a command or a job runs, and would bury the rest. */
 const POLLS: OperationName[] = ['command.read', 'command.resize', 'job.get', 'sandbox.timeout'];
 

@@ -3,7 +3,7 @@ import { printable } from '../output';
 
 const COLUMNS = { least: 60, most: 140 };
 const [SERVICE_WIDTH, TIME_WIDTH] = [14, 8];
-/** So many neighbours of one name and shape, such as a fork's children, show as the slowest. */
+/** So many siblings of one name, such as a fork's children, show as their slowest. */
 const FOLD_FROM = 4;
 const MAX_DEPTH = 8;
 const PREFIX = /^offshoot\./;
@@ -106,16 +106,17 @@ function bar(span: Span, { fromMs, toMs }: Scale, width: number): string {
   return cells.join('') + (end > halves ? '>' : '');
 }
 
-function draw(group: Step[], depth: number, scale: Scale, columns: number): string[] {
+function draw(group: Step[], above: Span[], scale: Scale, columns: number): string[] {
   const { span, children } = slowest(group);
   const barWidth = Math.floor((columns - SERVICE_WIDTH - TIME_WIDTH - 3) * 0.42);
   const nameWidth = columns - SERVICE_WIDTH - TIME_WIDTH - 3 - barWidth;
-  const indent = '  '.repeat(Math.min(depth, MAX_DEPTH));
+  const indent = '  '.repeat(Math.min(above.length, MAX_DEPTH));
   const own = `${span.service}.`;
   const name = span.name.startsWith(own) ? span.name.slice(own.length) : span.name;
+  const isOnNewNode = span.nodeId !== null && span.nodeId !== above.at(-1)?.nodeId;
   const row = [
-    cell(`${indent}${name}`, nameWidth),
-    cell(span.nodeId ?? span.service, SERVICE_WIDTH),
+    cell(`${indent}${name}${isOnNewNode ? ` @${span.nodeId}` : ''}`, nameWidth),
+    cell(span.service, SERVICE_WIDTH),
     duration(span.durationMs).padStart(TIME_WIDTH),
     bar(span, scale, barWidth),
   ];
@@ -130,7 +131,7 @@ function draw(group: Step[], depth: number, scale: Scale, columns: number): stri
     const text = isPassedOn ? `failed: ${code}` : `failed: ${code}: ${message}`;
     notes.push(...wrap(text.split(' '), `${indent}  ! `, columns));
   }
-  const below = fold(children).flatMap((each) => draw(each, depth + 1, scale, columns));
+  const below = fold(children).flatMap((each) => draw(each, [...above, span], scale, columns));
   return [row.join(' ').trimEnd(), ...notes, ...below];
 }
 
@@ -147,7 +148,11 @@ export function waterfall(trace: Trace, screenColumns = 80): string[] {
   for (const group of fold(roots)) {
     const { span } = slowest(group);
     const scale = { fromMs: span.startMs, toMs: endMs(span) };
-    lines.push('', `at ${duration(span.startMs - zeroMs)}`, ...draw(group, 0, scale, columns));
+    lines.push(
+      '',
+      `request at +${duration(span.startMs - zeroMs)}`,
+      ...draw(group, [], scale, columns),
+    );
   }
   const gaps = [
     ...(trace.cut > 0 ? [`The last ${trace.cut} spans did not fit the reply.`] : []),
