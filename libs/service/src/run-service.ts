@@ -30,12 +30,17 @@ export interface Running {
   stop?(): Promise<void> | void;
 }
 
+export interface ServiceOptions<Settings, Prepared> extends ObserveOptions {
+  /** Runs before NATS is waited for, for what cannot wait. `start` gets its result. */
+  prepare?: (context: Pick<ServiceContext<Settings>, 'settings' | 'log'>) => Promise<Prepared>;
+}
+
 /** The life of a service process: settings, logs, telemetry, NATS, health, and draining on SIGTERM. */
-export async function runService<Schema extends z.ZodObject>(
+export async function runService<Schema extends z.ZodObject, Prepared = undefined>(
   name: string,
   schema: Schema,
-  start: (context: ServiceContext<z.output<Schema>>) => Promise<Running>,
-  options: ObserveOptions = {},
+  start: (context: ServiceContext<z.output<Schema>>, prepared: Prepared) => Promise<Running>,
+  { prepare, isPublic }: ServiceOptions<z.output<Schema>, Prepared> = {},
 ): Promise<never> {
   const parsed = parseSettings(commonSettings.and(observeSettings).and(schema), process.env);
   if ('problem' in parsed) {
@@ -52,13 +57,14 @@ export async function runService<Schema extends z.ZodObject>(
 
   const http = await startHttpServer(settings, log);
   const { app, server, url } = http;
-  const observed = await observe({ name, settings, log, http, ...options });
+  const observed = await observe({ name, settings, log, http, isPublic });
+  const prepared = (await prepare?.({ settings, log })) as Prepared;
   const bus = await connectBus(name, settings, log);
   void bus.nats.closed().then((error) => error && crash(error));
   observed.answerOn(bus);
 
   const graceMs = DRAIN_GRACE_MS * settings.OFFSHOOT_TIMEOUT_SCALE;
-  const running = await start({ settings, log, bus, app, server, url });
+  const running = await start({ settings, log, bus, app, server, url }, prepared);
   // Until here a signal ends the process at once, which loses nothing: no work has been taken.
   const signalled = new Promise((resolve) => process.on('SIGTERM', resolve).on('SIGINT', resolve));
   await bus.nats.flush();
