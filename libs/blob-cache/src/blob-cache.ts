@@ -9,6 +9,7 @@ import { LRUCache } from 'lru-cache';
 import { ChunkStore } from './chunk-store';
 import { checkRange, CHUNK_BYTES, chunkCount, chunkKey, chunkLength, type Origin } from './chunks';
 import { BULK_RUN_CHUNKS, Fetcher, URGENT_RUN_CHUNKS } from './fetcher';
+import { Tallies } from './tally';
 import { Want } from './want';
 
 /** The version of the files' layout. */
@@ -48,6 +49,7 @@ export interface CacheStats {
 export class BlobCache implements BlobSupplier {
   /** Where blockd finds the chunk files. */
   readonly dir: string;
+  readonly tallies = new Tallies();
   private readonly store: ChunkStore;
   private readonly fetcher: Fetcher;
   /** For the chunk that a sequential reader would miss next, the misses that led up to it. */
@@ -62,7 +64,7 @@ export class BlobCache implements BlobSupplier {
     this.store = new ChunkStore(this.dir, maxBytes, writeDelayMs, log, () =>
       this.fetcher.schedule(),
     );
-    this.fetcher = new Fetcher(origin, this.store, stallMs);
+    this.fetcher = new Fetcher(origin, this.store, stallMs, this.tallies);
   }
 
   /** Keeps what an earlier process left in the folder, as far as it fits. One process at a time. */
@@ -84,6 +86,7 @@ export class BlobCache implements BlobSupplier {
     const held = this.store.getSync(key, chunkLength(blob, chunk));
     if (held) {
       this.hits++;
+      this.tallies.add(blob.digest, 'hits');
       return held;
     }
     this.misses++;
@@ -96,6 +99,7 @@ export class BlobCache implements BlobSupplier {
   /** blockd read these chunks from their files. */
   touched(digest: string, chunks: number[]): void {
     this.hits += chunks.length;
+    this.tallies.add(digest, 'hits', chunks.length);
     for (const chunk of chunks) this.store.use(chunkKey(digest, chunk));
   }
 
@@ -145,22 +149,13 @@ export class BlobCache implements BlobSupplier {
    * Fetches from a pack the chunks that the cache lacks. They are claimed before this returns its
    * promise, so a `supply` meanwhile joins the transfer. It never rejects: a pack is only a hint.
    */
-  async prefetch(pack: Pack): Promise<void> {
-    const wants: Promise<Buffer>[] = [];
-    try {
-      // More would evict the start of the pack, and all else, to make room for its end.
-      let room = this.options.maxBytes / 2;
-      for (const want of copiesIn(pack)) {
-        if (this.store.has(want.key)) this.store.use(want.key);
-        else if (!this.fetcher.find(want.blob, want.chunk) && (room -= want.length) >= 0) {
-          wants.push(this.fetcher.claim(want).bytes);
-        }
-      }
-      // Holding the results would hold the whole pack in memory.
-      await Promise.all(wants.splice(0).map((bytes) => bytes.then(() => undefined)));
-    } catch (err) {
-      this.options.log.warn({ err, pack: pack.blob.digest }, 'a pack could not be prefetched');
-    }
+  prefetch(pack: Pack): Promise<void> {
+    return this.fetchAhead(copiesIn(pack));
+  }
+
+  /** Like `prefetch`, from the blobs themselves. */
+  prefetchRanges(ranges: BlobRange[]): Promise<void> {
+    return this.fetchAhead(chunksOf(ranges));
   }
 
   /** Writes copies of `ranges`, end to end, to a new file. A failure leaves no file. */
@@ -221,6 +216,26 @@ export class BlobCache implements BlobSupplier {
     return this.flush();
   }
 
+  private async fetchAhead(wanted: Iterable<Want>): Promise<void> {
+    const wants: Promise<Buffer>[] = [];
+    try {
+      // More would evict the start of the pack, and all else, to make room for its end.
+      let room = this.options.maxBytes / 2;
+      for (const want of wanted) {
+        if (this.store.has(want.key)) {
+          this.store.use(want.key);
+          this.tallies.add(want.blob.digest, 'hits');
+        } else if (!this.fetcher.find(want.blob, want.chunk) && (room -= want.length) >= 0) {
+          wants.push(this.fetcher.claim(want).bytes);
+        }
+      }
+      // Holding the results would hold the whole pack in memory.
+      await Promise.all(wants.splice(0).map((bytes) => bytes.then(() => undefined)));
+    } catch (err) {
+      this.options.log.warn({ err }, 'a prefetch failed');
+    }
+  }
+
   /** A chunk that the cache held a moment ago. Its file may have gone since, or be bad. */
   private async cached(blob: BlobRef, chunk: number): Promise<Buffer> {
     const [key, length] = [chunkKey(blob.digest, chunk), chunkLength(blob, chunk)];
@@ -240,6 +255,16 @@ export class BlobCache implements BlobSupplier {
       void this.fetcher.request(blob, chunk, { urgent: true });
     }
     this.streaks.set(chunkKey(blob.digest, end), streak + 1);
+  }
+}
+
+function* chunksOf(ranges: BlobRange[]): Generator<Want> {
+  for (const { offset, length, ...blob } of ranges) {
+    checkRange(blob, offset, length);
+    const end = Math.ceil((offset + length) / CHUNK_BYTES);
+    for (let chunk = Math.floor(offset / CHUNK_BYTES); chunk < end; chunk++) {
+      yield new Want(blob, chunk, false);
+    }
   }
 }
 

@@ -2,6 +2,7 @@ import { OffshootError, type BlobRef } from '@offshoot/contracts';
 import type { ChunkStore } from './chunk-store';
 import { CHUNK_BYTES, type Origin } from './chunks';
 import { Lane } from './lane';
+import type { Tallies } from './tally';
 import { cutAnswer, OverlongError, type Place } from './transfer';
 import { Want, wantId } from './want';
 
@@ -44,6 +45,7 @@ export class Fetcher {
     private readonly origin: Origin,
     private readonly store: ChunkStore,
     private readonly stallMs: number | undefined,
+    private readonly tallies: Tallies,
   ) {}
 
   find(blob: BlobRef, chunk: number): Want | undefined {
@@ -75,6 +77,7 @@ export class Fetcher {
     if (this.closed) this.settle(want, closed());
     else {
       this.wants.set(want.id, want);
+      this.tallies.add(want.blob.digest, 'misses');
       this.bulkQueue.add(want);
       this.schedule();
     }
@@ -178,6 +181,7 @@ export class Fetcher {
         signal.addEventListener('abort', () => reject(signal.reason as Error));
         cutAnswer(source.digest, answer, places, onBytes, ({ want }, bytes) => {
           if (this.wants.get(want.id) === want) this.store.put(want.key, bytes);
+          this.tallies.add(want.blob.digest, 'fetchedBytes', bytes.length);
           this.settle(want, undefined, bytes);
         }).then(resolve, reject);
       });

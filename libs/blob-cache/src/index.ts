@@ -1,3 +1,4 @@
 export { BlobCache, type BlobCacheOptions, type CacheStats } from './blob-cache';
 export { BlobClient } from './blob-client';
-export { CHUNK_BYTES, describeFile, type Origin } from './chunks';
+export { BLOB_ROUTE, blobOf, PEER_SILENCE_MS, sendRange } from './blob-route';
+export { checkRange, CHUNK_BYTES, describeFile, type Origin } from './chunks';

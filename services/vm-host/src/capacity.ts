@@ -1,4 +1,5 @@
 import { readFileSync } from 'node:fs';
+import { availableParallelism, loadavg } from 'node:os';
 import { OffshootError, type Shape } from '@offshoot/contracts';
 
 /** About what a clone takes before it does any work. */
@@ -10,6 +11,10 @@ export function hostMemory(): { memoryTotalMib: number; memoryAvailableMib: numb
     Number(new RegExp(`^${field}: +(\\d+)`, 'm').exec(text)?.[1]) >>> 10;
   return { memoryTotalMib: mib('MemTotal'), memoryAvailableMib: mib('MemAvailable') };
 }
+
+/** The last minute's load average, for each processor. */
+export const hostLoad = (): number =>
+  Math.round((100 * (loadavg()[0] ?? 0)) / availableParallelism()) / 100;
 
 /** Decides whether one more guest may start. Guests take memory as they use it, not by their size. */
 export class Capacity {

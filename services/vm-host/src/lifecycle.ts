@@ -14,11 +14,14 @@ import type { Capacity } from './capacity';
 import type { Catalogue } from './catalogue';
 import { explain, stopping } from './failures';
 import { capture } from './machine/capture';
-import type { Host } from './machine/machine';
+import type { Host, Machine } from './machine/machine';
 import { restore } from './machine/restore';
 import type { Roster, Tenant } from './roster';
-import type { Snapshot, Snapshots } from './storage/snapshots';
+import type { Sharing } from './sharing';
+import type { Snapshot } from './storage/device-state';
+import type { Snapshots } from './storage/snapshots';
 import { throttle } from './throttle';
+import type { WarmImages } from './warm-images';
 
 const RESTORE_HOLD_MS = 5000;
 
@@ -33,6 +36,8 @@ export interface LifecycleParts {
   snapshots: Snapshots;
   bootSnapshots: BootSnapshots;
   catalogue: Catalogue;
+  sharing: Sharing;
+  warmImages: WarmImages;
 }
 
 /** What the scheduler asks of this node: start, capture and end guests. */
@@ -43,7 +48,7 @@ export class Lifecycle {
   constructor(private readonly parts: LifecycleParts) {}
 
   start(request: StartRequest): Promise<void> {
-    const { host, roster, capacity, snapshots, bootSnapshots } = this.parts;
+    const { host, roster, capacity, sharing, bootSnapshots } = this.parts;
     const { sandboxId, epoch, project, from } = request;
     return this.step('start', sandboxId, async () => {
       if (this.draining) throw stopping();
@@ -57,7 +62,7 @@ export class Lifecycle {
         ? capacity.admit(from.shape, roster.size, () =>
             bootSnapshots.use({ ...from, project }, run),
           )
-        : snapshots.use(from.snapshotId, (snapshot) =>
+        : sharing.sources.use(from, (snapshot) =>
             capacity.admit(snapshot.manifest.shape, roster.size, () => run(snapshot)),
           ));
     });
@@ -65,7 +70,7 @@ export class Lifecycle {
 
   /** Unless `unasked`, the pause fails if the catalogue cannot be told of it. */
   pause(lease: Lease, unasked = false): Promise<MachineStatus> {
-    const { roster, snapshots, catalogue } = this.parts;
+    const { roster, snapshots, catalogue, sharing } = this.parts;
     return this.step('pause', lease.sandboxId, async () => {
       if (roster.find(lease.sandboxId)?.epoch !== lease.epoch) return this.ended(lease);
       const tenant = roster.require(lease);
@@ -80,35 +85,37 @@ export class Lifecycle {
         });
       };
       const origin = { kind: 'pause', project, sandboxId, epoch } as const;
+      await this.standAlone(tenant.machine).catch((error: unknown) => {
+        // The lender may yet return, and the guest is lost for certain if it is not paused now.
+        if (!unasked) throw error;
+      });
       await this.limit(() => capture(tenant.machine, { id, origin, final: true, keep }));
       const status = { state: 'paused', snapshotId: id, at: new Date().toISOString() } as const;
       await inSpan('end guest', () => roster.end(tenant, status));
+      sharing.uploader.add(id);
       return status;
     });
   }
 
   async snapshot(source: CaptureSource, id: string, name: string): Promise<void> {
-    const { snapshots, catalogue } = this.parts;
-    await this.step('snapshot', source.sandboxId, async () => {
-      // A retry finds the snapshot that the first try made.
-      if (!snapshots.find(id))
-        await this.copy(source, id, (of) => ({ kind: 'named', ...of, name }));
-      await snapshots.use(id, ({ manifest }) => catalogue.enter(manifest));
+    await this.step('snapshot', source.sandboxId, () =>
+      this.save(source, id, (of) => ({ kind: 'named', ...of, name })),
+    );
+  }
+
+  checkpoint(lease: Lease, id: string): Promise<{ at: string }> {
+    const source = { ...lease, pausedAs: null };
+    return this.step('checkpoint', lease.sandboxId, async () => {
+      const { createdAt } = await this.save(source, id, (of) => ({ kind: 'checkpoint', ...of }));
+      return { at: createdAt };
     });
   }
 
   forkPoint(source: CaptureSource, id: string): Promise<void> {
     return this.step('fork', source.sandboxId, async () => {
-      await this.drop(id);
+      await this.parts.sharing.drop(id);
       await this.copy(source, id, (of) => ({ kind: 'fork', ...of }));
     });
-  }
-
-  async drop(snapshotId: string): Promise<void> {
-    const { host, snapshots } = this.parts;
-    const manifest = snapshots.find(snapshotId);
-    await snapshots.drop(snapshotId);
-    if (manifest) await host.memoryExports.forget(manifest);
   }
 
   destroy(lease: Lease): Promise<void> {
@@ -151,30 +158,55 @@ export class Lifecycle {
   }
 
   private async restore(request: StartRequest, snapshot: Snapshot): Promise<void> {
-    const { host, roster } = this.parts;
+    const { host, roster, warmImages } = this.parts;
     const { sandboxId, epoch, project, clone } = request;
     const machine = await restore(host, snapshot, clone && { sandboxId, env: clone.env });
     roster.add({ sandboxId, epoch, project, machine });
+    warmImages.note(snapshot.manifest.disk);
+  }
+
+  /** Makes a lasting snapshot, enters it in the catalogue, and has it uploaded. */
+  private async save(source: CaptureSource, id: string, originOf: SandboxOrigin) {
+    const { snapshots, catalogue, sharing } = this.parts;
+    // A retry finds the snapshot that the first try made.
+    if (!snapshots.find(id)) await this.copy(source, id, originOf);
+    return snapshots.use(id, async ({ manifest }) => {
+      await catalogue.enter(manifest).finally(() => sharing.uploader.add(id));
+      return manifest;
+    });
   }
 
   /** Makes snapshot `id` of a guest that goes on, or of a paused one, whose layers it shares. */
   private async copy(source: CaptureSource, id: string, originOf: SandboxOrigin): Promise<void> {
-    const { host, roster, snapshots } = this.parts;
+    const { host, roster, snapshots, sharing } = this.parts;
     const { sandboxId, epoch, pausedAs } = source;
     if (pausedAs === null) {
       const { project, machine } = roster.require(source);
       const origin = originOf({ project, sandboxId, epoch });
+      if (origin.kind !== 'fork') await this.standAlone(machine);
       const keep = (snapshot: Snapshot) => snapshots.keep(snapshot);
       await host.pool.quietly(() => capture(machine, { id, origin, final: false, keep }));
       return;
     }
-    await snapshots.use(pausedAs, ({ manifest, deviceState }) => {
-      if (manifest.origin.kind !== 'pause') throw new Error(`${pausedAs} is not a pause`);
+    await sharing.sources.use({ snapshotId: pausedAs }, ({ manifest, deviceState }) => {
+      if (manifest.origin.kind === 'boot') throw new Error(`${pausedAs} is no sandbox's`);
       const origin = originOf({ project: manifest.origin.project, sandboxId, epoch });
       const createdAt = new Date().toISOString();
-      const copied = { ...manifest, id, origin, parentId: pausedAs, createdAt };
+      const copied = {
+        ...manifest,
+        id,
+        origin,
+        parentId: pausedAs,
+        nodeId: host.nodeId,
+        createdAt,
+      };
       return snapshots.keep({ manifest: copied, deviceState });
     });
+  }
+
+  /** An acknowledged snapshot must not need another node, which this guest may be reading from. */
+  private standAlone({ disk, memory }: Machine): Promise<void> {
+    return this.parts.sharing.loans.settle([...disk.stack.refs, ...memory.refs]);
   }
 
   /** What became of a lease that does not run here, even before this process started. */

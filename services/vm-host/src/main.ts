@@ -2,7 +2,7 @@ import { resolve } from 'node:path';
 import { randomId, vmHostCalls, type Heartbeat, type NodeStatus } from '@offshoot/contracts';
 import { runService } from '@offshoot/service';
 import { serveImageWork } from './boot/serve';
-import { Capacity, hostMemory } from './capacity';
+import { Capacity, hostLoad, hostMemory } from './capacity';
 import { Catalogue } from './catalogue';
 import { guestAccess } from './guest/access';
 import { guestHandlers } from './guest/handlers';
@@ -12,6 +12,8 @@ import { openHost } from './open-host';
 import { Reporter } from './reporter';
 import { Roster } from './roster';
 import { settings as schema } from './settings';
+import { serveSharing } from './sharing';
+import { WarmImages } from './warm-images';
 
 await runService('vm-host', schema, async (context) => {
   const { settings, log, bus, app, server, url } = context;
@@ -31,6 +33,8 @@ await runService('vm-host', schema, async (context) => {
     capacity.admit(shape, roster.size, start),
   );
   const { bootSnapshots } = imageWork;
+  const sharing = serveSharing(context, opened, (key) => bootSnapshots.find(key));
+  const warmImages = new WarmImages();
   const lifecycle = new Lifecycle({
     host,
     nodeDir,
@@ -39,6 +43,8 @@ await runService('vm-host', schema, async (context) => {
     snapshots,
     bootSnapshots,
     catalogue,
+    sharing,
+    warmImages,
   });
 
   const done = () => ({});
@@ -47,7 +53,7 @@ await runService('vm-host', schema, async (context) => {
   bus.serve(calls.pause, (lease) => lifecycle.pause(lease), nodeId);
   bus.serve(calls.snapshot, (r) => lifecycle.snapshot(r, r.snapshotId, r.name).then(done), nodeId);
   bus.serve(calls.forkPoint, (r) => lifecycle.forkPoint(r, r.snapshotId).then(done), nodeId);
-  bus.serve(calls.drop, ({ snapshotId }) => lifecycle.drop(snapshotId).then(done), nodeId);
+  bus.serve(calls.checkpoint, (r) => lifecycle.checkpoint(r, r.snapshotId), nodeId);
   bus.serve(calls.destroy, (lease) => lifecycle.destroy(lease).then(done), nodeId);
   bus.serve(calls.status, (lease) => lifecycle.status(lease), nodeId);
   const leases = () => roster.all().map(({ sandboxId, epoch }) => ({ sandboxId, epoch }));
@@ -60,7 +66,7 @@ await runService('vm-host', schema, async (context) => {
   const describe = (state: NodeStatus['state']): Heartbeat => ({
     incarnation,
     url,
-    warm: [],
+    warm: warmImages.keys(),
     reservedMemoryMib: settings.OFFSHOOT_RESERVED_MEMORY_MIB,
     status: {
       id: nodeId,
@@ -72,9 +78,8 @@ await runService('vm-host', schema, async (context) => {
       sandboxes: roster.size,
       maxSandboxes: capacity.maxSandboxes,
       ...hostMemory(),
-      load: 0,
-      diskAvailableMib: null,
-      pendingUploads: 0,
+      load: hostLoad(),
+      ...sharing.status(),
     },
   });
   const loseAll = (cause: string) => Promise.all(roster.all().map((t) => roster.lose(t, cause)));
@@ -101,12 +106,13 @@ await runService('vm-host', schema, async (context) => {
         imageWork.close(true),
       ]);
       await loseAll('its node stopped, and could not pause it first');
+      await sharing.drain();
       await reporter.stop(describe('down'));
       if (failed > 0) throw new Error(`${failed} sandboxes could not be paused, and are lost`);
     },
     async stop() {
       stopping = true;
-      await catalogue.stop();
+      await Promise.all([catalogue.stop(), sharing.stop()]);
       await host.layers.deleted();
       await host.blockd.stop();
       await cache.close();

@@ -1,8 +1,8 @@
 import { join } from 'node:path';
 import { loadAssets, type Assets } from '@offshoot/assets';
-import { BlobCache, BlobClient } from '@offshoot/blob-cache';
+import { BlobCache } from '@offshoot/blob-cache';
 import { Blockd } from '@offshoot/block-client';
-import { DEFAULT_SHAPE, imageCacheCalls } from '@offshoot/contracts';
+import { DEFAULT_SHAPE } from '@offshoot/contracts';
 import { makeDirDurably } from '@offshoot/durable-fs';
 import { UnusableError, type ServiceContext } from '@offshoot/service';
 import { createDriver, probeMachine, reclaimVms, select, type Selection } from '@offshoot/vmm';
@@ -11,6 +11,7 @@ import { lockDir } from './dir-lock';
 import type { Host } from './machine/machine';
 import { VmPool } from './machine/vm-pool';
 import type { settings } from './settings';
+import { openBlobPlaces, type BlobPlaces } from './sharing';
 import { BlobFaults } from './storage/blob-faults';
 import { Layers } from './storage/layers';
 import { MemoryExports } from './storage/memory-exports';
@@ -25,6 +26,7 @@ export interface OpenHost {
   selection: Selection;
   snapshots: Snapshots;
   cache: BlobCache;
+  places: BlobPlaces;
   publisher: Publisher;
 }
 
@@ -38,16 +40,14 @@ async function choose({ settings }: Context): Promise<{ assets: Assets; selectio
   }
 }
 
-async function openBlobs({ settings, bus, log }: Context, dir: string) {
-  const client = new BlobClient({
-    locate: async () => (await bus.call(imageCacheCalls.locate, {})).url,
-    clusterToken: settings.OFFSHOOT_CLUSTER_TOKEN,
-    timeoutScale: settings.OFFSHOOT_TIMEOUT_SCALE,
-  });
+async function openBlobs(context: Context, nodeDir: string) {
+  const { settings, log } = context;
+  const places = await openBlobPlaces(context, nodeDir);
   const maxBytes = settings.OFFSHOOT_NODE_CACHE_MIB * 2 ** 20;
   const faults = new BlobFaults();
-  const origin = faults.watching(client.origin);
-  return { client, faults, cache: await BlobCache.open({ dir, maxBytes, origin, log }) };
+  const origin = faults.watching(places.loans.origin);
+  const cache = await BlobCache.open({ dir: join(nodeDir, 'cache'), maxBytes, origin, log });
+  return { places, client: places.client, faults, cache };
 }
 
 /** Picks the VMM and front end, clears what a crash left, and opens the node's storage. */
@@ -68,7 +68,7 @@ export async function openHost(context: Context, nodeDir: string): Promise<OpenH
   // Orphans go first: a VMM that still has a device open would hold up blockd's own clearing.
   const orphans = await reclaimVms(runDir);
   if (orphans > 0) log.warn({ orphans }, 'ended the VMMs that an earlier process left');
-  const blobs = await openBlobs(context, join(nodeDir, 'cache'));
+  const blobs = await openBlobs(context, nodeDir);
   const blockd = await Blockd.start({
     binary: assets.blockd,
     runDir,
@@ -96,5 +96,13 @@ export async function openHost(context: Context, nodeDir: string): Promise<OpenH
     timeoutScale,
   };
   const publisher = new Publisher(layers, blobs, assets.blockd);
-  return { host, assets, selection, snapshots, cache: blobs.cache, publisher };
+  return {
+    host,
+    assets,
+    selection,
+    snapshots,
+    cache: blobs.cache,
+    places: blobs.places,
+    publisher,
+  };
 }

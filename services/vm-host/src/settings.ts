@@ -17,6 +17,8 @@ export const settings = z.object({
   /** The disk space for blocks of images and boot snapshots, which can all be fetched again. */
   OFFSHOOT_NODE_CACHE_MIB: wholeNumber(16, 2 ** 30).default(20_480),
   OFFSHOOT_MAX_SANDBOXES: wholeNumber(1, 100_000).default(1000),
+  /** With less than this free, the node drops its copies of snapshots that are stored. */
+  OFFSHOOT_RESERVED_DISK_MIB: wholeNumber(0, 2 ** 30).default(10_240),
   /** No guest starts while the machine has less than this available. */
   OFFSHOOT_RESERVED_MEMORY_MIB: wholeNumber(0, 2 ** 30).default(256),
 });

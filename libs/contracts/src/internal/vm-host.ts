@@ -72,13 +72,15 @@ export const vmHostCalls = {
   ),
   /**
    * For another node. `staged` are the blobs that the object store may not have yet. Until it does,
-   * `url` serves them on the routes that image-cache has for blobs.
+   * the node serves them as image-cache serves blobs.
    */
   export: call(
     'vm-host.export',
     z.object({ snapshotId: token }),
-    z.object({ snapshot: portableSnapshot, staged: z.array(digest), url: z.url() }),
+    z.object({ snapshot: portableSnapshot, staged: z.array(digest) }),
   ),
+  /** Where the node serves its staged blobs. */
+  locate: call('vm-host.locate', nothing, z.object({ url: z.url() })),
   /** The blobs that the node needs, or needed in the last `withinMs`, sorted, a page at a time. */
   holdings: call(
     'vm-host.holdings',

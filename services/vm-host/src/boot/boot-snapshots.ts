@@ -4,22 +4,26 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Assets } from '@offshoot/assets';
 import type { BlobCache } from '@offshoot/blob-cache';
 import type { Bus } from '@offshoot/bus';
-import type { Bootable, SharedBoot } from '@offshoot/contracts';
+import { snapshotStoreCalls, type Bootable, type SharedBoot } from '@offshoot/contracts';
 import { untilAborted } from '@offshoot/service';
 import { detached, inSpan, type Logger } from '@offshoot/telemetry';
 import { LRUCache } from 'lru-cache';
 import pLimit from 'p-limit';
 import { stopping } from '../failures';
 import type { Host } from '../machine/machine';
-import { layersOf, sha256, type Snapshot } from '../storage/snapshots';
+import { sha256, unpacked, type Snapshot } from '../storage/device-state';
+import { layersOf } from '../storage/snapshots';
+import { withCacheCounts } from '../storage/cache-counts';
 import { throttle } from '../throttle';
 import { BootClaim } from './claim';
 import type { Errands } from './errands';
 import { firstBoot, onceWarm, type FirstBoot } from './first-boot';
-import { share, snapshotOf, type ShareParts } from './share';
+import { share, type ShareParts } from './share';
 
 /** Records of shared snapshots that stay in memory. Their layers are the cache's affair. */
 const SHARED_KEPT = 512;
+/** A record that no guest has used for this long is looked up again: it may have been collected. */
+const SHARED_TRUSTED_MS = 5 * 60_000;
 /** Snapshots that could not be shared, and so take up this node's disk. */
 const UNSHARED_KEPT = 4;
 const PARALLEL_SHARES = 2;
@@ -46,7 +50,12 @@ interface Local extends FirstBoot {
 
 /** Boots each image once for each size of guest and kind of node, so that every create is a restore. */
 export class BootSnapshots {
-  private readonly shared = new LRUCache<string, SharedBoot>({ max: SHARED_KEPT });
+  private readonly shared = new LRUCache<string, SharedBoot>({
+    max: SHARED_KEPT,
+    ttl: SHARED_TRUSTED_MS,
+    updateAgeOnGet: true,
+    updateAgeOnHas: true,
+  });
   private readonly local = new Map<string, Local>();
   private readonly lookups = new Map<string, Promise<void>>();
   private readonly limit = pLimit(PARALLEL_SHARES);
@@ -83,6 +92,15 @@ export class BootSnapshots {
     if (!local) return { booted: false, output: '' };
     await untilAborted(local.sharing ?? this.retry(key, local), this.stopped.signal);
     return { booted: true, output: local.output };
+  }
+
+  /** The shared snapshot with this key, if there is one. Boots nothing. */
+  async find(key: string): Promise<SharedBoot | null> {
+    const known = this.shared.peek(key);
+    if (known) return known;
+    const boot = await this.parts.bus.call(snapshotStoreCalls.findBoot, { key });
+    if (boot && !this.local.has(key)) this.adopt(key, boot);
+    return boot;
   }
 
   /** Fails whoever waits for a boot, here or on another node, so that a stop waits for none. */
@@ -153,8 +171,12 @@ export class BootSnapshots {
     const local = this.local.get(key);
     const boot = this.shared.get(key);
     if (boot) {
-      if (boot.startup) void cache.prefetch(boot.startup.pack);
-      return work(snapshotOf(boot));
+      return host.layers.whileHeld(layersOf(boot.manifest), () =>
+        withCacheCounts(cache, boot.manifest, () => {
+          if (boot.startup) void cache.prefetch(boot.startup.pack);
+          return work(unpacked(boot));
+        }),
+      );
     }
     if (!local) throw new Error(`boot snapshot ${key} went before its first use`);
     if (!local.sharing) void this.retry(key, local);

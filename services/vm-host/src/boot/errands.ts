@@ -6,7 +6,7 @@ import { newIdentity } from '../machine/identity';
 import { Machine, type Host, type Launch } from '../machine/machine';
 import { restore } from '../machine/restore';
 import { layerOf } from '../storage/layers';
-import type { Snapshot } from '../storage/snapshots';
+import type { Snapshot } from '../storage/device-state';
 
 /** The hostname of a guest that is no sandbox. */
 const NAME = 'template';

@@ -3,7 +3,8 @@ import { randomId, type Bootable, type Image } from '@offshoot/contracts';
 import { inSpan } from '@offshoot/telemetry';
 import { capture } from '../machine/capture';
 import type { Machine } from '../machine/machine';
-import { layersOf, type Snapshot } from '../storage/snapshots';
+import type { Snapshot } from '../storage/device-state';
+import { layersOf } from '../storage/snapshots';
 import type { Errands } from './errands';
 import { warmUp } from './warm-up';
 

@@ -1,9 +1,8 @@
-import { gunzipSync, gzipSync } from 'node:zlib';
 import { MEMORY_BLOCK_BYTES } from '@offshoot/block-client';
-import { OffshootError, type LayerRef, type SharedBoot } from '@offshoot/contracts';
+import type { LayerRef, SharedBoot } from '@offshoot/contracts';
 import { isBlob, layerOf } from '../storage/layers';
 import type { Publisher } from '../storage/publisher';
-import type { Snapshot } from '../storage/snapshots';
+import { packed, type Snapshot } from '../storage/device-state';
 import type { Errands } from './errands';
 import { recordStartup } from './startup';
 
@@ -30,14 +29,5 @@ export async function share(parts: ShareParts, local: Snapshot): Promise<SharedB
   };
   const machine = await trials.restore({ manifest, deviceState });
   const startup = await recordStartup(machine, publisher).finally(() => machine.destroy());
-  return { version: 1, manifest, deviceState: gzipSync(deviceState).toString('base64'), startup };
-}
-
-/** A shared snapshot, in the form that a restore takes. */
-export function snapshotOf({ manifest, deviceState }: SharedBoot): Snapshot {
-  try {
-    return { manifest, deviceState: gunzipSync(Buffer.from(deviceState, 'base64')) };
-  } catch (cause) {
-    throw new OffshootError('corrupt', "a boot snapshot's device state is damaged", { cause });
-  }
+  return { version: 1, ...packed({ manifest, deviceState }), startup };
 }

@@ -3,7 +3,7 @@ import { OffshootError, type SnapshotOrigin } from '@offshoot/contracts';
 import { GuestError } from '@offshoot/guest-client';
 import { inSpan } from '@offshoot/telemetry';
 import type { FrozenState } from '@offshoot/vmm';
-import { sha256, type Snapshot } from '../storage/snapshots';
+import { sha256, type Snapshot } from '../storage/device-state';
 import type { Machine } from './machine';
 
 const FREEZE_DEADLINE_MS = 30_000;
@@ -75,6 +75,7 @@ export async function capture(machine: Machine, plan: CapturePlan): Promise<Snap
         id: plan.id,
         origin: plan.origin,
         parentId: spec.parentId,
+        bootKey: spec.bootKey,
         nodeId: host.nodeId,
         createdAt: new Date().toISOString(),
         shape: spec.shape,

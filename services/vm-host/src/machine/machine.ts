@@ -36,6 +36,7 @@ export interface MachineSpec {
   kernel: string;
   /** The snapshot that it is restored from. Null means that it boots. */
   parentId: string | null;
+  bootKey?: string;
   /** More guests are likely to come from the same memory. */
   fromTemplate: boolean;
 }

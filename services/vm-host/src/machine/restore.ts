@@ -1,6 +1,6 @@
 import { incompatibility, OffshootError } from '@offshoot/contracts';
 import { inSpan } from '@offshoot/telemetry';
-import type { Snapshot } from '../storage/snapshots';
+import type { Snapshot } from '../storage/device-state';
 import { newIdentity } from './identity';
 import { Machine, type Host, type Launch } from './machine';
 
@@ -18,7 +18,8 @@ export function restore(host: Host, snapshot: Snapshot, clone: Clone | null): Pr
   if (problem) throw new OffshootError('incompatible', `the snapshot cannot run here: ${problem}`);
   const defaults = { ...manifest.defaults, env: { ...manifest.defaults.env, ...clone?.env } };
   const fromTemplate = origin.kind === 'boot' || origin.kind === 'named';
-  const spec = { ...manifest, defaults, parentId: manifest.id, fromTemplate };
+  const bootKey = origin.kind === 'boot' ? origin.key : manifest.bootKey;
+  const spec = { ...manifest, defaults, bootKey, parentId: manifest.id, fromTemplate };
   const launch: Launch = (vm, served) =>
     inSpan('restore guest', () => vm.restore({ shape, deviceState, ...served }));
   return Machine.start(

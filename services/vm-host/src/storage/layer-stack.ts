@@ -64,9 +64,12 @@ export class LayerStack {
     return this.stack.map(this.storage.layers.pathOf);
   }
 
-  /** Blobs lie lowest, and count as one layer: merging them would fetch them whole. */
+  /** Shared blobs lie lowest, and count as one layer: merging them would fetch and copy them whole. */
   private get floor(): number {
-    return Math.max(0, this.stack.findLastIndex(isBlob));
+    return Math.max(
+      0,
+      this.stack.findLastIndex((layer) => isBlob(layer) && !layer.own),
+    );
   }
 
   private get depth(): number {

@@ -3,6 +3,8 @@ import { join } from 'node:path';
 import { blobPath, layerFiles, type Blockd } from '@offshoot/block-client';
 import { randomId, type BlobRef, type LayerRef } from '@offshoot/contracts';
 import type { Logger } from '@offshoot/telemetry';
+import { BlobHolds } from './blob-holds';
+import { LayerCopies } from './layer-copies';
 
 type Layer = LayerRef | { id: string; digest?: undefined };
 
@@ -14,13 +16,18 @@ export const layerOf = ({ digest, sizeBytes }: BlobRef): LayerRef => ({
 });
 
 export const isBlob = (layer: Layer): boolean => layer.digest !== undefined;
-const filesAmong = (layers: Layer[]) => layers.filter((layer) => !isBlob(layer));
+export const filesAmong = <Each extends Layer>(layers: Each[]) =>
+  layers.filter((layer) => !isBlob(layer));
+export const blobsAmong = (layers: LayerRef[]): BlobRef[] =>
+  layers.flatMap(({ digest, fileBytes }) => (digest ? [{ digest, sizeBytes: fileBytes }] : []));
 
 /**
  * This node's layer files. Snapshots and guests hold them; one that nobody holds is deleted. They
  * may be the only copies, so they lie apart from the cache, and its eviction never sees them.
  */
 export class Layers {
+  readonly blobs = new BlobHolds();
+  readonly copies: LayerCopies;
   private readonly holders = new Map<string, number>();
   private readonly synced = new Set<string>();
   private readonly deletions = new Map<string, Promise<unknown>>();
@@ -30,7 +37,9 @@ export class Layers {
     private readonly dir: string,
     private readonly blockd: Pick<Blockd, 'sync'>,
     private readonly log: Logger,
-  ) {}
+  ) {
+    this.copies = new LayerCopies(dir, this.blobs);
+  }
 
   readonly pathOf = (layer: Layer): string =>
     layer.digest === undefined
@@ -45,10 +54,12 @@ export class Layers {
   }
 
   hold(layers: Layer[]): void {
+    for (const { digest } of layers) if (digest) this.blobs.hold(digest);
     for (const { id } of filesAmong(layers)) this.holders.set(id, (this.holders.get(id) ?? 0) + 1);
   }
 
   release(layers: Layer[]): void {
+    for (const { digest } of layers) if (digest) this.blobs.release(digest);
     for (const layer of filesAmong(layers)) {
       const remaining = (this.holders.get(layer.id) ?? 0) - 1;
       if (remaining > 0) this.holders.set(layer.id, remaining);
@@ -86,6 +97,7 @@ export class Layers {
       const id = name.replace(/\..*/, '');
       if (!this.holders.has(id)) await rm(join(this.dir, name), { force: true });
     }
+    await this.copies.load((id) => this.holders.has(id));
   }
 
   /** Waits until the files of released layers are gone. */
@@ -97,7 +109,8 @@ export class Layers {
     this.holders.delete(layer.id);
     if (!this.collecting) return;
     this.synced.delete(layer.id);
-    const deletion = Promise.all(layerFiles(this.pathOf(layer)).map((f) => rm(f, { force: true })))
+    const removals = layerFiles(this.pathOf(layer)).map((file) => rm(file, { force: true }));
+    const deletion = Promise.all([...removals, this.copies.forget(layer.id)])
       .catch((err: unknown) => this.log.warn({ err, layer }, 'a layer stays until the next start'))
       .finally(() => this.deletions.delete(layer.id));
     this.deletions.set(layer.id, deletion);

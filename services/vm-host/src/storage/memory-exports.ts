@@ -1,6 +1,7 @@
 import type { BlockExport } from '@offshoot/block-client';
 import type { LayerRef, Shape } from '@offshoot/contracts';
 import type { Storage } from './layer-stack';
+import { filesAmong } from './layers';
 import { WorkingSets } from './working-sets';
 
 /** Templates whose pages stay cached although no clone of them runs. */
@@ -72,7 +73,9 @@ export class MemoryExports {
 
   private create(key: string, { memory, shape }: MemoryStack): Shared {
     const { blockd, layers } = this.storage;
-    layers.hold(memory);
+    // Its guests hold the blobs. Idle, it must not keep a deleted template's from being collected.
+    const files = filesAmong(memory);
+    layers.hold(files);
     const sizeBytes = shape.memoryMib * 2 ** 20;
     const served = blockd.openMemory({ layers: memory.map(layers.pathOf), sizeBytes });
     const prefetch = new AbortController();
@@ -80,7 +83,7 @@ export class MemoryExports {
       (opened) => this.workingSets.prefetch(memory, opened, prefetch.signal),
       () => undefined,
     );
-    return { key, layers: memory, served, prefetch, users: 0, linger: false };
+    return { key, layers: files, served, prefetch, users: 0, linger: false };
   }
 
   private async closeIdle(): Promise<void> {

@@ -18,6 +18,7 @@ export class Publisher {
       this.withScratch(async (path) => {
         await compressLayer(this.blockdBinary, this.layers.pathOf(layer), path, { blockBytes });
         const blob = await this.blobs.client.upload(path);
+        await this.layers.copies.note(layer.id, blob);
         await this.blobs.cache.seed(blob, path);
         return blob;
       }),

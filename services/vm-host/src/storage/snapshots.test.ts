@@ -3,7 +3,8 @@ import { expect, onTestFinished, test, vi } from 'vitest';
 import { createLogger } from '@offshoot/telemetry';
 import { fakeManifest, scratchDir } from '@offshoot/testing';
 import { Layers } from './layers';
-import { sha256, Snapshots } from './snapshots';
+import { sha256 } from './device-state';
+import { Snapshots } from './snapshots';
 
 const deviceState = Buffer.from('devices');
 const snapshot = (id: string, ...layers: string[]) => ({

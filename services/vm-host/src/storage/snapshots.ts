@@ -1,13 +1,15 @@
-import { createHash } from 'node:crypto';
-import { readdir, readFile, rm } from 'node:fs/promises';
+import { readdir, readFile, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { OffshootError, snapshotManifest, type SnapshotManifest } from '@offshoot/contracts';
 import { isTemporary, removeDurably, writeDurably } from '@offshoot/durable-fs';
 import type { Logger } from '@offshoot/telemetry';
 import { LRUCache } from 'lru-cache';
 import { z } from 'zod';
+import { damagedState, sha256, type Snapshot } from './device-state';
 import type { Layers } from './layers';
 
+/** An empty file beside a snapshot's says that the object store has it too. A stored format. */
+const STORED_SUFFIX = '.stored';
 const CACHED_STATES = 256;
 /** A fork point that nobody drops, because the scheduler crashed, goes after this long unused. */
 const FORK_POINT_IDLE_MS = 10 * 60_000;
@@ -19,17 +21,13 @@ const snapshotFile = z.object({
   deviceState: z.base64(),
 });
 
-export interface Snapshot {
-  manifest: SnapshotManifest;
-  deviceState: Buffer;
-}
-
-export const sha256 = (bytes: Buffer | string) => createHash('sha256').update(bytes).digest('hex');
 export const layersOf = ({ disk, memory }: SnapshotManifest) => [...disk, ...memory];
 
 /** The snapshots on this node. Each holds its layers until it is dropped. */
 export class Snapshots {
   private readonly manifests = new Map<string, SnapshotManifest>();
+  private readonly stored = new Set<string>();
+  private whole = true;
   private readonly states = new LRUCache<string, Buffer>({ max: CACHED_STATES });
   private readonly forkPoints = new Map<string, { deviceState: Buffer; expiry: NodeJS.Timeout }>();
 
@@ -41,12 +39,16 @@ export class Snapshots {
 
   /** Reads the stored snapshots. Returns false if any is unreadable: its layers are then unknown. */
   async load(): Promise<boolean> {
-    let whole = true;
-    for (const name of await readdir(this.dir)) {
+    const names = new Set(await readdir(this.dir));
+    for (const name of names) {
       const path = join(this.dir, name);
       try {
         if (isTemporary(name)) await rm(path);
-        else {
+        else if (name.endsWith(STORED_SUFFIX)) {
+          const id = name.slice(0, -STORED_SUFFIX.length);
+          if (names.has(`${id}.json`)) this.stored.add(id);
+          else await rm(path);
+        } else {
           const { manifest } = await this.read(path);
           this.enter(manifest);
           this.layers.markSynced(layersOf(manifest));
@@ -56,14 +58,38 @@ export class Snapshots {
           { err, path },
           'no layer is deleted until this snapshot is mended or removed',
         );
-        whole = false;
+        this.whole = false;
       }
     }
-    return whole;
+    return this.whole;
+  }
+
+  requireAllKnown(): void {
+    if (!this.whole)
+      throw new OffshootError('corrupt', 'the node cannot read one of its snapshots');
   }
 
   all(): SnapshotManifest[] {
     return [...this.manifests.values()];
+  }
+
+  /** All but fork points. */
+  oldestFirst(): SnapshotManifest[] {
+    return this.all()
+      .filter(({ id }) => !this.forkPoints.has(id))
+      .sort((a, b) => a.createdAt.localeCompare(b.createdAt));
+  }
+
+  isStored(id: string): boolean {
+    return this.stored.has(id);
+  }
+
+  async markStored(id: string): Promise<void> {
+    if (!this.manifests.has(id)) return;
+    this.stored.add(id);
+    // Without the mark, the next process only asks the catalogue once more.
+    await writeFile(this.markOf(id), '').catch(() => undefined);
+    if (!this.manifests.has(id)) await rm(this.markOf(id), { force: true });
   }
 
   find(id: string): SnapshotManifest | undefined {
@@ -106,6 +132,7 @@ export class Snapshots {
     if (!this.forkPoints.delete(id)) await removeDurably(this.pathOf(id));
     this.states.delete(id);
     if (this.manifests.delete(id)) this.layers.release(layersOf(manifest));
+    if (this.stored.delete(id)) await rm(this.markOf(id), { force: true });
   }
 
   private enter(manifest: SnapshotManifest): void {
@@ -118,20 +145,22 @@ export class Snapshots {
     forkPoint?.expiry.refresh();
     const cached = forkPoint?.deviceState ?? this.states.get(id);
     if (cached) return cached;
-    const damaged = (cause?: unknown) =>
-      new OffshootError('corrupt', `the device state of snapshot ${id} is damaged`, { cause });
     const file = await this.read(this.pathOf(id)).catch((cause: unknown) => {
-      if (this.manifests.has(id)) throw damaged(cause);
+      if (this.manifests.has(id)) throw damagedState(id, cause);
       throw new OffshootError('not_found', `snapshot ${id} has been deleted`);
     });
     const state = Buffer.from(file.deviceState, 'base64');
-    if (sha256(state) !== deviceStateSha256) throw damaged();
+    if (sha256(state) !== deviceStateSha256) throw damagedState(id);
     this.states.set(id, state);
     return state;
   }
 
   private async read(path: string) {
     return snapshotFile.parse(JSON.parse(await readFile(path, 'utf8')));
+  }
+
+  private markOf(id: string): string {
+    return join(this.dir, `${id}${STORED_SUFFIX}`);
   }
 
   private pathOf(id: string): string {
