@@ -50,6 +50,8 @@ export async function capture(machine: Machine, plan: CapturePlan): Promise<Snap
   const { host, spec, vm, disk, memory } = machine;
   await inSpan('prepare capture', () => Promise.all([disk.prepare(), memory.applyMerge()]));
 
+  // Taken first, so that the snapshot holds all that was acknowledged before this time.
+  const createdAt = new Date().toISOString();
   const layer = host.layers.reserve();
   const out = host.layers.pathOf(layer);
   let released: Promise<void> | undefined;
@@ -77,7 +79,7 @@ export async function capture(machine: Machine, plan: CapturePlan): Promise<Snap
         parentId: spec.parentId,
         bootKey: spec.bootKey,
         nodeId: host.nodeId,
-        createdAt: new Date().toISOString(),
+        createdAt,
         shape: spec.shape,
         diskBytes: spec.diskBytes,
         disk: diskLayers,
