@@ -12,6 +12,7 @@ import {
 import { virtualizationFlag } from '@offshoot/vmm';
 import { ensureBaseImage } from './base-image';
 import { ensureBundles } from './bundle';
+import { ensureCondaProgram } from './conda';
 import {
   cachedFirecracker,
   ensureFirecracker,
@@ -84,8 +85,9 @@ async function main(): Promise<void> {
     blobs: await ensureBlobs(cache, dir, await blockd),
   }));
   const firecracker = obtainFirecracker(cache, process.argv.includes('--firecracker'));
+  const minio = process.argv.includes('--tests') ? ensureCondaProgram('minio') : undefined;
   // One failure does not cut the others short: what they finish is kept for the next run.
-  await Promise.allSettled([blockd, kernel, initramfs, baseImage, firecracker]);
+  await Promise.allSettled([blockd, kernel, initramfs, baseImage, firecracker, minio]);
 
   await blockd;
   const { path, version } = await kernel;
@@ -98,6 +100,7 @@ async function main(): Promise<void> {
   };
   await withProgress('bundling the services', () => ensureBundles(checkoutRoot()), QUIET);
   await writeManifest(manifest);
+  await minio;
 }
 
 try {

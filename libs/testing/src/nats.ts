@@ -4,7 +4,7 @@ import { startServer, type TestServer } from './server';
 export async function startNats(): Promise<TestServer> {
   const { port, ...server } = await startServer({
     name: 'nats',
-    program: () => 'nats-server',
+    command: 'nats-server',
     args: ({ host, port, dir }) => ['-a', host, '-p', `${port}`, '--jetstream', '-sd', dir],
     greeting: { send: '', expect: /^INFO / },
   });

@@ -4,7 +4,7 @@ import { startServer, type TestServer } from './server';
 export async function startRedis(): Promise<TestServer> {
   const { port, ...server } = await startServer({
     name: 'redis',
-    program: () => 'redis-server',
+    command: 'redis-server',
     args: ({ host, port, dir }) => [
       ...['--bind', host, '--port', `${port}`, '--dir', dir, '--protected-mode', 'no'],
       ...['--save', '', '--appendonly', 'yes', '--appendfsync', 'always'],

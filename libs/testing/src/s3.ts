@@ -1,5 +1,4 @@
 import { randomBytes } from 'node:crypto';
-import { findMinio } from './minio';
 import { startServer, type TestServer } from './server';
 import { waitFor } from './wait';
 
@@ -23,11 +22,7 @@ export async function startS3(): Promise<TestS3> {
   const [accessKeyId, secretAccessKey] = [hex(10), hex(20)];
   const { port, ...server } = await startServer({
     name: 's3',
-    program() {
-      const program = findMinio();
-      if (program) return program;
-      throw new Error('this test needs MinIO: run `npm run setup -- --tests`, or put it on PATH');
-    },
+    command: 'minio',
     args: ({ host, port, dir }) => ['server', '--quiet', `--address=${host}:${port}`, `${dir}/s3`],
     env: {
       MINIO_ROOT_USER: accessKeyId,
@@ -41,6 +36,7 @@ export async function startS3(): Promise<TestS3> {
     greeting: { send: 'GET /minio/health/cluster HTTP/1.0\r\n\r\n', expect: /^HTTP\S+ 200/ },
   });
   const [url, endpoint] = [`s3://${BUCKET}`, `http://127.0.0.1:${port}`];
+  process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= 'true';
   const { S3 } = await import('@aws-sdk/client-s3');
   const client = new S3({
     endpoint,

@@ -4,6 +4,8 @@ import { mkdtemp, rm } from 'node:fs/promises';
 import { createServer, connect, type AddressInfo } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { chooseImage, startContainer } from './containers';
+import { findProgram } from './test-programs';
 import { waitFor } from './wait';
 
 const OUTPUT_TAIL_CHARS = 2000;
@@ -12,7 +14,7 @@ const PORT_ATTEMPTS = 5;
 /** How to run one kind of server, as a local program or in a container. */
 export interface ServerKind {
   name: 'nats' | 'redis' | 's3';
-  program(): string;
+  command: string;
   args(place: { host: string; port: number; dir: string }): string[];
   env?: Record<string, string>;
   /** What to send it, and what it answers once it serves. */
@@ -33,10 +35,13 @@ export interface TestServer {
 export type RunningServer = Omit<TestServer, 'url'> & { port: number };
 
 export async function startServer(kind: ServerKind): Promise<RunningServer> {
+  const image = await chooseImage(kind.name);
   // Another process may take a port between its choice and its use.
   for (let attempt = 1; ; attempt++) {
+    const port = await freePort();
     try {
-      return await startProgram(kind, await freePort());
+      if (!image) return await startProgram(kind, port);
+      return await startContainer(kind, image, port, () => serves(kind, port));
     } catch (error) {
       const taken = /already (in use|allocated)/i.test((error as Error).message);
       if (!taken || attempt === PORT_ATTEMPTS) throw error;
@@ -45,7 +50,8 @@ export async function startServer(kind: ServerKind): Promise<RunningServer> {
 }
 
 async function startProgram(kind: ServerKind, port: number): Promise<RunningServer> {
-  const program = kind.program();
+  const program = findProgram(kind.command);
+  if (!program) throw new Error(`${kind.command} is missing: run \`npm run setup -- --tests\``);
   const dir = await mkdtemp(join(tmpdir(), `offshoot-${kind.name}-`));
   let child: ChildProcess | undefined;
   const kill = async () => {
@@ -56,7 +62,7 @@ async function startProgram(kind: ServerKind, port: number): Promise<RunningServ
     await kill();
     const started = spawn(program, kind.args({ host: '127.0.0.1', port, dir }), {
       stdio: ['ignore', 'pipe', 'pipe'],
-      env: { PATH: `${process.env.PATH}:/usr/sbin`, HOME: dir, ...kind.env },
+      env: { PATH: process.env.PATH, HOME: dir, ...kind.env },
     });
     child = started;
     let [output, ended] = ['', false];
@@ -72,7 +78,7 @@ async function startProgram(kind: ServerKind, port: number): Promise<RunningServ
   return { port, kill, restart, stop };
 }
 
-export function serves({ greeting }: ServerKind, port: number): Promise<boolean> {
+function serves({ greeting }: ServerKind, port: number): Promise<boolean> {
   return new Promise((resolve) => {
     const socket = connect(port, '127.0.0.1').setTimeout(2000, () => socket.destroy());
     socket.on('error', () => undefined).on('close', () => resolve(false));

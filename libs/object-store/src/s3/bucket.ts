@@ -77,6 +77,8 @@ export class Bucket {
 /** The SDK is loaded here, so that a service with a folder for its store never pays for it. */
 async function connect(options: BucketOptions): Promise<S3> {
   const { endpoint, region, credentials, connectMs, silenceMs } = options;
+  // Its notice about releases that we do not use would break the log's one object a line.
+  process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= 'true';
   const { S3 } = await import('@aws-sdk/client-s3');
   // Callers bound their own requests. A queue for sockets would count against `connectMs`.
   const agent = { keepAlive: true, maxSockets: Infinity };
