@@ -8,5 +8,5 @@ export { startNats } from './nats';
 export { startRedis } from './redis';
 export { startS3, type TestS3 } from './s3';
 export type { TestServer } from './server';
-export { findMinio, minioDir } from './minio';
+export { findProgram, testProgramDir } from './test-programs';
 export { scratchDir } from './scratch-dir';

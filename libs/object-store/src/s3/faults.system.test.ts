@@ -250,7 +250,12 @@ test('what is not S3 never passes for an empty store', async () => {
   for (const status of [200, 404]) {
     proxy.fault = ({ response }) => response.writeHead(status).end('<html>hello</html>');
     await expect(checkObjectStore(store, { warn: vi.fn() })).rejects.toThrow('S3 endpoint');
-    for (const call of [store.list('f'), store.size('x'), store.get('x'), store.put('x', small)].map((made) => made.catch((error) => error))) {
+    for (const call of [
+      store.list('f'),
+      store.size('x'),
+      store.get('x'),
+      store.put('x', small),
+    ].map((made) => made.catch((error) => error))) {
       expect(await call).toMatchObject({ code: 'unavailable' });
     }
   }

@@ -23,6 +23,13 @@ function ifNoSuchKey(error: unknown): null {
 
 const failure = (code: string) => Object.assign(new Error(code), { code });
 
+/** A web server that answers 200 to everything has neither stored an object nor found one. */
+function fromS3<Answer extends { ETag?: string; Body?: unknown }>(answer: Answer): Answer {
+  if (answer.ETag) return answer;
+  (answer.Body as Readable | undefined)?.destroy();
+  throw failure('NoETag');
+}
+
 /** An object store under a prefix of an S3 bucket. */
 export class S3Store implements ObjectStore {
   constructor(
@@ -44,7 +51,7 @@ export class S3Store implements ObjectStore {
 
   async put(key: string, body: Uint8Array, abortSignal?: AbortSignal): Promise<void> {
     const request = { ...this.locate(key), Body: body, ChecksumSHA256: checksumOf(body) };
-    await this.bucket.ask((s3) => s3.putObject(request, { abortSignal }), abortSignal);
+    await this.bucket.ask((s3) => s3.putObject(request, { abortSignal }).then(fromS3), abortSignal);
   }
 
   async putFile(key: string, path: string): Promise<void> {
@@ -63,7 +70,7 @@ export class S3Store implements ObjectStore {
   async get(key: string): Promise<Buffer | null> {
     const request = { ...this.locate(key), ChecksumMode: 'ENABLED' } as const;
     return this.bucket.ask(async (s3) => {
-      const answer = await s3.getObject(request).catch(ifNoSuchKey);
+      const answer = await s3.getObject(request).then(fromS3, ifNoSuchKey);
       return (
         answer &&
         buffer(answer.Body as Readable).catch((error: Error) => {
@@ -88,7 +95,8 @@ export class S3Store implements ObjectStore {
   /** Reads a byte, since the answer to a HEAD cannot say whether the key or the bucket is missing. */
   async size(key: string): Promise<number | null> {
     const range = await this.range(key, 0, 0);
-    range?.body?.resume();
+    // Reading it frees the connection. The size is known even if that fails.
+    if (range?.body) await buffer(range.body).catch(() => undefined);
     return range && (range.objectBytes ?? 0);
   }
 
