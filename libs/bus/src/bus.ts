@@ -2,6 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import {
   forwarded,
   internalSubject,
+  OffshootError,
   openReply,
   operationsOf,
   type Absence,
@@ -12,6 +13,7 @@ import {
   type ParsedRequestOf,
   type ResultOf,
 } from '@offshoot/contracts';
+import { connectNats } from '@offshoot/nats-link';
 import {
   callAnswered,
   currentTraceparent,
@@ -20,7 +22,7 @@ import {
   untraced,
   type Logger,
 } from '@offshoot/telemetry';
-import { connect, Events, headers, type Msg, type NatsConnection } from 'nats';
+import { Events, headers, type Msg, type NatsConnection } from 'nats';
 import type { z } from 'zod';
 import { Budget } from './budget';
 import { Requester } from './requester';
@@ -66,8 +68,6 @@ const decode = (bytes: Uint8Array): unknown =>
 
 /** Typed calls between services, with the trace carried along. */
 export class Bus {
-  /** False while NATS is out of reach. The connection is retried for ever. */
-  connected = true;
   readonly streamReplicas: number;
   private readonly name: string;
   private readonly log: Logger;
@@ -84,20 +84,25 @@ export class Bus {
     this.streamReplicas = streamReplicas;
     this.requester = new Requester(nats, callInbox(user), SILENCE_MS * timeoutScale);
     this.responder = new Responder(nats, log, { keepAlive: true });
-    void this.followStatus(log);
+    void this.followStatus(user);
   }
 
-  /** Waits for NATS to come up. Wrong credentials are an error. */
+  /** False while NATS is out of reach. The connection is retried for ever. */
+  get connected(): boolean {
+    return this.requester.connected;
+  }
+
+  /** Waits for NATS to come up. Wrong credentials are an error, and so is a failure of TLS. */
   static async connect(options: BusOptions): Promise<Bus> {
-    const nats = await connect({
-      servers: options.url.split(','),
-      user: options.user,
-      pass: options.password,
-      name: options.name,
+    let lastReason = '';
+    const nats = await connectNats({
+      ...options,
       inboxPrefix: streamInbox(options.user),
-      waitOnFirstConnect: true,
-      maxReconnectAttempts: -1,
-      reconnectTimeWait: 200,
+      wait: true,
+      onDialError({ message: reason }) {
+        if (reason !== lastReason) options.log.warn({ reason }, 'cannot connect to NATS');
+        lastReason = reason;
+      },
     });
     return new Bus(nats, options);
   }
@@ -202,11 +207,17 @@ export class Bus {
     };
   }
 
-  private async followStatus(log: Logger): Promise<void> {
-    for await (const { type } of this.nats.status()) {
-      if (type !== Events.Disconnect && type !== Events.Reconnect) continue;
-      this.connected = type === Events.Reconnect;
-      log.warn(this.connected ? 'NATS is back' : 'NATS is out of reach');
+  private async followStatus(user = 'anonymous'): Promise<void> {
+    for await (const { type, permissionContext: refused } of this.nats.status()) {
+      if (refused) {
+        const verb = refused.operation === 'publish' ? 'publish' : 'subscribe';
+        const message = `NATS does not let the user ${user} ${verb} to ${refused.subject}`;
+        this.log.error(`${message}: its permissions may be older than this release`);
+        this.requester.refuse(refused.subject, new OffshootError('internal', message));
+      } else if (type === Events.Disconnect || type === Events.Reconnect) {
+        this.requester.connected = type === Events.Reconnect;
+        this.log.warn(this.connected ? 'NATS is back' : 'NATS is out of reach');
+      }
     }
   }
 }

@@ -7,26 +7,70 @@ import {
   type LifecycleEvent,
 } from '@offshoot/contracts';
 import { inSpan, SpanKind, type Logger } from '@offshoot/telemetry';
-import { AckPolicy, headers, nanos, type JsMsg, type NatsConnection } from 'nats';
+import {
+  AckPolicy,
+  ErrorCode,
+  Events,
+  headers,
+  nanos,
+  type ConsumerMessages,
+  type JsMsg,
+  type NatsConnection,
+} from 'nats';
+import type { Bus } from './bus';
 
 const RETENTION_MS = 30 * 24 * 3600_000;
 const RETRY_MS = 1000;
 const ACK_WAIT_MS = 30_000;
 const BATCH = 64;
+const PULL_MS = 10_000;
+const OPEN_MS = 60_000;
+const SERVICE_UNAVAILABLE = 503;
+const NO_PEERS = 10_005;
 const STREAM_NOT_FOUND = 10_059;
 
-/** Makes the stream of lifecycle events, unless it exists: an operator may have tuned it. */
-export async function openEventStream(nats: NatsConnection): Promise<void> {
-  const { streams } = await nats.jetstreamManager();
-  try {
-    await streams.info(EVENT_STREAM);
-  } catch (error) {
-    const code = (error as { api_error?: { err_code?: number } }).api_error?.err_code;
-    if (code !== STREAM_NOT_FOUND) throw error;
-    const subjects = [`${EVENT_SUBJECT_PREFIX}>`];
-    await streams.add({ name: EVENT_STREAM, subjects, max_age: nanos(RETENTION_MS) });
+/** A bare connection makes a stream with one copy. */
+type Link = Pick<Bus, 'nats' | 'streamReplicas'> | NatsConnection;
+const unwrap = (link: Link) => ('nats' in link ? link : { nats: link, streamReplicas: 1 });
+
+const apiError = (error: unknown) =>
+  (error as { api_error?: { code?: number; err_code?: number } }).api_error;
+
+/** A cluster of servers may have no leader yet, or not all its members. */
+const mayPass = (error: unknown) =>
+  [ErrorCode.Timeout, ErrorCode.NoResponders].includes((error as { code: ErrorCode }).code) ||
+  apiError(error)?.code === SERVICE_UNAVAILABLE ||
+  apiError(error)?.err_code === NO_PEERS;
+
+async function patiently<T>(attempt: () => Promise<T>): Promise<T> {
+  for (const deadline = performance.now() + OPEN_MS; ; await sleep(RETRY_MS)) {
+    try {
+      return await attempt();
+    } catch (cause) {
+      if (mayPass(cause) && performance.now() < deadline) continue;
+      throw new Error(`cannot open ${EVENT_STREAM}: ${(cause as Error).message}`, { cause });
+    }
   }
 }
+
+async function ensureStream(link: Link): Promise<void> {
+  const { nats, streamReplicas: num_replicas } = unwrap(link);
+  const { streams } = await nats.jetstreamManager();
+  try {
+    const { config } = await streams.info(EVENT_STREAM);
+    if (config.num_replicas < num_replicas) await streams.update(EVENT_STREAM, { num_replicas });
+  } catch (error) {
+    if (apiError(error)?.err_code !== STREAM_NOT_FOUND) throw error;
+    const subjects = [`${EVENT_SUBJECT_PREFIX}>`];
+    await streams.add({ name: EVENT_STREAM, subjects, max_age: nanos(RETENTION_MS), num_replicas });
+  }
+}
+
+/**
+ * Makes the stream of lifecycle events. One that exists only gets the copies that it lacks: an
+ * operator may have tuned it.
+ */
+export const openEventStream = (link: Link): Promise<void> => patiently(() => ensureStream(link));
 
 /** Resolves once JetStream has stored the event. It drops a repeat within two minutes. */
 export async function publishEvent(
@@ -52,20 +96,25 @@ export interface EventConsumer {
  * makes it throw comes again.
  */
 export async function consumeEvents(
-  nats: NatsConnection,
+  link: Link,
   service: string,
   log: Logger,
   handle: (event: LifecycleEvent) => Promise<void>,
 ): Promise<EventConsumer> {
-  await openEventStream(nats);
-  const { consumers } = await nats.jetstreamManager();
-  await consumers.add(EVENT_STREAM, {
-    durable_name: service,
-    ack_policy: AckPolicy.Explicit,
-    ack_wait: nanos(ACK_WAIT_MS),
-  });
-  const consumer = await nats.jetstream().consumers.get(EVENT_STREAM, service);
-  const messages = await consumer.consume({ max_messages: BATCH });
+  const { nats } = unwrap(link);
+
+  async function subscribe(): Promise<ConsumerMessages> {
+    await ensureStream(link);
+    const { consumers } = await nats.jetstreamManager();
+    await consumers.add(EVENT_STREAM, {
+      durable_name: service,
+      ack_policy: AckPolicy.Explicit,
+      ack_wait: nanos(ACK_WAIT_MS),
+    });
+    const consumer = await nats.jetstream().consumers.get(EVENT_STREAM, service);
+    const limits = { max_messages: BATCH, expires: PULL_MS };
+    return consumer.consume({ ...limits, abort_on_missing_resource: true });
+  }
 
   async function deliver(message: JsMsg): Promise<void> {
     try {
@@ -82,11 +131,29 @@ export async function consumeEvents(
     }
   }
 
+  let isStopped = false;
+  let messages: ConsumerMessages | undefined = await patiently(subscribe);
+  // A server that comes back may have forgotten the pull, the consumer or the whole stream.
+  void (async () => {
+    for await (const { type } of nats.status()) if (type === Events.Reconnect) messages?.stop();
+  })();
   const running = (async () => {
-    for await (const message of messages) await deliver(message);
+    while (!isStopped && !nats.isClosed()) {
+      try {
+        messages ??= await subscribe();
+        if (isStopped) messages.stop();
+        for await (const message of messages) await deliver(message);
+      } catch (err) {
+        log.warn({ err }, 'events are out of reach');
+        await sleep(RETRY_MS);
+      }
+      messages = undefined;
+    }
   })();
   return {
     async stop() {
+      isStopped = true;
+      if (!messages) return;
       messages.stop();
       await Promise.race([running, sleep(ACK_WAIT_MS, undefined, { ref: false })]);
     },

@@ -5,8 +5,10 @@ import { ErrorCode, type Msg, type MsgHdrs, type NatsConnection } from 'nats';
 const NO_RESPONDERS = 503;
 
 interface Pending {
+  subject: string;
   timer: NodeJS.Timeout;
   receive(message: Msg): void;
+  reject(error: Error): void;
 }
 
 /** Publishes a message, and turns a refusal into a typed error. */
@@ -30,6 +32,8 @@ export function publish(
  * while it works, so a request fails on silence and needs no guess at how long its work takes.
  */
 export class Requester {
+  /** While false, a request fails at once: the client would hold it, and might send it late. */
+  connected = true;
   private readonly inbox: string;
   private readonly pending = new Map<string, Pending>();
 
@@ -61,13 +65,13 @@ export class Requester {
         this.forget(reply);
         resolve(data);
       };
-      this.pending.set(reply, { timer, receive });
+      this.pending.set(reply, { subject, timer, receive, reject });
     });
   }
 
   /** Gives each answer to `take`, until that returns true or the time is up. */
   gather(subject: string, body: string, waitMs: number, take: (body: Uint8Array) => boolean) {
-    return new Promise<void>((resolve) => {
+    return new Promise<void>((resolve, reject) => {
       const reply = this.send(subject, body);
       const end = () => {
         this.forget(reply);
@@ -76,12 +80,22 @@ export class Requester {
       const receive = ({ data, headers }: Msg) => {
         if (headers?.code === NO_RESPONDERS || (data.length > 0 && take(data))) end();
       };
-      this.pending.set(reply, { timer: setTimeout(end, waitMs), receive });
+      this.pending.set(reply, { subject, timer: setTimeout(end, waitMs), receive, reject });
     });
+  }
+
+  /** Fails the requests that NATS would not pass on to `subject`. */
+  refuse(subject: string, error: Error): void {
+    for (const [reply, request] of this.pending) {
+      if (request.subject !== subject) continue;
+      this.forget(reply);
+      request.reject(error);
+    }
   }
 
   /** Each reply subject is random, so that a node cannot answer a call that went to another. */
   private send(subject: string, body: string, headers?: MsgHdrs): string {
+    if (!this.connected) throw new OffshootError('unavailable', 'NATS is out of reach');
     const reply = `${this.inbox}.${randomUUID()}`;
     publish(this.nats, subject, body, { reply, headers });
     return reply;

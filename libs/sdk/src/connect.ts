@@ -37,7 +37,7 @@ export async function connect(options: ConnectOptions = {}): Promise<Client> {
   const natsUrl = options.natsUrl ?? variable('NATS_URL');
   const apiKey = options.apiKey ?? variable('API_KEY') ?? missing('apiKey', 'API_KEY');
   const authorization = `Bearer ${headerValue('the API key', apiKey)}`;
-  const door = url === undefined ? undefined : await HttpDoor.at(url);
+  const door = url === undefined ? undefined : await HttpDoor.at(url, options.ca);
 
   const preferNats = options.natsUrl !== undefined || (!door && natsUrl !== undefined);
   if ((options.transport ?? (preferNats ? 'nats' : 'http')) === 'http') {
@@ -49,6 +49,7 @@ export async function connect(options: ConnectOptions = {}): Promise<Client> {
     user: options.user ?? variable('NATS_USER'),
     password: options.password ?? variable('NATS_PASSWORD'),
     inbox: options.inbox ?? variable('NATS_INBOX'),
+    ca: options.ca,
     resend: retryForMs > 0,
   });
   return createClient(nats, door, authorization, retryForMs);

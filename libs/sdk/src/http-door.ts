@@ -1,6 +1,7 @@
 import http, { type ClientRequest, type IncomingMessage } from 'node:http';
 import type { Duplex } from 'node:stream';
 import { OffshootError, routeOf, type OperationName } from '@offshoot/contracts';
+import { isTlsRefusal } from '@offshoot/tls';
 import { z } from 'zod';
 import { BrokenConnection } from './retry';
 import { decodeReply, type Headers, type Transport } from './transport';
@@ -24,15 +25,18 @@ export class HttpDoor implements Transport {
     private readonly agent: http.Agent,
   ) {}
 
-  static async at(address: string): Promise<HttpDoor> {
+  static async at(address: string, ca?: string): Promise<HttpDoor> {
     const url = URL.canParse(address) ? new URL(address) : undefined;
     if (!url || !['http:', 'https:'].includes(url.protocol)) {
       throw new OffshootError('invalid_request', `"${address}" is not an http: or https: URL`);
     }
+    if (ca !== undefined && url.protocol === 'http:') {
+      throw new OffshootError('invalid_request', `"ca" is given, but "${address}" is not https:`);
+    }
     const { Agent } = url.protocol === 'https:' ? await import('node:https') : http;
     return new HttpDoor(
       url,
-      new Agent({ keepAlive: true, noDelay: true, timeout: IDLE_TIMEOUT_MS }),
+      new Agent({ keepAlive: true, noDelay: true, timeout: IDLE_TIMEOUT_MS, ca }),
     );
   }
 
@@ -58,7 +62,7 @@ export class HttpDoor implements Transport {
       if (connected) return;
       const timer = setTimeout(() => request.destroy(new Error('timed out')), CONNECT_TIMEOUT_MS);
       socket.once('close', () => clearTimeout(timer));
-      socket.once('connect', () => {
+      socket.once(this.url.protocol === 'https:' ? 'secureConnect' : 'connect', () => {
         connected = true;
         clearTimeout(timer);
         // A long call may be silent for hours: only probes notice that the server's host is gone.
@@ -122,6 +126,14 @@ export class HttpDoor implements Transport {
   }
 
   private absent(cause: NodeJS.ErrnoException): OffshootError {
+    if (isTlsRefusal(cause)) {
+      const reason = cause.code === 'EPROTO' ? 'it does not speak TLS' : cause.message;
+      const hint = /ISSUER|SIGNATURE|SELF_SIGNED/.test(cause.code ?? '')
+        ? '; for a private CA, set NODE_EXTRA_CA_CERTS'
+        : '';
+      const message = `cannot trust ${this.url.origin}: ${reason}${hint}`;
+      return new OffshootError('unavailable', message, { cause, retryable: false });
+    }
     const message = `cannot reach ${this.url.origin} (${cause.code ?? cause.message})`;
     return new OffshootError('unavailable', message, { cause });
   }

@@ -1,6 +1,6 @@
 import { OffshootError, subjectOf, type OperationName } from '@offshoot/contracts';
+import { connectNats, NatsRefusal } from '@offshoot/nats-link';
 import {
-  connect,
   createInbox,
   ErrorCode,
   Events,
@@ -12,6 +12,8 @@ import { BrokenConnection } from './retry';
 import type { Headers, Transport } from './transport';
 
 const NO_RESPONDERS_STATUS = 503;
+/** A client may be farther from NATS than a service is. It gives a silent server up in 30 s. */
+const PATIENCE = 3;
 const FIRST_RESEND_MS = 5000;
 const MAX_RESEND_MS = 300_000;
 
@@ -20,24 +22,25 @@ export interface NatsSettings {
   user?: string;
   password?: string;
   inbox?: string;
+  ca?: string;
   /** Whether a request that has no reply yet may be sent again. */
   resend: boolean;
 }
 
-function translate(cause: NatsError): OffshootError {
-  const known = {
-    [ErrorCode.AuthorizationViolation]: ['unauthenticated', 'NATS refused the user or password'],
-    [ErrorCode.PermissionsViolation]: ['permission_denied', `NATS says ${cause.message}`],
-  } as const;
-  const [code, message] = Object.hasOwn(known, cause.code)
-    ? known[cause.code as keyof typeof known]
-    : (['unavailable', `cannot reach NATS (${cause.message})`] as const);
-  return new OffshootError(code, message, { cause });
+function translate(cause: NatsError | NatsRefusal): OffshootError {
+  if (cause instanceof NatsRefusal) {
+    const code = cause.kind === 'tls' ? 'unavailable' : 'unauthenticated';
+    return new OffshootError(code, cause.message, { cause, retryable: false });
+  }
+  return cause.code === (ErrorCode.PermissionsViolation as string)
+    ? new OffshootError('permission_denied', `NATS says ${cause.message}`, { cause })
+    : new OffshootError('unavailable', `cannot reach NATS (${cause.message})`, { cause });
 }
 
 /** The gateway's NATS side. */
 export class NatsDoor implements Transport {
-  private readonly waiting = new Set<(error: OffshootError) => void>();
+  /** How to fail each call in flight, and its subject. */
+  private readonly waiting = new Map<(error: OffshootError) => void, string>();
   private connected = true;
 
   private constructor(
@@ -48,13 +51,9 @@ export class NatsDoor implements Transport {
   }
 
   static async connect(settings: NatsSettings): Promise<NatsDoor> {
-    const nats = await connect({
-      servers: settings.url,
-      user: settings.user,
-      pass: settings.password,
-      maxReconnectAttempts: -1,
-      reconnectTimeWait: 200,
-    }).catch((error: NatsError) => Promise.reject(translate(error)));
+    const nats = await connectNats({ ...settings, timeoutScale: PATIENCE, wait: false }).catch(
+      (error: NatsError) => Promise.reject(translate(error)),
+    );
     return new NatsDoor(nats, settings);
   }
 
@@ -92,7 +91,7 @@ export class NatsDoor implements Transport {
         if (this.settings.resend) timer = setTimeout(publish, waitMs);
       };
       signal.addEventListener('abort', abort);
-      this.waiting.add(reject);
+      this.waiting.set(reject, subjectOf(name));
       release = () => {
         clearTimeout(timer);
         signal.removeEventListener('abort', abort);
@@ -112,10 +111,16 @@ export class NatsDoor implements Transport {
     const failAll = () => {
       const cause = new BrokenConnection('NATS disconnected');
       const error = new OffshootError('unavailable', 'the connection to NATS broke', { cause });
-      for (const reject of this.waiting) reject(error);
+      for (const reject of this.waiting.keys()) reject(error);
     };
     void this.nats.closed().then(failAll);
-    for await (const { type } of this.nats.status()) {
+    for await (const { type, permissionContext: refused } of this.nats.status()) {
+      if (refused?.operation === 'publish') {
+        const message = `NATS does not let this user publish to ${refused.subject}`;
+        for (const [reject, subject] of this.waiting) {
+          if (subject === refused.subject) reject(new OffshootError('permission_denied', message));
+        }
+      }
       if (type === Events.Reconnect) this.connected = true;
       if (type !== Events.Disconnect) continue;
       this.connected = false;

@@ -24,6 +24,8 @@ export interface ConnectOptions {
   password?: string;
   /** The prefix under which that user may receive replies (`OFFSHOOT_NATS_INBOX`). */
   inbox?: string;
+  /** PEM certificates that both doors' own must come from. By default Node's, with `NODE_EXTRA_CA_CERTS`. */
+  ca?: string;
   /** The door for calls. It is NATS if `natsUrl` is given or no HTTP URL is known. */
   transport?: 'http' | 'nats';
   /** How long retryable errors are retried: 30 s by default, and 0 for never. */

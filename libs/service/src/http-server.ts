@@ -1,13 +1,18 @@
 import { once } from 'node:events';
 import { createServer, type Server, type ServerResponse } from 'node:http';
+import { createServer as createSecureServer } from 'node:https';
 import { isIPv6, type AddressInfo } from 'node:net';
+import { hostname } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { logFailure } from '@offshoot/bus';
 import { OffshootError } from '@offshoot/contracts';
 import type { Logger } from '@offshoot/telemetry';
+import { covers, readIdentity } from '@offshoot/tls';
 import express, { type ErrorRequestHandler, type Express } from 'express';
 import { sendFailure } from './http';
 import type { CommonSettings } from './settings';
+
+const EVERY_ADDRESS = ['0.0.0.0', '::'];
 
 export interface HttpServer {
   /** For the service's own routes. What one of them throws is sent in the reply envelope. */
@@ -55,17 +60,30 @@ export async function startHttpServer(settings: CommonSettings, log: Logger): Pr
     sendFailure(response, logFailure(log, request.path, error));
   }) satisfies ErrorRequestHandler);
 
+  const { OFFSHOOT_TLS_CERT: certPath, OFFSHOOT_TLS_KEY: keyPath } = settings;
+  const tls = certPath && keyPath ? readIdentity(certPath, keyPath) : undefined;
   // An upload may take any time. Slow headers still time out.
-  const server = createServer({ requestTimeout: 0, headersTimeout: 60_000, noDelay: true }, root);
+  const limits = { requestTimeout: 0, headersTimeout: 60_000, noDelay: true };
+  // A tunnel's client may end its side first, as it may without TLS.
+  const server = tls
+    ? createSecureServer({ ...limits, cert: tls.cert, key: tls.key, allowHalfOpen: true }, root)
+    : createServer(limits, root);
   server.keepAliveTimeout = 65_000;
   await once(server.listen(settings.OFFSHOOT_PORT, settings.OFFSHOOT_HOST), 'listening');
   const { address, port } = server.address() as AddressInfo;
-  const host = isIPv6(address) ? `[${address}]` : address;
+  const host =
+    settings.OFFSHOOT_ADVERTISE_HOST ?? (EVERY_ADDRESS.includes(address) ? hostname() : address);
+  const url =
+    settings.OFFSHOOT_ADVERTISE_URL?.replace(/\/$/, '') ??
+    `${tls ? 'https' : 'http'}://${isIPv6(host) ? `[${host}]` : host}:${port}`;
+  if (tls && !covers(tls.leaf, new URL(url).hostname)) {
+    log.warn({ url }, 'the certificate does not name this host: set OFFSHOOT_ADVERTISE_HOST');
+  }
 
   return {
     app,
     server,
-    url: settings.OFFSHOOT_ADVERTISE_URL?.replace(/\/$/, '') ?? `http://${host}:${port}`,
+    url,
     open: (isReady) => (ready = isReady),
     async drain(graceMs) {
       ready = undefined;

@@ -1,5 +1,12 @@
 import { createHash, timingSafeEqual } from 'node:crypto';
-import { STATUS_CODES, type ServerResponse } from 'node:http';
+import {
+  request,
+  STATUS_CODES,
+  type ClientRequest,
+  type RequestOptions,
+  type ServerResponse,
+} from 'node:http';
+import { request as secureRequest } from 'node:https';
 import { pipeline, type Duplex } from 'node:stream';
 import { OffshootError, TUNNEL_PROTOCOL } from '@offshoot/contracts';
 import type { RequestHandler } from 'express';
@@ -23,6 +30,10 @@ export function requireClusterToken(token: string): RequestHandler {
     sendFailure(response, new OffshootError('unauthenticated', 'the cluster token is wrong'));
   };
 }
+
+/** Starts a request to another service, whose URL may be `http:` or `https:`. */
+export const requestPeer = (url: string | URL, options: RequestOptions): ClientRequest =>
+  (new URL(url).protocol === 'https:' ? secureRequest : request)(url, options);
 
 const envelope = (error: OffshootError) => JSON.stringify({ ok: false, error: error.toBody() });
 

@@ -1,6 +1,7 @@
 export { delay, Slots, untilAborted } from './abortable';
 export {
   bearerCheck,
+  requestPeer,
   requireClusterToken,
   sendFailure,
   refuseUpgrade,

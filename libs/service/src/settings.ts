@@ -1,5 +1,6 @@
 import { LOG_LEVELS } from '@offshoot/telemetry';
 import { z } from 'zod';
+import { tlsProblems } from './tls-settings';
 
 export const wholeNumber = (min: number, max: number) =>
   z
@@ -10,8 +11,7 @@ export const wholeNumber = (min: number, max: number) =>
 
 export const secret = z.string().min(16);
 
-/** The settings of every service; docs/settings.md describes them. */
-export const commonSettings = z.object({
+const fields = z.object({
   OFFSHOOT_NATS_URL: z.string(),
   OFFSHOOT_NATS_USER: z.string().optional(),
   OFFSHOOT_NATS_PASSWORD: z.string().optional(),
@@ -22,8 +22,26 @@ export const commonSettings = z.object({
   OFFSHOOT_PORT: wholeNumber(0, 65_535).default(0),
   /** How other services reach this one, where that is not the address it listens on. */
   OFFSHOOT_ADVERTISE_URL: z.url().optional(),
+  /** The same, where only the host differs. */
+  OFFSHOOT_ADVERTISE_HOST: z
+    .union([z.ipv6(), z.hostname()], 'must be a host, with no port')
+    .optional(),
+  /** PEM files. With them the service serves https, and nothing else. */
+  OFFSHOOT_TLS_CERT: z.string().optional(),
+  OFFSHOOT_TLS_KEY: z.string().optional(),
+  OFFSHOOT_TLS_REQUIRED: z.stringbool().default(false),
+  // Read by others, and only checked here.
+  OFFSHOOT_REDIS_URL: z.string().optional(),
+  NODE_EXTRA_CA_CERTS: z.string().optional(),
   OFFSHOOT_LOG_LEVEL: z.string().toLowerCase().pipe(z.enum(LOG_LEVELS)).default('info'),
   OFFSHOOT_TIMEOUT_SCALE: z.coerce.number().min(1).max(1000).default(1),
+});
+
+/** The settings of every service; docs/settings.md describes them. */
+export const commonSettings = fields.superRefine((settings, context) => {
+  for (const [name, message] of tlsProblems(settings)) {
+    context.addIssue({ code: 'custom', path: [name], message });
+  }
 });
 
 export type CommonSettings = z.output<typeof commonSettings>;

@@ -17,5 +17,5 @@ export function declineUpgrade(
   );
   const head = [`${method} ${url} HTTP/${httpVersion}`, ...lines, '', ''].join('\r\n');
   socket.unshift(Buffer.concat([Buffer.from(head, 'latin1'), early]));
-  server.emit('connection', socket);
+  server.emit('encrypted' in socket ? 'secureConnection' : 'connection', socket);
 }

@@ -13,6 +13,7 @@ import {
   type Wanted,
 } from '../stack/settings';
 import { wantedStore } from '../stack/store-choice';
+import { addClusterCommands } from './cluster';
 
 const control = () => import('../stack/control');
 
@@ -134,6 +135,7 @@ export function addStackCommands(program: Command): void {
     .description('explain what this machine can do, and what to do about what it cannot')
     .addOption(jsonFlag())
     .action(async (flags: JsonFlag) => (await import('../doctor')).doctor(flags));
+  addClusterCommands(program);
   program
     .command('supervise <wanted>', { hidden: true })
     .action(async (wanted: string) =>

@@ -30,7 +30,7 @@ export interface Part {
 
 /** What the stack decides for each service itself, and what is meant for clients. */
 const OWN_VARIABLES =
-  /^(E2B_.*|OFFSHOOT_(URL|API_KEY|NATS_.*|REDIS_URL|CLUSTER_TOKEN|HOST|PORT|ADVERTISE_URL|NODE_ID|NODE_DIR|STORE_URL|IMAGE_CACHE_DIR))$/;
+  /^(E2B_.*|OFFSHOOT_(URL|API_KEY|NATS_.*|REDIS_URL|CLUSTER_TOKEN|HOST|PORT|ADVERTISE_.*|TLS_.*|NODE_ID|NODE_DIR|STORE_URL|IMAGE_CACHE_DIR))$/;
 /** For the services that use the object store, and no others. */
 const STORE_VARIABLES = /^(AWS_|OFFSHOOT_S3_)/;
 const PATH_VARIABLES =

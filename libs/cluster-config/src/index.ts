@@ -1,0 +1,3 @@
+export { initCluster, type ClusterSummary } from './init';
+export { clientInbox, natsAuthorization, nodeUser, SERVICES, type Service } from './permissions';
+export type { ClusterOptions } from './record';

@@ -1,0 +1,153 @@
+import { randomBytes } from 'node:crypto';
+import { isIP } from 'node:net';
+import { token } from '@offshoot/contracts';
+import { z } from 'zod';
+import { nodeUser, SERVICES } from './permissions';
+
+/** What `initCluster` is asked for. Lists add to what the folder has; the rest replace it. */
+export interface ClusterOptions {
+  /** `ID` or `ID=HOST`. */
+  nodes?: string[];
+  removeNodes?: string[];
+  /** Names and addresses at which the other services are reached. */
+  hosts?: string[];
+  /** Platforms that get a NATS user of their own. */
+  clients?: string[];
+  /** `HOST[:PORT]`: one server, or a cluster of three or more. They replace the earlier ones. */
+  nats?: string[];
+  redis?: string;
+  gateway?: string;
+  /** The address that everything listens on. */
+  listen?: string;
+  /** Where the folders will be on the machines that use them. */
+  prefix?: string;
+  tls?: boolean;
+  /** The Kubernetes namespace. */
+  kubernetes?: string;
+}
+
+/** Leaves room for a NATS cluster's own port. */
+export const ROUTE_PORT_OFFSET = 2000;
+const NAME = /^(?=.{1,253}$)[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*$/i;
+const isHost = (text: string) => NAME.test(text) || (isIP(text) !== 0 && !text.includes('%'));
+
+// No value needs quoting in an environment file, a URL or a server's configuration.
+const host = z.string().refine(isHost, 'must be a host name or an IP address');
+const pattern = z
+  .string()
+  .refine((text) => isHost(text.replace(/^\*\./, '')), 'must be a host, an address or *.DOMAIN');
+const address = z.object({ host, port: z.int().min(1).max(65_535) });
+const listen = z.string().refine((text) => isIP(text) !== 0, 'must be an IP address');
+const prefix = z.string().regex(/^(\/[\w.-]+)+$/, 'must be an absolute path of plain characters');
+const secret = z.string().regex(/^\w{16,}$/);
+
+export type Address = z.infer<typeof address>;
+
+/** A stored format: cluster.json. A secret that is taken out of it is made anew. */
+export const clusterRecord = z.object({
+  version: z.literal(1),
+  tls: z.boolean(),
+  prefix,
+  listen,
+  kubernetes: token.nullable(),
+  gateway: address,
+  nats: z.array(address).min(1),
+  redis: address,
+  hosts: z.array(pattern),
+  nodes: z.record(token, host),
+  clients: z.array(token),
+  secrets: z.record(z.string(), secret),
+});
+export type ClusterRecord = z.infer<typeof clusterRecord>;
+
+function checked<T>(flag: string, schema: z.ZodType<T>, value: unknown, shown = value): T {
+  const parsed = schema.safeParse(value);
+  if (parsed.success) return parsed.data;
+  throw new Error(`--${flag} ${JSON.stringify(shown)}: ${parsed.error.issues[0]?.message}`);
+}
+
+function parseAddress(flag: string, text: string, defaultPort: number): Address {
+  const [, bracketed, plain, port] = /^(?:\[(.*)\]|([^:]*))(?::(\d+))?$/.exec(text) ?? [];
+  const parts = { host: bracketed ?? plain ?? text, port: port ? Number(port) : defaultPort };
+  return checked(flag, address, parts, text);
+}
+
+function natsServers(given: string[]): Address[] {
+  const servers = [...new Set(given)].map((text) => parseAddress('nats', text, 4222));
+  if (servers.length === 2) throw new Error('--nats: give one server, or three or more');
+  const ports = new Set(servers.map(({ port }) => port));
+  if (servers.length > 1 && (ports.size > 1 || Math.max(...ports) + ROUTE_PORT_OFFSET > 65_535)) {
+    throw new Error(`--nats: the servers must share one port, below ${65_536 - ROUTE_PORT_OFFSET}`);
+  }
+  return servers;
+}
+
+function nodesOf(earlier: ClusterRecord['nodes'], options: ClusterOptions) {
+  const nodes = new Map(Object.entries(earlier));
+  for (const id of options.removeNodes ?? []) nodes.delete(checked('remove-node', token, id));
+  for (const text of options.nodes ?? []) {
+    const [id = '', ...rest] = text.split('=');
+    const at = rest.length > 0 ? rest.join('=') : (nodes.get(id) ?? id);
+    nodes.set(checked('node', token, id, text), checked('node', host, at, text));
+  }
+  return Object.fromEntries(nodes);
+}
+
+export const clientUsers = ({ clients }: Pick<ClusterRecord, 'clients'>) => [
+  'client',
+  ...clients.map((name) => `client-${name}`),
+];
+
+/** Each has a NATS user and a folder. Kubernetes gives every node the same one. */
+export const serviceUsers = (record: Pick<ClusterRecord, 'nodes' | 'kubernetes'>) => [
+  ...SERVICES.filter((service) => service !== 'vm-host' || record.kubernetes !== null),
+  ...Object.keys(record.nodes).map(nodeUser),
+];
+
+const DEFAULTS: ClusterRecord = {
+  version: 1,
+  tls: true,
+  prefix: '/etc/offshoot',
+  listen: '0.0.0.0',
+  kubernetes: null,
+  gateway: { host: 'gateway', port: 7700 },
+  nats: [{ host: 'nats', port: 4222 }],
+  redis: { host: 'redis', port: 6379 },
+  hosts: [],
+  nodes: {},
+  clients: [],
+  secrets: {},
+};
+
+/** The record after `options`, with a secret for each party that it then has, and no other. */
+export function amend(options: ClusterOptions, earlier = DEFAULTS): ClusterRecord {
+  const replaced = <T>(flag: keyof ClusterOptions, schema: z.ZodType<T>, old: T) =>
+    options[flag] === undefined ? old : checked(flag, schema, options[flag]);
+  const added = (flag: string, schema: z.ZodType<string>, old: string[], more: string[] = []) => [
+    ...new Set([...old, ...more.map((each) => checked(flag, schema, each))]),
+  ];
+  const moved = (flag: 'gateway' | 'redis', text = options[flag]) =>
+    text === undefined ? earlier[flag] : parseAddress(flag, text, DEFAULTS[flag].port);
+  const record = {
+    ...earlier,
+    tls: options.tls ?? earlier.tls,
+    prefix: replaced('prefix', prefix, earlier.prefix),
+    listen: replaced('listen', listen, earlier.listen),
+    kubernetes: replaced('kubernetes', token.nullable(), earlier.kubernetes),
+    gateway: moved('gateway'),
+    redis: moved('redis'),
+    nats: options.nats?.length ? natsServers(options.nats) : earlier.nats,
+    hosts: added('host', pattern, earlier.hosts, options.hosts),
+    clients: added('client', token, earlier.clients, options.clients),
+    nodes: nodesOf(earlier.nodes, options),
+  };
+  if (record.kubernetes !== null && (!record.tls || record.prefix !== DEFAULTS.prefix)) {
+    throw new Error(`--kubernetes: the manifests need TLS, and the prefix ${DEFAULTS.prefix}`);
+  }
+  const users = [...serviceUsers(record), ...clientUsers(record)].map((user) => `nats:${user}`);
+  const secrets = ['api-key', 'cluster-token', 'redis', 'nats-routes', ...users].map((name) => {
+    const fresh = `${name === 'api-key' ? 'e2b_' : ''}${randomBytes(20).toString('hex')}`;
+    return [name, earlier.secrets[name] ?? fresh] as const;
+  });
+  return { ...record, secrets: Object.fromEntries(secrets) };
+}

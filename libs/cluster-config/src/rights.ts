@@ -1,0 +1,94 @@
+import {
+  builderCalls,
+  forwarded,
+  imageCacheCalls,
+  schedulerCalls,
+  snapshotStoreCalls,
+  traceCalls,
+  vmHostCalls,
+  type Call,
+  type Owner,
+} from '@offshoot/contracts';
+
+export interface Rights {
+  /** What it asks of other services. A service's replicas may ask each other anything; nodes not. */
+  calls: Call[];
+  /** What it asks of every process. */
+  broadcasts?: Call[];
+  events?: 'publishes' | 'consumes';
+  /** Its key-value buckets in JetStream. */
+  buckets?: string[];
+}
+
+/** Who may do what on NATS. A service serves the calls that bear its name. */
+export const RIGHTS: Record<Owner, Rights> = {
+  gateway: {
+    calls: [...Object.values(forwarded), schedulerCalls.locate, imageCacheCalls.locate],
+    broadcasts: [traceCalls.spans],
+  },
+  scheduler: {
+    calls: [
+      snapshotStoreCalls.discard,
+      snapshotStoreCalls.fetch,
+      snapshotStoreCalls.find,
+      snapshotStoreCalls.resolve,
+      snapshotStoreCalls.storedSandboxes,
+      vmHostCalls.awaitUpload,
+      vmHostCalls.checkpoint,
+      vmHostCalls.destroy,
+      vmHostCalls.drop,
+      vmHostCalls.forkPoint,
+      vmHostCalls.leases,
+      vmHostCalls.pause,
+      vmHostCalls.snapshot,
+      vmHostCalls.start,
+      vmHostCalls.status,
+    ],
+    events: 'publishes',
+  },
+  'snapshot-store': {
+    calls: [
+      imageCacheCalls.builtIn,
+      imageCacheCalls.import,
+      schedulerCalls.nodes,
+      schedulerCalls.review,
+      vmHostCalls.drop,
+      vmHostCalls.holdings,
+    ],
+    events: 'consumes',
+  },
+  'image-cache': {
+    calls: [
+      ...Object.values(builderCalls),
+      schedulerCalls.pickNode,
+      snapshotStoreCalls.checkNames,
+      snapshotStoreCalls.find,
+      snapshotStoreCalls.findImage,
+      snapshotStoreCalls.register,
+      snapshotStoreCalls.retain,
+      vmHostCalls.prepare,
+    ],
+  },
+  metering: { calls: [], events: 'consumes', buckets: ['offshoot_ledger'] },
+  'vm-host': {
+    calls: [
+      imageCacheCalls.locate,
+      schedulerCalls.changed,
+      schedulerCalls.confirm,
+      schedulerCalls.heartbeat,
+      schedulerCalls.locate,
+      snapshotStoreCalls.claimBoot,
+      snapshotStoreCalls.commit,
+      snapshotStoreCalls.complete,
+      snapshotStoreCalls.discard,
+      snapshotStoreCalls.fetch,
+      snapshotStoreCalls.findBoot,
+      snapshotStoreCalls.missing,
+      snapshotStoreCalls.retain,
+      snapshotStoreCalls.settleBoot,
+      snapshotStoreCalls.upload,
+      vmHostCalls.export,
+      { ...vmHostCalls.export, name: 'vm-host.locate' },
+    ],
+  },
+};

@@ -1,0 +1,1 @@
+export { connectNats, NatsRefusal, type LinkOptions } from './connect';

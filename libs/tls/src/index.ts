@@ -1,0 +1,2 @@
+export { covers, readIdentity, type Identity } from './identity';
+export { isTlsRefusal } from './refusal';
