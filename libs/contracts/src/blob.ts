@@ -15,6 +15,10 @@ export function blobKey(text: string): string {
   return `blobs/${text.replace(':', '/')}`;
 }
 
+/** Where it keeps the note that a blob is read from a registry instead. A stored format. */
+export const externalKey = (text: string): string =>
+  `${blobKey(text).replace('blobs', 'externals')}.json`;
+
 export const blobRange = blobRef.extend({ offset: count, length: count });
 export type BlobRange = z.infer<typeof blobRange>;
 

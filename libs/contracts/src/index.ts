@@ -1,5 +1,5 @@
 export { ERROR_CODES, hasCode, OffshootError, type ErrorBody, type ErrorCode } from './errors';
-export { blobKey, blobRef, type BlobRange, type BlobRef, type Pack } from './blob';
+export { blobKey, blobRef, externalKey, type BlobRange, type BlobRef, type Pack } from './blob';
 export {
   digest,
   MAX_CHUNK_BYTES,
@@ -104,6 +104,7 @@ export {
   type SandboxState,
 } from './public/sandbox';
 export { stateError } from './public/state-error';
+export { storeStatus, type CollectionRound, type StoreStatus } from './public/store';
 export { streamRoutes, TUNNEL_PROTOCOL } from './public/streams';
 export { template, type Template } from './public/template';
 export { fitSpans, span, type Span, type Trace } from './public/trace';

@@ -1,141 +1,238 @@
-import { OffshootError, snapshotManifest, type SnapshotManifest } from '@offshoot/contracts';
-import type { ObjectStore } from '@offshoot/object-store';
-import { KeyedQueue } from '@offshoot/service';
-import type { Logger } from '@offshoot/telemetry';
-import { z } from 'zod';
-import { Records } from './records';
+import {
+  OffshootError,
+  sandbox as sandboxSchema,
+  snapshotSummary,
+  type Sandbox,
+  type SnapshotManifest,
+  type SnapshotSummary,
+} from '@offshoot/contracts';
+import { digestsOf } from './objects';
+import { script, type RedisIndex } from './redis-index';
 
-const DELETION_KEPT_MS = 24 * 3600_000;
+/** A node that stays away for longer than this is no longer told what to drop. */
+export const DROP_KEPT_MS = 30 * 24 * 3600_000;
+const SANDBOXES_A_PAGE = 50;
 
-/** A stored format: one object for each snapshot. A name lives in its snapshot's manifest. */
-const catalogueEntry = z.object({
-  version: z.literal(1),
-  manifest: snapshotManifest,
-  /** Out of use, and listed only until its node has deleted it. */
-  discarded: z.boolean(),
-  /** A user's deletion, which is remembered for as long as it can be retried. */
-  deletion: z.object({ operationId: z.string(), at: z.string() }).optional(),
-});
-type Entry = z.infer<typeof catalogueEntry>;
+/** `snapshot:ID` is a snapshot's entry, and `gone:ID` what is left of it after a discard. */
+const ENTRIES = `
+local function objectOf(id) return 'snapshots/' .. id .. '.json' end
+local function drop(id, nodeId)
+  call('ZADD', 'drops:' .. nodeId, now, id)
+  call('ZADD', 'dropping', now, nodeId)
+  call('PEXPIRE', 'gone:' .. id, ${DROP_KEPT_MS})
+end
+local function changed(sandboxId)
+  local stored = false
+  for _, id in ipairs(call('SMEMBERS', 'of:' .. sandboxId)) do
+    stored = stored or call('SISMEMBER', 'stored', id) == 1
+  end
+  if stored then call('ZADD', 'stored-sandboxes', 0, sandboxId)
+  else call('ZREM', 'stored-sandboxes', sandboxId) end
+end
+`;
 
-const nameKey = (project: string, name: string) => `${project}/${name}`;
-const nameKeyOf = ({ origin }: SnapshotManifest) =>
-  origin.kind === 'named' ? nameKey(origin.project, origin.name) : undefined;
+/** Also for the scripts that delete a template. `marked` means that it has a deletion object. */
+export const DISCARD = `${ENTRIES}
+local function discard(id, marked)
+  local nodeId, sandboxId, project, name, written =
+    unpack(call('HMGET', 'snapshot:' .. id, 'nodeId', 'sandboxId', 'project', 'name', 'written'))
+  if not nodeId then return false end
+  call('DEL', 'snapshot:' .. id)
+  call('SET', 'gone:' .. id, marked and 'marked' or '')
+  call('SREM', 'stored', id)
+  call('SREM', 'pending', id)
+  forgetObject(objectOf(id))
+  if name ~= '' and call('HGET', 'names:' .. project, name) == id then
+    call('HDEL', 'names:' .. project, name)
+    call('ZREM', 'order:' .. project, name)
+  end
+  if sandboxId ~= '' then
+    call('SREM', 'of:' .. sandboxId, id)
+    changed(sandboxId)
+  end
+  if written then call('ZADD', 'erasures', now, id) end
+  drop(id, nodeId)
+  return true
+end
+`;
 
-/** Every stored snapshot of the cluster: in the object store, and indexed in memory. */
+/**
+ * The steps are `commit`, `prepare` (its object is about to be written), `store` (it was), `old`
+ * and `found` (an object of either format was in the bucket).
+ */
+const ENTER = script(`${ENTRIES}
+local step, id, nodeId, sandboxId, project, name, summary, manifest, digests, sandbox = unpack(ARGV)
+local entry = 'snapshot:' .. id
+if call('EXISTS', 'gone:' .. id) == 1 then
+  if step ~= 'commit' and step ~= 'prepare' then call('ZADD', 'erasures', now, id) end
+  drop(id, nodeId)
+  return 'discarded'
+end
+if call('EXISTS', entry) == 0 then
+  if step == 'prepare' or step == 'store' then return 'unknown' end
+  if name ~= '' then
+    if call('HSETNX', 'names:' .. project, name, id) == 1 then
+      call('ZADD', 'order:' .. project, 0, name)
+    elseif step == 'commit' then
+      return 'taken'
+    end
+  end
+  call('HSET', entry, 'nodeId', nodeId, 'sandboxId', sandboxId, 'project', project, 'name', name,
+    'summary', summary, 'manifest', manifest)
+  call('SADD', 'pending', id)
+  setRoots(objectOf(id), digests)
+  if sandboxId ~= '' then call('SADD', 'of:' .. sandboxId, id) end
+end
+if step ~= 'commit' then call('HSET', entry, 'written', 1) end
+if step == 'prepare' then
+  setRoots(objectOf(id), digests)
+  return 'entered'
+end
+if step == 'store' or step == 'found' then
+  call('HSET', entry, 'manifest', manifest, 'sandbox', sandbox)
+  call('SMOVE', 'pending', 'stored', id)
+  call('HDEL', 'unreadable', objectOf(id))
+  setRoots(objectOf(id), digests)
+  if sandboxId ~= '' then changed(sandboxId) end
+end
+if sandboxId ~= '' then call('ZADD', 'reviews', now, sandboxId) end
+return 'entered'`);
+
+const DISCARD_ALL = script(`${DISCARD}
+for _, id in ipairs(ARGV) do discard(id, false) end`);
+
+const DISCARD_FOUND = script(`${DISCARD}
+local id, nodeId, mark = unpack(ARGV)
+if discard(id, mark == 'marked') then return end
+call('SET', 'gone:' .. id, mark)
+call('ZADD', 'erasures', now, id)
+drop(id, nodeId)`);
+
+const STATE = script(`
+local id = ARGV[1]
+if call('SISMEMBER', 'stored', id) == 1 then return 'stored' end
+if call('SISMEMBER', 'pending', id) == 1 then return 'pending' end
+if call('EXISTS', 'gone:' .. id) == 1 then return 'discarded' end
+return call('HEXISTS', 'unreadable', 'snapshots/' .. id .. '.json') == 1 and 'unreadable' or 'unknown'`);
+
+const MISSING = script(`
+local missing = {}
+for _, id in ipairs(ARGV) do
+  if call('EXISTS', 'snapshot:' .. id) + call('EXISTS', 'gone:' .. id) == 0 then
+    table.insert(missing, id)
+  end
+end
+return missing`);
+
+const HISTORY = `
+local function history(sandboxId)
+  local rows = {}
+  for _, id in ipairs(call('SMEMBERS', 'of:' .. sandboxId)) do
+    local summary, sandbox = unpack(call('HMGET', 'snapshot:' .. id, 'summary', 'sandbox'))
+    table.insert(rows, {summary, call('SISMEMBER', 'stored', id), sandbox or ''})
+  end
+  return rows
+end
+`;
+const OF_SANDBOX = script(`${HISTORY} return history(ARGV[1])`);
+const STORED_SANDBOXES = script(`${HISTORY}
+local page = {}
+for _, id in ipairs(call('ZRANGEBYLEX', 'stored-sandboxes', '(' .. ARGV[1], '+', 'LIMIT', 0, ARGV[2])) do
+  table.insert(page, {id, history(id)})
+end
+return page`);
+
+const ASK_REVIEW = script(`
+if call('EXISTS', 'of:' .. ARGV[1]) == 1 then call('ZADD', 'reviews', now, ARGV[1]) end`);
+
+export type Step = 'commit' | 'prepare' | 'store' | 'old' | 'found';
+export type State = 'stored' | 'pending' | 'discarded' | 'unreadable' | 'unknown';
+type Row = [summary: string, stored: number, sandbox: string];
+
+export const taken = (name: string) =>
+  new OffshootError('already_exists', `there is already a template "${name}"`);
+
+/** The sandbox whose reviews decide how long a snapshot lives, if any does. */
+export const reviewedAs = ({ origin }: SnapshotSummary): string | undefined =>
+  origin.kind === 'pause' || origin.kind === 'checkpoint' ? origin.sandboxId : undefined;
+
+const epochOf = ({ origin }: SnapshotSummary) => ('epoch' in origin ? origin.epoch : 0);
+
+/** Oldest first. Epochs come first, since the clocks of two nodes may differ. */
+const parseRows = (rows: Row[]) =>
+  rows
+    .map(([summary, stored, sandbox]) => ({
+      manifest: snapshotSummary.parse(JSON.parse(summary)),
+      stored: stored === 1,
+      sandbox,
+    }))
+    .sort(
+      ({ manifest: a }, { manifest: b }) =>
+        epochOf(a) - epochOf(b) || Date.parse(a.createdAt) - Date.parse(b.createdAt),
+    );
+
+/** The index of snapshots, stored or not. Nothing here touches the object store. */
 export class Catalogue {
-  private readonly entries = new Map<string, Entry>();
-  private readonly idsByName = new Map<string, string>();
-  private readonly pausesBySandbox = new Map<string, Set<SnapshotManifest>>();
-  private readonly discardedIds = new Set<string>();
-  private readonly deletions = new Map<string, Entry>();
-  private readonly turns = new KeyedQueue();
+  constructor(private readonly index: RedisIndex) {}
 
-  private constructor(private readonly records: Records<typeof catalogueEntry>) {}
-
-  /** An entry that cannot be read is left alone, and its node enters that snapshot again. */
-  static async open(store: ObjectStore, log: Pick<Logger, 'error'>): Promise<Catalogue> {
-    const records = new Records(store, 'catalogue', catalogueEntry, log);
-    const catalogue = new Catalogue(records);
-    for (const entry of await records.all()) catalogue.index(entry);
-    return catalogue;
+  /** Safe to repeat. A name goes to the first snapshot or image that asks for it. */
+  async enter(
+    step: Step,
+    manifest: SnapshotManifest,
+    sandbox: Sandbox | null = null,
+  ): Promise<'entered' | 'discarded' | 'unknown'> {
+    const { id, nodeId, origin } = manifest;
+    const { project = '', name = '' } = origin.kind === 'named' ? origin : {};
+    const outcome = await this.index.run<'entered' | 'discarded' | 'unknown' | 'taken'>(
+      ENTER,
+      ...[step, id, nodeId, reviewedAs(manifest) ?? '', project, name],
+      JSON.stringify(snapshotSummary.parse(manifest)),
+      // Only a template is ever resolved from the index.
+      name && JSON.stringify(manifest),
+      digestsOf(manifest).join(' '),
+      sandbox ? JSON.stringify(sandbox) : '',
+    );
+    if (outcome === 'taken') throw taken(name);
+    return outcome;
   }
 
-  knows(id: string): boolean {
-    return this.entries.has(id);
+  /** Safe to repeat. Names are free at once, and objects and nodes' copies go soon after. */
+  async discard(ids: string[]): Promise<void> {
+    if (ids.length > 0) await this.index.run(DISCARD_ALL, ...ids);
   }
 
-  /** A project's named snapshot, by its name or else by its id. */
-  findNamed(project: string, nameOrId: string): SnapshotManifest | undefined {
-    const entry = this.entries.get(this.idsByName.get(nameKey(project, nameOrId)) ?? nameOrId);
-    const origin = entry?.discarded === false ? entry.manifest.origin : undefined;
-    return origin?.kind === 'named' && origin.project === project ? entry?.manifest : undefined;
+  /** For a snapshot that the bucket says is discarded, whether or not it has an entry. */
+  async discardFound(id: string, nodeId: string, { marked }: { marked: boolean }): Promise<void> {
+    await this.index.run(DISCARD_FOUND, id, nodeId, marked ? 'marked' : '');
   }
 
-  named(project: string): SnapshotManifest[] {
-    return [...this.idsByName.values()].flatMap((id) => this.findNamed(project, id) ?? []);
+  stateOf(id: string): Promise<State> {
+    return this.index.run(STATE, id);
   }
 
-  pausesOf(sandboxId: string): SnapshotManifest[] {
-    return [...(this.pausesBySandbox.get(sandboxId) ?? [])];
+  missing(ids: string[]): Promise<string[]> {
+    return this.index.run(MISSING, ...ids);
   }
 
-  discarded(): SnapshotManifest[] {
-    return [...this.discardedIds].flatMap((id) => this.entries.get(id)?.manifest ?? []);
+  /** A sandbox's pauses and checkpoints, oldest first. */
+  async ofSandbox(sandboxId: string): Promise<{ manifest: SnapshotSummary; stored: boolean }[]> {
+    const rows = await this.index.run<Row[]>(OF_SANDBOX, sandboxId);
+    return parseRows(rows).map(({ manifest, stored }) => ({ manifest, stored }));
   }
 
-  /** Safe to repeat. A name goes to the first snapshot that asks for it. */
-  commit(manifest: SnapshotManifest): Promise<void> {
-    const name = nameKeyOf(manifest);
-    return this.turns.run(name ?? manifest.id, async () => {
-      if (this.entries.has(manifest.id)) return;
-      if (manifest.origin.kind === 'named' && this.idsByName.has(name ?? '')) {
-        throw new OffshootError(
-          'already_exists',
-          `there is already a template "${manifest.origin.name}"`,
-        );
-      }
-      await this.write({ version: 1, manifest, discarded: false });
+  async askReview(sandboxId: string): Promise<void> {
+    await this.index.run(ASK_REVIEW, sandboxId);
+  }
+
+  async storedSandboxes(after = '') {
+    const page = await this.index.run<[string, Row[]][]>(STORED_SANDBOXES, after, SANDBOXES_A_PAGE);
+    const sandboxes = page.flatMap(([, rows]) => {
+      const stored = parseRows(rows).filter((row) => row.stored);
+      const described = stored.findLast((row) => row.sandbox);
+      if (!described) return [];
+      const sandbox = sandboxSchema.parse(JSON.parse(described.sandbox));
+      return { sandbox, manifest: (stored.at(-1) ?? described).manifest };
     });
-  }
-
-  /** Safe to repeat. The name is free at once. */
-  async discard(id: string, operationId?: string): Promise<void> {
-    const manifest = this.entries.get(id)?.manifest;
-    if (!manifest) return;
-    await this.turns.run(nameKeyOf(manifest) ?? id, async () => {
-      if (this.entries.get(id)?.discarded !== false) return;
-      const deletion = operationId ? { operationId, at: new Date().toISOString() } : undefined;
-      await this.write({ version: 1, manifest, discarded: true, deletion });
-    });
-  }
-
-  /** What this operation deleted, if it is a retry. */
-  deletedBy(operationId: string): SnapshotManifest | undefined {
-    return this.deletions.get(operationId)?.manifest;
-  }
-
-  /** Notes that a discarded snapshot's node no longer has it. */
-  async collected(id: string): Promise<void> {
-    if (!this.entries.get(id)?.deletion) await this.forget(id);
-    this.discardedIds.delete(id);
-  }
-
-  async forgetOldDeletions(now: Date): Promise<void> {
-    for (const [operationId, { manifest, deletion }] of this.deletions) {
-      const old = deletion && now.getTime() - Date.parse(deletion.at) > DELETION_KEPT_MS;
-      if (!old || this.discardedIds.has(manifest.id)) continue;
-      await this.forget(manifest.id);
-      this.deletions.delete(operationId);
-    }
-  }
-
-  private async forget(id: string): Promise<void> {
-    await this.records.delete(id);
-    this.entries.delete(id);
-  }
-
-  private async write(entry: Entry): Promise<void> {
-    await this.records.put(entry.manifest.id, entry);
-    this.index(entry);
-  }
-
-  private index(entry: Entry): void {
-    const { manifest, discarded } = entry;
-    const { id, origin } = manifest;
-    this.entries.set(id, entry);
-    if (discarded) this.discardedIds.add(id);
-    if (entry.deletion) this.deletions.set(entry.deletion.operationId, entry);
-
-    const name = nameKeyOf(manifest);
-    if (name !== undefined && !discarded) this.idsByName.set(name, id);
-    else if (name !== undefined && this.idsByName.get(name) === id) this.idsByName.delete(name);
-
-    if (origin.kind !== 'pause') return;
-    const pauses = this.pausesBySandbox.get(origin.sandboxId) ?? new Set();
-    if (discarded) pauses.delete(manifest);
-    else pauses.add(manifest);
-    if (pauses.size > 0) this.pausesBySandbox.set(origin.sandboxId, pauses);
-    else this.pausesBySandbox.delete(origin.sandboxId);
+    return { sandboxes, next: page.length < SANDBOXES_A_PAGE ? null : (page.at(-1)?.[0] ?? null) };
   }
 }

@@ -17,7 +17,8 @@ export interface ListedImage {
   sizes: Sizes;
 }
 
-export type Listed = ListedImage | SnapshotManifest;
+export type ListedSnapshot = SnapshotManifest & { stored: boolean };
+export type Listed = ListedImage | ListedSnapshot;
 
 const sum = (numbers: number[]) => numbers.reduce((total, each) => total + each, 0);
 
@@ -56,6 +57,6 @@ export function describe(listed: Listed): Template {
     ports: [],
     sandboxId: origin.kind === 'named' ? origin.sandboxId : null,
     nodeId,
-    durability: 'node',
+    durability: listed.stored ? 'store' : 'node',
   };
 }

@@ -1,77 +1,36 @@
-import { consumeEvents } from '@offshoot/bus';
-import { snapshotStoreCalls as calls } from '@offshoot/contracts';
-import { openObjectStore } from '@offshoot/object-store';
-import { repeat, runService } from '@offshoot/service';
+import { checkObjectStore, openObjectStore, storeSettings } from '@offshoot/object-store';
+import { openRedis } from '@offshoot/redis';
+import { runService, secret, wholeNumber } from '@offshoot/service';
 import { z } from 'zod';
-import { Boots } from './boots';
-import { Catalogue } from './catalogue';
-import { describe } from './describe';
-import { Images } from './images';
-import { collect, superseded } from './retention';
-import { Templates } from './templates';
+import { partsOf, startSnapshotStore } from './service';
 
-const COLLECT_EVERY_MS = 2000;
-/** A node that stops renewing its claim on a boot loses it after this long. */
-const BOOT_CLAIM_MS = 15_000;
+const HOUR_MS = 3600_000;
+const DAY_MS = 24 * HOUR_MS;
 
 const schema = z.object({
-  OFFSHOOT_STORE_URL: z.url({ protocol: /^file$/, error: 'must be a file: URL' }),
+  ...storeSettings,
+  OFFSHOOT_REDIS_URL: z.url({ protocol: /^rediss?$/ }),
+  OFFSHOOT_CLUSTER_TOKEN: secret,
+  OFFSHOOT_COLLECT_GRACE_MS: wholeNumber(1000, 30 * DAY_MS).default(HOUR_MS),
+  OFFSHOOT_COLLECT_EVERY_MS: wholeNumber(100, 7 * DAY_MS).default(HOUR_MS / 4),
+  OFFSHOOT_COLLECT_SILENT_MS: wholeNumber(1000, 365 * DAY_MS).default(DAY_MS),
+  OFFSHOOT_BOOT_UNUSED_MS: wholeNumber(1000, 3650 * DAY_MS).default(30 * DAY_MS),
+  OFFSHOOT_PARALLEL_UPLOADS: wholeNumber(1, 64).default(4),
 });
 
 await runService('snapshot-store', schema, async ({ settings, bus, log }) => {
-  const store = openObjectStore(settings.OFFSHOOT_STORE_URL);
-  const catalogue = await Catalogue.open(store, log);
-  const templates = new Templates(catalogue, await Images.open(store, log), bus);
-  const boots = new Boots(store, log, BOOT_CLAIM_MS * settings.OFFSHOOT_TIMEOUT_SCALE);
-  const collector = repeat('collecting snapshots', COLLECT_EVERY_MS, log, () =>
-    collect(catalogue, bus),
-  );
-  const events = await consumeEvents(bus.nats, 'snapshot-store', log, async (event) => {
-    for (const { id } of superseded(event, catalogue.pausesOf(event.sandbox.id))) {
-      await catalogue.discard(id);
-      collector.soon();
-    }
-  });
-
-  const done = () => ({});
-  bus.serve(calls.resolve, async ({ project, template, diskMib }) => {
-    const found = await templates.resolve(project, template, diskMib);
-    return 'image' in found
-      ? { image: found.image, sizes: found.sizes }
-      : { snapshot: found, stored: false };
-  });
-  bus.serve(calls.find, async ({ project, template }) => {
-    const found = await templates.find(project, template);
-    return found ? describe(found) : null;
-  });
-  bus.serve(calls.findImage, async ({ project, template }) => {
-    const found = await templates.find(project, template);
-    if (!found || !('image' in found)) return null;
-    return { image: found.image, sizes: found.sizes, template: describe(found) };
-  });
-  bus.serve(calls.checkNames, ({ project, names }) =>
-    templates.checkNames(project, names).then(done),
-  );
-  bus.serve(calls.register, ({ names, ...content }) =>
-    templates.register(names, content).then(describe),
-  );
-  bus.serve(calls.claimBoot, (claim) => boots.claim(claim, claim.damagedId));
-  bus.serve(calls.settleBoot, (claim) => boots.settle(claim, claim.boot).then(done));
-  bus.serve(calls.commit, (manifest) => templates.commitSnapshot(manifest).then(done));
-  bus.serve(calls.discard, ({ snapshotId }) => catalogue.discard(snapshotId).then(done));
-  bus.serve(calls.missing, (ids) => ids.filter((id) => !catalogue.knows(id)));
-  bus.serveOperations('snapshot-store', {
-    'template.list': (request, { project }) => templates.list(project, request),
-    'template.get': ({ name }, { project }) => templates.get(project, name).then(describe),
-    'template.tag': ({ name, as }, { project }) => templates.tag(project, name, as).then(describe),
-    'template.delete': ({ name }, caller) =>
-      templates.delete(caller, name).finally(() => collector.soon()),
-  });
-
-  return {
-    async stop() {
-      await events.stop();
-      await collector.stop();
-    },
+  const options = {
+    clusterToken: settings.OFFSHOOT_CLUSTER_TOKEN,
+    timeoutScale: settings.OFFSHOOT_TIMEOUT_SCALE,
+    graceMs: settings.OFFSHOOT_COLLECT_GRACE_MS,
+    collectEveryMs: settings.OFFSHOOT_COLLECT_EVERY_MS,
+    silentMs: settings.OFFSHOOT_COLLECT_SILENT_MS,
+    bootUnusedMs: settings.OFFSHOOT_BOOT_UNUSED_MS,
+    parallelUploads: settings.OFFSHOOT_PARALLEL_UPLOADS,
   };
+  const store = openObjectStore(settings);
+  await checkObjectStore(store, log);
+  const redis = await openRedis(settings.OFFSHOOT_REDIS_URL, options.timeoutScale, log);
+  const replica = await startSnapshotStore(partsOf({ store, redis, bus, log, options }));
+  return { ...replica, ready: () => redis.status === 'ready' };
 });

@@ -1,4 +1,3 @@
-import type { Bus } from '@offshoot/bus';
 import {
   imageCacheCalls,
   mibOf,
@@ -7,49 +6,47 @@ import {
   type Caller,
   type ParsedRequestOf,
   type ResultOf,
-  type SnapshotManifest,
   type Template,
 } from '@offshoot/contracts';
-import { KeyedQueue } from '@offshoot/service';
-import { LRUCache } from 'lru-cache';
-import type { Catalogue } from './catalogue';
+import type { BuiltIn } from './built-in';
+import { taken } from './catalogue';
 import { describe, nameOf, type Listed, type ListedImage } from './describe';
-import { idOf, type ImageContent, type Images } from './images';
+import { idOf, imageKey, type ImageContent, type NamedImage } from './images';
 import { isTaggedName, looksLikeReference, plainName, referenceOf, withoutTag } from './names';
+import { NamesIndex } from './names-index';
+import { deletionKey } from './objects';
+import { inTurn, type Parts } from './parts';
+import { retain } from './retain';
 
 /** A page must fit one message, however many labels its images have. */
 const MAX_PAGE_BYTES = 768 * 1024;
+/** Of the records that a page is made from. */
+const MAX_READ_BYTES = 8 * 2 ** 20;
 const TAGS_SHOWN = 10;
-const DELETIONS_KEPT = 10_000;
 
+const now = () => new Date().toISOString();
 const unknown = (name: string, hint = '') =>
   new OffshootError('not_found', `there is no template ${JSON.stringify(name)}${hint}`);
-const taken = (name: string) =>
-  new OffshootError('already_exists', `there is already a template "${name}"`);
 
-/** What a sandbox can be created from: named snapshots, a project's images, and built-in images. */
+/**
+ * What a sandbox can be created from: named snapshots, a project's images, and built-in images.
+ * A change goes to the bucket first and then to the index, in the project's turn.
+ */
 export class Templates {
-  /** Snapshots and images share a project's names, so changes to them take turns. */
-  private readonly turns = new KeyedQueue();
-  private readonly deletedImages = new LRUCache<string, Template>({ max: DELETIONS_KEPT });
+  private readonly names: NamesIndex;
 
   constructor(
-    private readonly catalogue: Catalogue,
-    private readonly images: Images,
-    private readonly bus: Pick<Bus, 'call'>,
-  ) {}
+    private readonly parts: Parts,
+    private readonly builtIn: BuiltIn,
+  ) {
+    this.names = new NamesIndex(parts.index);
+  }
 
   /** By name, then id, then image reference. */
   async find(project: string, text: string): Promise<Listed | undefined> {
-    const { catalogue, images } = this;
     const name = plainName(text);
-    return (
-      images.named(project, name) ??
-      catalogue.findNamed(project, name) ??
-      images.withId(project, name)[0] ??
-      (await this.builtIn()).find((each) => each.name === name) ??
-      images.named(project, referenceOf(text) ?? '')
-    );
+    const { own, pulled } = await this.names.find(project, name, referenceOf(text));
+    return own ?? (await this.builtIn.all()).find((each) => each.name === name) ?? pulled;
   }
 
   async get(project: string, text: string): Promise<Listed> {
@@ -67,7 +64,7 @@ export class Templates {
     if (!found) await this.refuseUnknownTag(project, text);
     if (reference === undefined || !(found ?? looksLikeReference(text))) throw unknown(text);
 
-    const imported = await this.bus.call(imageCacheCalls.import, {
+    const imported = await this.parts.bus.call(imageCacheCalls.import, {
       project,
       reference: pinnedReference(reference, found?.image),
       diskMib,
@@ -88,9 +85,12 @@ export class Templates {
     project: string,
     { limit, after = '' }: ParsedRequestOf<'template.list'>,
   ): Promise<ResultOf<'template.list'>> {
-    const rest = (await this.all(project))
-      .filter((each) => nameOf(each) > after)
-      .sort((a, b) => (nameOf(a) < nameOf(b) ? -1 : 1));
+    const { named, cut } = await this.names.page(project, after, limit + 1, MAX_READ_BYTES);
+    const last = cut ? named.at(-1) : undefined;
+    const builtIn = (await this.builtIn.all()).filter(
+      ({ name }) => name > after && (!last || name < nameOf(last)),
+    );
+    const rest = [...builtIn, ...named].sort((a, b) => (nameOf(a) < nameOf(b) ? -1 : 1));
     const templates: Template[] = [];
     let bytes = 0;
     for (const template of rest.slice(0, limit).map(describe)) {
@@ -98,25 +98,29 @@ export class Templates {
       if (bytes > MAX_PAGE_BYTES && templates.length > 0) break;
       templates.push(template);
     }
-    const more = rest.length > templates.length;
+    const more = cut || rest.length > templates.length;
     return { templates, next: more ? (templates.at(-1)?.name ?? null) : null };
   }
 
   /** An image takes a name over from another image, but not from a snapshot or a built-in one. */
   async checkNames(project: string, names: string[]): Promise<void> {
-    const builtIn = await this.builtIn();
+    const builtIn = await this.builtIn.all();
     for (const name of names.map(plainName)) {
-      const reserved = builtIn.some((each) => each.name === name);
-      if (reserved || this.catalogue.findNamed(project, name)) throw taken(name);
+      const { own } = await this.names.find(project, name);
+      if (builtIn.some((each) => each.name === name) || (own && !('image' in own))) {
+        throw taken(name);
+      }
     }
   }
 
   register(names: string[], content: ImageContent): Promise<ListedImage> {
     const [first = idOf(content), ...others] = names.map(plainName);
-    return this.turns.run(content.project, async () => {
+    const digests = content.image.layers.map(({ digest }) => digest);
+    return inTurn(this.parts, `project:${content.project}`, async (lost) => {
       await this.checkNames(content.project, names);
-      for (const name of others) await this.images.put(name, content);
-      return this.images.put(first, content);
+      await retain(this.parts, digests);
+      for (const name of others) await this.put(name, content, lost);
+      return this.put(first, content, lost);
     });
   }
 
@@ -129,61 +133,61 @@ export class Templates {
     throw new OffshootError('unsupported', `"${text}" is a snapshot, and only images have tags`);
   }
 
-  commitSnapshot(manifest: SnapshotManifest): Promise<void> {
-    const { origin } = manifest;
-    if (origin.kind !== 'named') return this.catalogue.commit(manifest);
-    return this.turns.run(origin.project, () => {
-      if (this.images.named(origin.project, origin.name)) throw taken(origin.name);
-      return this.catalogue.commit(manifest);
+  /** An image's id stands for all its names. Sandboxes keep the layers that they need. */
+  delete({ project, operationId }: Caller, text: string): Promise<Template> {
+    const { store } = this.parts;
+    return inTurn(this.parts, `project:${project}`, async (lost) => {
+      const repeated = await this.names.deletedBy(operationId);
+      if (repeated) return repeated;
+      const found = await this.get(project, text);
+      let names: string[] = [];
+      if (!('image' in found)) {
+        await store.put(deletionKey(found.nodeId, found.id), Buffer.alloc(0));
+      } else if (found.source === null) {
+        const message = `"${text}" is built in, and cannot be deleted`;
+        throw new OffshootError('permission_denied', message);
+      } else {
+        names = text === found.id ? await this.names.namesOfImage(project, text) : [found.name];
+      }
+      for (const name of names) {
+        lost.throwIfAborted();
+        await store.delete(imageKey(project, name));
+      }
+      await this.names.delete(project, operationId, describe(found), names);
+      return describe(found);
     });
   }
 
-  /** An image's id stands for all its names. Sandboxes keep the layers that they need. */
-  delete({ project, operationId }: Caller, text: string): Promise<Template> {
-    return this.turns.run(project, async () => {
-      const snapshot = this.catalogue.deletedBy(operationId);
-      const repeated = snapshot ? describe(snapshot) : this.deletedImages.get(operationId);
-      if (repeated) return repeated;
-      const found = await this.get(project, text);
-      if (!('image' in found)) await this.catalogue.discard(found.id, operationId);
-      else if (found.source === null) {
-        throw new OffshootError(
-          'permission_denied',
-          `"${text}" is built in, and cannot be deleted`,
-        );
-      } else {
-        const twins = this.images.withId(project, found.id);
-        for (const entry of twins) {
-          if (text === found.id || entry === found) await this.images.remove(entry);
-        }
-        this.deletedImages.set(operationId, describe(found));
-      }
-      return describe(found);
-    });
+  /** Points a name at an image. Doing so again changes nothing. */
+  private async put(name: string, content: ImageContent, lost: AbortSignal): Promise<NamedImage> {
+    const { store, index } = this.parts;
+    const { project, source, image, sizes } = content;
+    const [id, key] = [idOf(content), imageKey(project, name)];
+    const { own } = await this.names.find(project, name);
+    // It is written all the same: a deletion or a move that was cut short changed only the bucket.
+    const entry: NamedImage =
+      own && 'image' in own && own.id === id && own.name === name
+        ? own
+        : { version: 1, project, name, id, source, createdAt: now(), image, sizes };
+    await index.command('HDEL', 'checked', key);
+    lost.throwIfAborted();
+    await store.put(key, Buffer.from(JSON.stringify(entry)));
+    if (await this.names.putImage(entry)) return entry;
+    // A snapshot's commit waits for no turn, so that it never waits for the object store.
+    await store.delete(key);
+    throw taken(name);
   }
 
   /** `web:v9` must not pull a stranger's `web` when the project has its own. */
   private async refuseUnknownTag(project: string, text: string): Promise<void> {
     if (!isTaggedName(text)) return;
-    const siblings = (await this.all(project))
-      .map(nameOf)
-      .filter((name) => isTaggedName(name) && withoutTag(name) === withoutTag(text));
+    const name = withoutTag(text);
+    const siblings = [
+      ...(await this.builtIn.all()).map(nameOf),
+      ...(await this.names.tagsOf(project, name, TAGS_SHOWN)),
+    ].filter((each) => isTaggedName(each) && withoutTag(each) === name);
     if (siblings.length === 0) return;
     const shown = siblings.sort().slice(0, TAGS_SHOWN).join(', ');
     throw unknown(text, `, only ${shown}; to pull an image of that name, give its registry too`);
-  }
-
-  private async all(project: string): Promise<Listed[]> {
-    return [
-      ...(await this.builtIn()),
-      ...this.images.all(project),
-      ...this.catalogue.named(project),
-    ];
-  }
-
-  private async builtIn(): Promise<ListedImage[]> {
-    const images = await this.bus.call(imageCacheCalls.builtIn, {});
-    const unset = { source: null, createdAt: null, sizes: {} };
-    return images.map(({ name, image }) => ({ id: name, name, image, ...unset }));
   }
 }

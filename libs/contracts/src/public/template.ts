@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { taggedName, templateReference, timestamp } from '../fields';
 import { changes, reads } from './operation';
+import { storeApi } from './store';
 
 export const template = z.object({
   /** The id and the name both work as `template` in `sandbox.create`. */
@@ -31,6 +32,7 @@ export type Template = z.infer<typeof template>;
 const name = templateReference;
 
 export const templateApi = {
+  ...storeApi,
   'template.list': reads(
     'snapshot-store',
     z.strictObject({ limit: z.int().min(1).max(1000).default(1000), after: name.optional() }),

@@ -1,0 +1,70 @@
+import { createHash } from 'node:crypto';
+import {
+  OffshootError,
+  portableSnapshot,
+  sandbox,
+  snapshotManifest,
+  type SnapshotManifest,
+} from '@offshoot/contracts';
+import { z } from 'zod';
+
+export const snapshotKey = (id: string) => `snapshots/${id}.json`;
+export const oldEntryKey = (id: string) => `catalogue/${id}.json`;
+/** An empty object. It says that a user deleted a snapshot which its node may still have. */
+export const deletionKey = (nodeId: string, id: string) => `deleted/v1.${nodeId}.${id}`;
+
+export function parseDeletionKey(key: string): { nodeId: string; id: string } | undefined {
+  const [, nodeId, id] = /^deleted\/v1\.([a-z0-9-]+)\.([a-z0-9-]+)$/.exec(key) ?? [];
+  return nodeId && id ? { nodeId, id } : undefined;
+}
+
+export const digestsOf = ({ disk, memory }: SnapshotManifest): string[] => [
+  ...new Set([...disk, ...memory].flatMap(({ digest }) => digest ?? [])),
+];
+
+const storedSnapshot = z.object({
+  snapshot: portableSnapshot,
+  /** For a pause or a checkpoint, unless the scheduler had no record. */
+  sandbox: sandbox.nullable(),
+});
+export type StoredSnapshot = z.infer<typeof storedSnapshot>;
+
+/** A stored format. The checksum is of `content` as compact JSON. */
+const envelope = z.object({ version: z.literal(1), sha256: z.string(), content: z.unknown() });
+
+const checksum = (content: unknown) =>
+  createHash('sha256').update(JSON.stringify(content)).digest('hex');
+
+export const encodeSnapshot = (content: StoredSnapshot): Buffer =>
+  Buffer.from(JSON.stringify({ version: 1, sha256: checksum(content), content }));
+
+/** Fails with `corrupt`. */
+export function decodeSnapshot(key: string, body: Buffer): StoredSnapshot {
+  const checked = envelope
+    .refine(({ sha256, content }) => sha256 === checksum(content ?? null), 'wrong checksum')
+    .transform(({ content }) => content)
+    .pipe(storedSnapshot)
+    .refine(({ snapshot }) => snapshotKey(snapshot.manifest.id) === key, 'of another snapshot');
+  return decode(checked, key, body);
+}
+
+/** A stored format that is read but no longer written: a snapshot that only its node has. */
+export const oldEntry = z.object({
+  version: z.literal(1),
+  manifest: snapshotManifest,
+  discarded: z.boolean(),
+});
+
+/** Fails with `corrupt`. */
+export function decode<Schema extends z.ZodType>(
+  schema: Schema,
+  key: string,
+  body: Buffer,
+): z.output<Schema> {
+  try {
+    return schema.parse(JSON.parse(body.toString()));
+  } catch (cause) {
+    const message = `the object ${key} is damaged, or of a newer format`;
+    throw new OffshootError('corrupt', message, { cause });
+  }
+}
