@@ -1,6 +1,6 @@
-import { randomUUID } from 'node:crypto';
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
 import { startStack, TIMEOUT_SCALE, waitFor, type Stack } from '@offshoot/testing';
+import { startWitness } from './witness';
 
 // The main path on real VMs. `npm run test:firecracker` runs this file too, often under double
 // emulation, so it starts few guests and few programs.
@@ -17,36 +17,6 @@ beforeAll(async () => {
 });
 afterEach(() => stack.deleteAll());
 afterAll(() => stack?.stop());
-
-/**
- * A process with a secret in its memory and a deleted file open, which answers a line with both
- * and with a count of the lines so far; and a file that has not been synced.
- */
-async function startWitness(id: string) {
-  const secret = randomUUID();
-  const script = `echo unsynced >~/unsynced; exec 3>/tmp/gone 4</tmp/gone; rm /tmp/gone
-    read -r secret; echo open >&3; echo ready
-    while read -r word; do echo "$secret $((++n)) $word $(cat /proc/$$/fd/4)"; done`;
-  const { commandId } = await call('command.start', {
-    id,
-    script,
-    openStdin: true,
-    stdin: `${secret}\n`,
-  });
-  const lastLine = async (id: string, pattern: RegExp) =>
-    waitFor(async () => {
-      const { stdout } = await call('command.read', { id, commandId });
-      const line = Buffer.from(stdout.data, 'base64').toString().trim().split('\n').at(-1)!;
-      return pattern.test(line) && line;
-    });
-  await lastLine(id, /ready/);
-  return async (id: string, count: number) => {
-    const word = randomUUID();
-    await call('command.write', { id, commandId, data: `${word}\n` });
-    expect(await lastLine(id, new RegExp(word))).toBe(`${secret} ${count} ${word} open`);
-    expect(atob((await call('file.read', { id, path: '~/unsynced' })).data)).toBe('unsynced\n');
-  };
-}
 
 describe('a sandbox', () => {
   test('is created, used, listed and deleted', async () => {
@@ -83,7 +53,7 @@ describe('a sandbox', () => {
 
   test('keeps processes, memory, open files and unsynced writes through pauses', async () => {
     const id = await stack.create();
-    const ask = await startWitness(id);
+    const ask = await startWitness(stack, id);
     const identity = 'cat /etc/machine-id /proc/sys/kernel/random/boot_id /etc/hostname';
     const before = await stack.sh(id, identity);
     for (const round of [1, 2]) {
@@ -104,7 +74,7 @@ describe('a sandbox', () => {
 
   test('forks into children that start as it was, and then differ', async () => {
     const id = await stack.create({ env: { A: 'inherited' }, labels: { team: 'x' } });
-    const ask = await startWitness(id);
+    const ask = await startWitness(stack, id);
     await ask(id, 1);
     const { sandboxes } = await call('sandbox.fork', { id, count: 2 });
     const child = { state: 'running', parentId: id, labels: { team: 'x' } };
@@ -130,7 +100,7 @@ describe('a sandbox', () => {
 
   test('becomes a template, which its sandboxes outlive', async () => {
     const id = await stack.create();
-    const ask = await startWitness(id);
+    const ask = await startWitness(stack, id);
     const snapshot = await call('sandbox.snapshot', { id, name: 'warm' });
     expect(snapshot).toMatchObject({ name: 'warm', kind: 'snapshot', sandboxId: id });
     await ask(id, 1);
@@ -233,7 +203,7 @@ describe('a sandbox', () => {
 
   test('is paused by `down`, and goes on after the next `up`', async () => {
     const id = await stack.create();
-    const ask = await startWitness(id);
+    const ask = await startWitness(stack, id);
     await call('sandbox.snapshot', { id, name: 'kept' });
     await stack.down();
     await stack.up();

@@ -7,6 +7,8 @@ import { startStack, startTraceCollector, waitFor, type Stack } from '@offshoot/
 import { Command, InvalidArgumentError, Option } from 'commander';
 import { captureDisk } from './capture-disk';
 import { cloneMemory } from './clone-memory';
+import { resumeRemote, uploadBytes } from './cluster';
+import { FarStore } from './far-store';
 import { Floor } from './floor/floor';
 import { debianImage } from './images/debian-image';
 import { firstStart, importTime } from './images/first-use';
@@ -31,19 +33,23 @@ const OF_IMAGE = [
   { name: 'lazy-start', atMost: 0.15, run: lazyStart },
   { name: 'herd-bytes', atMost: 1.2, run: herdBytes },
 ];
+const OF_CLUSTER = [
+  { name: 'resume-remote', atMost: 3, run: resumeRemote },
+  { name: 'upload-bytes', atMost: 1.2, run: uploadBytes },
+];
 
 function positive(text: string): number {
   if (/^[1-9]\d{0,3}$/.test(text)) return Number(text);
   throw new InvalidArgumentError('It must be a whole number from 1 to 9999.');
 }
 
-const names = [...OF_BASE, ...OF_IMAGE].map(({ name }) => name);
+const names = [...OF_BASE, ...OF_IMAGE, ...OF_CLUSTER].map(({ name }) => name);
 const { json, only, rounds } = new Command('npm run bench --')
   .option('--json <FILE>', 'also write the rows to this file')
   .addOption(new Option('--only <NAME...>', 'run these rows alone').choices(names).default(names))
   .option(
     '--rounds <N>',
-    'samples of each side; the rows of images take at most 3 or 5',
+    'samples of each side; rows that restart the stack take at most 3 or 5',
     positive,
     21,
   )
@@ -116,10 +122,27 @@ async function runOnImage(rows: typeof OF_IMAGE): Promise<void> {
   }
 }
 
+async function runOnCluster(rows: typeof OF_CLUSTER): Promise<void> {
+  const far = await FarStore.open();
+  stop = () => Promise.resolve(far.close());
+  try {
+    const stack = await startStack({ nodes: 2, env: { ...traces.env, ...far.env } });
+    stop = () => stack.stop().finally(() => far.close());
+    await describeNode(stack);
+    await stack.client.call('template.prepare', { images: ['base'], waitMs: 3600_000 });
+    for (const { name, atMost, run } of rows) {
+      report(name, atMost, await run({ stack, far, traces, rounds }));
+    }
+  } finally {
+    await stop();
+  }
+}
+
 try {
   const chosen = ({ name }: { name: string }) => only.includes(name);
   if (OF_BASE.some(chosen)) await runOnBase(OF_BASE.filter(chosen));
   if (OF_IMAGE.some(chosen)) await runOnImage(OF_IMAGE.filter(chosen));
+  if (OF_CLUSTER.some(chosen)) await runOnCluster(OF_CLUSTER.filter(chosen));
 } finally {
   traces.close();
 }

@@ -30,7 +30,7 @@ async function dirty(write: (offset: number, bytes: Buffer) => Promise<unknown>)
   }
 }
 
-const dirtySandbox = ({ stack }: Bench, id: string) =>
+export const dirtySandbox = ({ stack }: Pick<Bench, 'stack'>, id: string) =>
   dirty((offset, bytes) =>
     stack.client.call('file.write', {
       id,

@@ -2,9 +2,7 @@
 import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import type { CacheStats } from '@offshoot/blob-cache';
-import { sharedBoot, type SharedBoot } from '@offshoot/contracts';
-
-export const blobKey = (digest: string): string => `blobs/${digest.replace(':', '/')}`;
+import { blobKey, sharedBoot, type SharedBoot } from '@offshoot/contracts';
 
 export const blobFile = (home: string, digest: string): string =>
   join(home, 'store', blobKey(digest));

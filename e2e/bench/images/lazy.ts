@@ -5,13 +5,13 @@ import { pipeline } from 'node:stream/promises';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { pathToFileURL } from 'node:url';
 import { BlobCache } from '@offshoot/blob-cache';
-import type { BlobRef, LayerRef, SharedBoot } from '@offshoot/contracts';
+import { blobKey, type BlobRef, type LayerRef, type SharedBoot } from '@offshoot/contracts';
 import { createLogger } from '@offshoot/telemetry';
 import { waitFor } from '@offshoot/testing';
 import { compare, median, timed, type Row } from '../measure';
 import { Profile } from '../profile';
-import { blobFile, blobKey, cacheStats } from '../stored';
-import { openObjectStore } from './simulated-store';
+import { blobFile, cacheStats } from '../stored';
+import { openObjectStore } from '../simulated-store';
 import { TEMPLATE, type ImageBench, type Site } from './site';
 
 const MOST_ROUNDS = 5;
@@ -53,7 +53,7 @@ export async function lazyBytes({ site }: ImageBench): Promise<Row> {
   const [disk, memory] = [bytesOf(manifest.disk), bytesOf(manifest.memory)];
   const notes = [
     `stored: ${shown(disk)} of disk and ${shown(memory)} of memory; unpacked, the image has ${shown(site.image.unpackedBytes)}`,
-    `fetched in ${fetches} requests, with a startup pack of ${shown(startup?.pack.blob.sizeBytes ?? 0)}; the store sent ${shown(site.originBytes())}`,
+    `fetched in ${fetches} requests, with a startup pack of ${shown(startup?.pack.blob.sizeBytes ?? 0)}; the store sent ${shown(site.far.sentBytes())}`,
   ];
   return { value: mib(fetched), baseline: mib(disk + memory), unit: 'MiB', notes };
 }
@@ -138,7 +138,7 @@ export async function herdBytes({ site }: ImageBench): Promise<Row> {
     await site.restartCold({ store: 'simulated', nodes: HERD.nodes });
     const nodes = new Set(await Promise.all(Array.from({ length: starts }, start)));
     if (nodes.size < Math.min(starts, HERD.nodes)) throw new Error('a node took none of the herd');
-    return onceStill(() => site.originBytes());
+    return onceStill(() => site.far.sentBytes());
   };
   const [one, herd] = [await cold(1), await cold(HERD.starts)];
   const fetched: string[] = [];

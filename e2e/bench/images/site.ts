@@ -1,17 +1,12 @@
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { rmSync } from 'node:fs';
 import { join } from 'node:path';
-import { fileURLToPath } from 'node:url';
-import { checkoutRoot } from '@offshoot/assets';
 import type { SharedBoot, VmmIdentity } from '@offshoot/contracts';
 import { startStack, type Stack, type TraceCollector } from '@offshoot/testing';
-import { build } from 'esbuild';
+import { FarStore } from '../far-store';
 import { sharedBoots } from '../stored';
 import type { DebianImage } from './debian-image';
-import { READ_LOG_VARIABLE } from './simulated-store';
 
 export const TEMPLATE = 'debian';
-const SIMULATED_STORE = fileURLToPath(new URL('simulated-store.ts', import.meta.url));
-const STORE_USERS = ['image-cache', 'snapshot-store'];
 
 export interface ImageBench {
   site: Site;
@@ -35,17 +30,15 @@ export class Site {
     public stack: Stack,
     readonly image: DebianImage,
     private readonly env: Record<string, string>,
-    private readonly bundles: string,
+    readonly far: FarStore,
   ) {}
 
   static async open(image: DebianImage, env: Record<string, string>): Promise<Site> {
-    // A service finds the checkout from where its bundle lies.
-    const bundles = mkdtempSync(join(checkoutRoot(), 'dist/bench-'));
+    const far = await FarStore.open();
     try {
-      await bundleWithSimulatedStore(bundles);
-      return new Site(await startStack({ env }), image, env, bundles);
+      return new Site(await startStack({ env }), image, env, far);
     } catch (error) {
-      rmSync(bundles, { recursive: true });
+      far.close();
       throw error;
     }
   }
@@ -92,51 +85,14 @@ export class Site {
       rmSync(join(stack.home, cache), { recursive: true });
     }
     await meanwhile?.();
-    stack.env[READ_LOG_VARIABLE] = this.readLog;
-    for (const name of STORE_USERS) {
-      const variable = `OFFSHOOT_PROGRAM_${name.toUpperCase().replace('-', '_')}`;
-      stack.env[variable] = store === 'simulated' ? join(this.bundles, `${name}.js`) : undefined;
+    for (const [name, value] of Object.entries(this.far.env)) {
+      stack.env[name] = store === 'simulated' ? value : undefined;
     }
     await stack.up((this.nodes = nodes));
-    writeFileSync(this.readLog, '');
-  }
-
-  /** What the simulated store has sent since the stack came up. */
-  originBytes(): number {
-    const sizes = readFileSync(this.readLog, 'utf8').split('\n');
-    return sizes.reduce((sum, size) => sum + Number(size), 0);
+    this.far.resetCounts();
   }
 
   async close(): Promise<void> {
-    await this.stack.stop().finally(() => rmSync(this.bundles, { recursive: true, force: true }));
+    await this.stack.stop().finally(() => this.far.close());
   }
-
-  private get readLog(): string {
-    return join(this.bundles, 'reads.log');
-  }
-}
-
-/** The services' own programs, as the build makes them, but for what opens their store. */
-async function bundleWithSimulatedStore(outdir: string): Promise<void> {
-  await build({
-    absWorkingDir: checkoutRoot(),
-    entryPoints: STORE_USERS.map((name) => ({ out: name, in: `services/${name}/src/main.ts` })),
-    outdir,
-    bundle: true,
-    platform: 'node',
-    target: 'node20',
-    format: 'esm',
-    banner: {
-      js: "import { createRequire as makeRequire } from 'node:module'; const require = makeRequire(import.meta.url);",
-    },
-    plugins: [
-      {
-        name: 'simulated-store',
-        setup: (bundler) =>
-          bundler.onResolve({ filter: /^@offshoot\/object-store$/ }, ({ importer }) =>
-            importer === SIMULATED_STORE ? undefined : { path: SIMULATED_STORE },
-          ),
-      },
-    ],
-  });
 }

@@ -12,13 +12,13 @@ import {
 
 export { checkObjectStore, Records, storeSettings } from '@offshoot/object-store';
 
-const LATENCY_MS = 20;
+export const LATENCY_MS = 20;
 /** 1 Gbit/s. */
 const BYTES_PER_MS = 125_000;
 /** What a socket's buffer takes while its reader is busy. */
 const BUFFER_BYTES = 4 * 2 ** 20;
 
-/** Names a file that gets a line for each piece that is read, with its size. */
+/** Names a file that gets a line for each request, with its time, and for each piece read, with its size. */
 export const READ_LOG_VARIABLE = 'SIMULATED_STORE_READ_LOG';
 
 /**
@@ -88,6 +88,7 @@ export class SimulatedSlowStore implements ObjectStore {
   /** Resolves with the time at which the answer can begin. */
   private async request(): Promise<number> {
     const readyMs = performance.now() + LATENCY_MS;
+    if (this.readLog) appendFileSync(this.readLog, `request ${performance.timeOrigin + readyMs}\n`);
     await until(readyMs);
     return readyMs;
   }
@@ -100,7 +101,7 @@ export class SimulatedSlowStore implements ObjectStore {
   }
 
   private receive({ length }: Uint8Array, fromMs: number): Promise<void> {
-    if (this.readLog) appendFileSync(this.readLog, `${length}\n`);
+    if (this.readLog) appendFileSync(this.readLog, `bytes ${length}\n`);
     return this.carry(length, fromMs);
   }
 
