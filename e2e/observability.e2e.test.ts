@@ -60,6 +60,7 @@ test("run --trace draws a cold start on stderr, and leaves the command's results
     /^ +guest hello +vm-host /m,
     /^ +command\.start @node-1 +vm-host /m,
     /^ +record deleted +scheduler /m,
+    /^The command ran for \d/m,
   ]) {
     expect(first.stderr).toMatch(row);
   }

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { metrics } from '@opentelemetry/api';
+import { diag, DiagLogLevel, metrics } from '@opentelemetry/api';
 import { setGlobalErrorHandler } from '@opentelemetry/core';
 import { detectResources, envDetector, resourceFromAttributes } from '@opentelemetry/resources';
 import { MeterProvider, PeriodicExportingMetricReader } from '@opentelemetry/sdk-metrics';
@@ -9,7 +9,7 @@ import { measureProcess } from './process-metrics';
 import { forgettingGauges, ScrapeReader } from './scrape-reader';
 import { isExported, type TelemetrySettings } from './settings';
 
-const LAST_EXPORT_MS = 1500;
+const LAST_EXPORT_MS = 1000;
 const WARN_EVERY_MS = 60_000;
 
 export interface Identity {
@@ -57,10 +57,11 @@ export async function startTelemetry(
   const warn = (error: unknown) => {
     if (performance.now() - warnedMs < WARN_EVERY_MS) return;
     warnedMs = performance.now();
-    const cause = (error as Error).message;
-    log.warn({ cause }, 'the collector is not taking traces or metrics, so some are lost');
+    log.warn({ cause: String(error) }, 'traces or metrics are being lost');
   };
+  // The SDK reports a refusal in the first way, and a timeout or a bad setting in the second.
   setGlobalErrorHandler(warn);
+  diag.setLogger({ error: warn, warn, info: warn, debug: warn, verbose: warn }, DiagLogLevel.ERROR);
 
   const resource = resourceFromAttributes({
     'service.name': service,

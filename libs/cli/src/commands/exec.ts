@@ -17,6 +17,7 @@ import { OutputHead, ownStreams, type Sink } from '../run/sinks';
 import { terminalSize } from '../run/terminal';
 import { withThrowawaySandbox } from '../run/throwaway';
 import { isServing, readRun } from '../stack/run-record';
+import { recordCommand } from '../trace/recording';
 import { addShapeFlags, type ShapeFlags } from './sandbox';
 import { up } from './stack';
 import { templateFor } from './template';
@@ -53,6 +54,7 @@ function wholeCommand(argv: string[]): Program {
 function finish(exit: CommandExit): void {
   const { code, message } = describeExit(exit);
   if (message) note(message);
+  recordCommand(exit.durationMs);
   process.exitCode = code;
 }
 

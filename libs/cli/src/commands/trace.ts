@@ -3,7 +3,7 @@ import { openClient } from '../client';
 import { jsonFlag } from '../flags';
 import { note, printResult, type JsonFlag } from '../output';
 import { startRecording, type Recording } from '../trace/recording';
-import { waterfall } from '../trace/waterfall';
+import { duration, waterfall } from '../trace/waterfall';
 
 const TRACEABLE = ['run', 'exec', 'create', 'pause', 'resume', 'fork', 'snapshot', 'rm'];
 
@@ -36,8 +36,11 @@ export function addTraceFlags(program: Command): (interrupted: boolean) => Promi
     if (interrupted) return note(`for the trace, run \`offshoot trace ${recording.traceId}\``);
     try {
       const trace = await recording.read();
-      const lines = trace ? waterfall(trace, columnsOf(process.stderr)) : [];
-      if (lines.length > 0) process.stderr.write(`\n${lines.join('\n')}\n`);
+      if (!trace) return;
+      const lines = waterfall(trace, columnsOf(process.stderr));
+      const { commandMs } = recording;
+      if (commandMs !== undefined) lines.push('', `The command ran for ${duration(commandMs)}.`);
+      process.stderr.write(`\n${lines.join('\n')}\n`);
     } catch (error) {
       note(`could not read trace ${recording.traceId}: ${(error as Error).message}`);
     }

@@ -11,7 +11,10 @@ const POLLS: OperationName[] = ['command.read', 'command.resize', 'job.get', 'sa
 /** Puts the calls of one run of the CLI in one trace. */
 export class Recording {
   readonly traceId = randomBytes(16).toString('hex');
-  private readonly traceparent = `00-${this.traceId}-${randomBytes(8).toString('hex')}-01`;
+  /** How long the guest's command ran, which is between two requests. */
+  commandMs?: number;
+  private readonly spanId = randomBytes(8).toString('hex');
+  private readonly traceparent = `00-${this.traceId}-${this.spanId}-01`;
   private readonly spans = new Map<string, Span>();
   private client?: Client;
   private calls = 0;
@@ -41,9 +44,7 @@ export class Recording {
     const trace = await client.call('trace.get', { traceId }, { signal });
     for (const span of trace.spans) this.spans.set(span.spanId, span);
     const spans = [...this.spans.values()];
-    const requests = spans.filter(({ parentSpanId }) =>
-      this.traceparent.includes(`-${parentSpanId}-`),
-    );
+    const requests = spans.filter(({ parentSpanId }) => parentSpanId === this.spanId);
     return { ...trace, spans, incomplete: trace.incomplete || requests.length < this.calls };
   }
 
@@ -60,3 +61,7 @@ export const startRecording = (): Recording => (current = new Recording());
 
 /** With `--trace`, a client whose calls are recorded. */
 export const recorded = (client: Client): Client => current?.join(client) ?? client;
+
+export function recordCommand(durationMs: number): void {
+  if (current) current.commandMs = durationMs;
+}

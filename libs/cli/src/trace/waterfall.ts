@@ -19,7 +19,7 @@ interface Scale {
   toMs: number;
 }
 
-function duration(ms: number): string {
+export function duration(ms: number): string {
   if (ms < 9.95) return `${ms.toFixed(1)} ms`;
   if (ms < 999.5) return `${Math.round(ms)} ms`;
   return `${(ms / 1000).toFixed(ms < 99_995 ? 2 : 0)} s`;
@@ -97,7 +97,7 @@ const slowest = (group: Step[]) =>
 function bar(span: Span, { fromMs, toMs }: Scale, width: number): string {
   const halves = 2 * (width - 1);
   const at = (ms: number) => Math.round(((ms - fromMs) / (toMs - fromMs || 1)) * halves);
-  const first = Math.max(0, at(span.startMs));
+  const first = span.startMs > toMs ? halves : Math.min(Math.max(0, at(span.startMs)), halves - 1);
   const end = Math.max(first + 1, at(endMs(span)));
   const covers = (half: number) => Number(half >= first && half < end);
   const cells = Array.from({ length: width - 1 }, (_, index) =>
