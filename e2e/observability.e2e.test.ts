@@ -1,5 +1,6 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
+import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { afterAll, beforeAll, expect, test } from 'vitest';
@@ -52,7 +53,7 @@ afterAll(async () => {
   collector?.close();
 });
 
-test("run --trace draws a cold start on stderr, and leaves the command's results alone", () => {
+test("run --trace draws a first start on stderr, and leaves the command's results alone", () => {
   expect(first).toMatchObject({ stdout: 'out\n', code: 3 });
   for (const row of [
     /^sandbox\.create +gateway +[\d.]+ m?s ━+$/m,
@@ -134,4 +135,19 @@ test('every service gives its metrics to the token, and they hold no id or text 
   }
   expect(all).not.toContain('surprise');
   expect(all).not.toContain(/sandbox\.id=(\w+)/.exec(first.stderr)![1]);
+});
+
+test("with no collector, a cold start's trace shows what the node had to fetch", async () => {
+  const steps = () => collector.metric('offshoot.step.seconds').map(({ attributes }) => attributes);
+  await waitFor(() => expect(steps()).toContainEqual({ step: 'share boot', outcome: 'ok' }));
+  await stack.down();
+  await rm(join(stack.home, 'nodes/node-1/cache'), { recursive: true });
+  delete stack.env.OTEL_EXPORTER_OTLP_ENDPOINT;
+  stack.env.OTEL_TRACES_SAMPLER = 'always_off';
+  await stack.up();
+
+  const { stdout, stderr, code } = await offshoot('create', 'base', '--trace');
+  expect([stdout, code]).toEqual([expect.stringMatching(/^\w+\n$/), 0]);
+  expect(stderr).toMatch(/cache\.hits=\d+\s.*cache\.misses=[1-9].*fetched_bytes=[\d.]+ MiB/s);
+  expect(stderr).toMatch(/restore guest.*guest hello/s);
 });

@@ -41,7 +41,13 @@ export class Recording {
     const { traceId, client } = this;
     if (!client) return undefined;
     const signal = AbortSignal.timeout(scaled(READ_LIMIT_MS));
-    const trace = await client.call('trace.get', { traceId }, { signal });
+    const trace = await client
+      .call('trace.get', { traceId }, { signal })
+      .catch((error: unknown): Trace => {
+        if (this.spans.size === 0) throw error;
+        // What was read earlier is still worth showing.
+        return { traceId, spans: [], cut: 0, incomplete: true };
+      });
     for (const span of trace.spans) this.spans.set(span.spanId, span);
     const spans = [...this.spans.values()];
     const requests = spans.filter(({ parentSpanId }) => parentSpanId === this.spanId);

@@ -30,9 +30,7 @@ test('draws each request on its own scale, with facts, errors and what is missin
     span('create/start/hello', 165, 55, node),
     span('create/start/upload', 200, 1500, { ...node, ended: false }),
   ];
-  expect(
-    waterfall(traceOf(spans, { cut: 7, incomplete: true })).join('\n'),
-  ).toMatchInlineSnapshot(`
+  expect(waterfall(traceOf(spans, { cut: 7, incomplete: true })).join('\n')).toMatchInlineSnapshot(`
     "trace abababababababababababababababab: 60.00 s
 
     request at +0.0 ms

@@ -80,8 +80,8 @@ const endMs = ({ startMs, durationMs }: Span) => startMs + durationMs;
 function fold(steps: Step[]): Step[][] {
   const groups = new Map<string, Step[]>();
   for (const step of steps) {
-    const { service, name, spanId } = step.span;
-    const key = within(step).some(({ error }) => error) ? spanId : `${service} ${name}`;
+    const { service, nodeId, name, spanId } = step.span;
+    const key = within(step).some(({ error }) => error) ? spanId : `${service} ${nodeId} ${name}`;
     groups.set(key, [...(groups.get(key) ?? []), step]);
   }
   const startOf = (group: Step[]) => group[0]?.span.startMs ?? 0;
