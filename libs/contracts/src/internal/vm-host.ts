@@ -33,6 +33,8 @@ export const vmHostCalls = {
     lease.extend({
       project: token,
       from: z.union([bootable, snapshotAt]),
+      /** The vm-host process that it is meant for. A later one has forgotten which epochs ended. */
+      incarnation: token.optional(),
       /** Null for a resume, which keeps its identity. */
       clone: z.object({ env: z.record(z.string(), z.string()) }).nullable(),
     }),

@@ -212,9 +212,10 @@ export class BootSnapshots {
   private async fulfil(claim: BootClaim, local: Local): Promise<SharedBoot> {
     try {
       const { parts } = this;
-      const boot = await inSpan('share boot', () =>
+      const shared = await inSpan('share boot', () =>
         onceWarm(parts.trials, local, (snapshot) => this.limit(() => share(parts, snapshot))),
       );
+      const boot = { ...shared, imageTop: local.imageTop };
       await claim.fulfil(boot);
       return boot;
     } catch (error) {

@@ -14,6 +14,8 @@ const SETTLE_MS = 2500;
 export interface FirstBoot extends Snapshot {
   /** What its start command wrote. */
   output: string;
+  /** The digest of its image's top layer. */
+  imageTop?: string;
   /** Set if it was taken before any warm-up, because a create was waiting. */
   unwarmed?: Image;
 }
@@ -51,7 +53,12 @@ export async function firstBoot(
     if (hasty) await machine.diskErrors.requireNone();
     const output = hasty ? '' : await warm(machine, image, unhurried);
     const snapshot = await captureBoot(machine, { kind: 'boot', key });
-    return { ...snapshot, output, unwarmed: hasty ? image : undefined };
+    return {
+      ...snapshot,
+      output,
+      imageTop: image.layers.at(-1)?.digest,
+      unwarmed: hasty ? image : undefined,
+    };
   } finally {
     await machine.destroy();
   }
