@@ -88,7 +88,7 @@ export const RIGHTS: Record<Owner, Rights> = {
       snapshotStoreCalls.settleBoot,
       snapshotStoreCalls.upload,
       vmHostCalls.export,
-      { ...vmHostCalls.export, name: 'vm-host.locate' },
+      vmHostCalls.locate,
     ],
   },
 };

@@ -74,11 +74,12 @@ it('knows a process from one with the same pid, in this boot or another', () => 
 it('gives each service its own secrets, and no variable of a client', async () => {
   const settings = await settle(home, {}, quiet);
   const env = { ...clientVariables(settings), OFFSHOOT_PORT: '1', OTEL_X: 'kept' };
-  const secrets = ['apiKey', 'clusterToken', 'redisPassword', 'natsClientPassword'];
+  const secrets = ['apiKey', 'clusterToken', 'redisPassword', 'natsClientPassword', 'natsServicesPassword'];
   const seen = {};
   for (const part of planStack(home, settings, env).filter(({ server }) => !server)) {
     const launch = part.prepare();
-    expect(launch.env).toMatchObject({ OTEL_X: 'kept', OFFSHOOT_NATS_USER: 'services' });
+    const user = part.name.replace('vm-host-', 'vm-host.node-');
+    expect(launch.env).toMatchObject({ OTEL_X: 'kept', OFFSHOOT_NATS_USER: user });
     const port = part.name === 'gateway' ? `${settings.ports.gateway}` : undefined;
     expect(launch.env.OFFSHOOT_PORT).toBe(port);
     seen[part.name] = secrets.filter((name) => JSON.stringify(launch).includes(settings[name]));

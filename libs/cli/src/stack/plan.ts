@@ -1,10 +1,11 @@
+import { createHmac } from 'node:crypto';
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import type { Environment } from '@offshoot/assets';
-import { EVENT_SUBJECT_PREFIX, SUBJECT_PREFIX } from '@offshoot/contracts';
+import { natsAuthorization, nodeUser, SERVICES } from '@offshoot/cluster-config';
 import type { Home } from './home';
 import { findServer, findService, serverVersion } from './programs';
-import { CLIENT_INBOX, LOOPBACK, NATS_USERS, natsUrl, type StackSettings } from './settings';
+import { CLIENT_USER, LOOPBACK, natsUrl, type StackSettings } from './settings';
 import { ownStoreUrl } from './store-choice';
 
 /** The order of a stop. Each stage needs the later ones while it drains. */
@@ -48,20 +49,17 @@ export function inheritedEnvironment(env: Environment): Environment {
   );
 }
 
+const natsPassword = ({ natsServicesPassword }: StackSettings, user: string) =>
+  createHmac('sha256', natsServicesPassword).update(user).digest('hex');
+
 export function natsConfig(settings: StackSettings, [major, minor]: readonly number[]): string {
   const knowsSync = (major ?? 0) > 2 || (major === 2 && (minor ?? 0) >= 10);
-  const permissions = {
-    publish: { allow: [`${SUBJECT_PREFIX}>`] },
-    subscribe: { allow: [`${CLIENT_INBOX}.>`, `${EVENT_SUBJECT_PREFIX}default.>`] },
-  };
-  const users = [
-    { user: NATS_USERS.services, password: settings.natsServicesPassword },
-    { user: NATS_USERS.client, password: settings.natsClientPassword, permissions },
-  ];
+  const users = [...SERVICES.filter((name) => name !== 'vm-host'), ...nodeIds(settings).map(nodeUser)];
+  const passwords = Object.fromEntries(users.map((user) => [user, natsPassword(settings, user)]));
   const config = {
     listen: `${LOOPBACK}:${settings.ports.nats}`,
     jetstream: { store_dir: '.', ...(knowsSync && { sync_interval: 'always' }) },
-    authorization: { users, timeout: 30 },
+    authorization: natsAuthorization({ ...passwords, [CLIENT_USER]: settings.natsClientPassword }),
   };
   return JSON.stringify(config, null, 2);
 }
@@ -96,9 +94,11 @@ export function planStack(home: Home, settings: StackSettings, env: Environment)
     ...Object.fromEntries(inherited.filter(([name]) => !STORE_VARIABLES.test(name))),
     OFFSHOOT_HOST: LOOPBACK,
     OFFSHOOT_NATS_URL: natsUrl(settings),
-    OFFSHOOT_NATS_USER: NATS_USERS.services,
-    OFFSHOOT_NATS_PASSWORD: settings.natsServicesPassword,
   };
+  const login = (user: string) => ({
+    OFFSHOOT_NATS_USER: user,
+    OFFSHOOT_NATS_PASSWORD: natsPassword(settings, user),
+  });
   const redis = {
     OFFSHOOT_REDIS_URL: `redis://:${settings.redisPassword}@${LOOPBACK}:${ports.redis}`,
   };
@@ -115,7 +115,7 @@ export function planStack(home: Home, settings: StackSettings, env: Environment)
       command: process.execPath,
       args: [findService(bundle, env)],
       cwd: home.dir,
-      env: { ...common, ...own },
+      env: { ...common, ...login(bundle), ...own },
     }),
   });
   /** The parts `scheduler`, `scheduler-2`, and so on. */
@@ -166,7 +166,7 @@ export function planStack(home: Home, settings: StackSettings, env: Environment)
       service(
         'vm-host',
         'nodes',
-        { ...cluster, OFFSHOOT_NODE_ID: id, OFFSHOOT_NODE_DIR: home.path('nodes', id) },
+        { ...cluster, ...login(nodeUser(id)), OFFSHOOT_NODE_ID: id, OFFSHOOT_NODE_DIR: home.path('nodes', id) },
         nodePartName(id),
       ),
     ),

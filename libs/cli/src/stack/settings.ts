@@ -1,6 +1,7 @@
 import { randomBytes, randomInt } from 'node:crypto';
 import { existsSync, readFileSync } from 'node:fs';
 import { createServer } from 'node:net';
+import { clientInbox } from '@offshoot/cluster-config';
 import { writeDurably } from '@offshoot/durable-fs';
 import { z } from 'zod';
 import type { Home } from './home';
@@ -9,8 +10,7 @@ import { chooseStore, storeChoice, type StoreChoice } from './store-choice';
 export const LOOPBACK = '127.0.0.1';
 export const MAX_NODES = 16;
 export const MAX_REPLICAS = 4;
-export const NATS_USERS = { services: 'services', client: 'client' };
-export const CLIENT_INBOX = '_INBOX_client';
+export const CLIENT_USER = 'client';
 /** Below the range that Linux gives to outgoing connections, which could take one in a restart. */
 const PORT_RANGE = [20_000, 32_000] as const;
 const PORT_ATTEMPTS = 200;
@@ -28,6 +28,7 @@ const stackSettings = z.object({
   apiKey: secret,
   clusterToken: secret,
   redisPassword: secret,
+  /** Each service's own password derives from it. */
   natsServicesPassword: secret,
   natsClientPassword: secret,
 });
@@ -131,9 +132,9 @@ export function clientVariables(settings: StackSettings): Record<string, string>
     OFFSHOOT_URL: url,
     OFFSHOOT_API_KEY: settings.apiKey,
     OFFSHOOT_NATS_URL: natsUrl(settings),
-    OFFSHOOT_NATS_USER: NATS_USERS.client,
+    OFFSHOOT_NATS_USER: CLIENT_USER,
     OFFSHOOT_NATS_PASSWORD: settings.natsClientPassword,
-    OFFSHOOT_NATS_INBOX: CLIENT_INBOX,
+    OFFSHOOT_NATS_INBOX: clientInbox(CLIENT_USER),
     E2B_API_URL: url,
     E2B_SANDBOX_URL: url,
     E2B_VOLUME_API_URL: url,
