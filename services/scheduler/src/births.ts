@@ -4,19 +4,18 @@ import {
   mibOf,
   OffshootError,
   snapshotStoreCalls,
-  vmHostCalls,
+  warmKeyOf,
   type Bootable,
   type Caller,
   type ParsedRequestOf,
   type Sandbox,
-  type SnapshotAt,
   type SnapshotManifest,
 } from '@offshoot/contracts';
-import { inSpan } from '@offshoot/telemetry';
 import type { Parts } from './parts';
-import { leaseOf, newRecord, type Birth, type SandboxRecord } from './record';
+import type { Start } from './placer';
+import { newRecord, type Birth, type SandboxRecord } from './record';
+import { requireOrigin } from './sources';
 
-type Origin = Bootable | SnapshotAt;
 type CreateRequest = ParsedRequestOf<'sandbox.create'>;
 
 const sizesOf = ({ shape, diskBytes }: Bootable | SnapshotManifest) => ({
@@ -24,78 +23,68 @@ const sizesOf = ({ shape, diskBytes }: Bootable | SnapshotManifest) => ({
   diskMib: mibOf(diskBytes),
 });
 
-/** What an earlier try of the same operation left under this id, at rest. The caller has its turn. */
-export async function earlierTry({ records, settler }: Parts, id: string) {
-  const record = await records.find(id);
-  return record && settler.atRest(record);
-}
-
-/** Starts a new sandbox. The caller has its turn. */
+/** Starts a new sandbox, unless an earlier try of the same operation did. */
 export function launch(
-  { bus, records, nodes, settler }: Parts,
-  birth: Birth,
-  {
-    from,
-    env,
-    abandoned,
-  }: { from: Origin; env: Record<string, string>; abandoned: SandboxRecord | null },
+  { settler, placer }: Parts,
+  id: string,
+  plan: () => Promise<{ birth: Omit<Birth, 'id'>; start: Omit<Start, 'intent'> }>,
 ): Promise<Sandbox> {
-  const { nodeId, project } = birth;
-  return nodes.counting(nodeId, async () => {
-    const intent = await records.save(newRecord(birth, abandoned, new Date()));
-    const start = { ...leaseOf(intent), project, from, clone: { env } };
-    await settler.attempt(intent, () => bus.call(vmHostCalls.start, start, nodeId));
-    return (await records.save(intent, { state: 'running' })).sandbox;
+  return settler.turn(id, async (found) => {
+    const earlier = found && (await settler.atRest(found));
+    if (earlier && !earlier.abandoned) return earlier.sandbox;
+    const { birth, start } = await plan();
+    const notes = { abandoned: false, warmKey: start.needs.warmKey };
+    const intent = ({ sandbox }: SandboxRecord) =>
+      ({ state: 'starting', epoch: sandbox.epoch + 1, cause: null, notes }) as const;
+    const record = newRecord({ ...birth, id }, earlier, new Date());
+    return (await placer.start(record, { ...start, intent })).sandbox;
   });
 }
 
-/** A snapshot fixes its guest's size, and lives on one node. */
-function placeSnapshot({ nodes }: Parts, snapshot: SnapshotManifest, request: CreateRequest) {
-  const { id, nodeId } = snapshot;
+/** A snapshot fixes its guest's size. */
+async function fromSnapshot(
+  parts: Parts,
+  { snapshot, stored }: { snapshot: SnapshotManifest; stored: boolean },
+  request: CreateRequest,
+) {
+  const { id, nodeId: originId, vmm } = snapshot;
   const sizes = sizesOf(snapshot);
   for (const field of ['vcpus', 'memoryMib', 'diskMib'] as const) {
     if ((request[field] ?? sizes[field]) === sizes[field]) continue;
     const message = `${field}: the template is a snapshot, which fixes this at ${sizes[field]}`;
     throw new OffshootError('invalid_request', message);
   }
-  nodes.requireReady(nodeId);
-  return { nodeId, sizes, from: { snapshotId: id, originId: nodeId } };
+  if (!stored) await requireOrigin(parts, originId);
+  const needs = { memoryMib: sizes.memoryMib, warmKey: null, vmm, originId };
+  return { sizes, needs, from: { snapshotId: id, originId } };
 }
 
-function placeImage({ nodes }: Parts, from: Bootable) {
-  return { nodeId: nodes.pick(), sizes: sizesOf(from), from };
+function fromImage(from: Bootable) {
+  const top = from.image.layers.at(-1);
+  const needs = { memoryMib: from.shape.memoryMib, warmKey: top ? warmKeyOf(top.digest) : null };
+  return { sizes: sizesOf(from), needs, from };
 }
 
 export function create(parts: Parts, request: CreateRequest, caller: Caller): Promise<Sandbox> {
-  const { template, diskMib, timeoutMs, onTimeout, labels = {}, env = {} } = request;
-  const { project } = caller;
-  const id = derivedId(caller.operationId, 'sandbox');
-  return parts.settler.turns.run(id, async () => {
-    const earlier = await earlierTry(parts, id);
-    if (earlier && !earlier.abandoned) return earlier.sandbox;
-    const source = await parts.bus.call(snapshotStoreCalls.resolve, { project, template, diskMib });
-    const { nodeId, sizes, from } =
-      'image' in source
-        ? placeImage(parts, bootableOf(source.image, request, source.sizes))
-        : placeSnapshot(parts, source.snapshot, request);
-    const birth = {
-      id,
-      project,
-      nodeId,
-      template,
-      ...sizes,
-      labels,
-      timeoutMs,
-      onTimeout,
-      onLost: request.onLost,
-      checkpointEveryMs: request.checkpointEveryMs,
-    };
-    return inSpan(
-      'start on node',
-      () => launch(parts, { ...birth, parentId: null }, { from, env, abandoned: earlier }),
-      {
-        attributes: { 'offshoot.sandbox.id': id, 'offshoot.node.id': nodeId },
-      },
-    );
+  const { template, diskMib, labels = {}, env = {} } = request;
+  const { timeoutMs, onTimeout, onLost, checkpointEveryMs } = request;
+  const { project, operationId } = caller;
+  const policies = { timeoutMs, onTimeout, onLost, checkpointEveryMs };
+  return parts.queue.run(request.queueMs, (ticket) => {
+    // Each try asks anew: what the name stood for before the wait may have been collected.
+    const resolving = parts.bus.call(snapshotStoreCalls.resolve, { project, template, diskMib });
+    // A retry that finds its sandbox never looks at this.
+    resolving.catch(() => undefined);
+    return launch(parts, derivedId(operationId, 'sandbox'), async () => {
+      const source = await resolving;
+      const { sizes, needs, from } =
+        'image' in source
+          ? fromImage(bootableOf(source.image, request, source.sizes))
+          : await fromSnapshot(parts, source, request);
+      return {
+        birth: { project, template, labels, parentId: null, ...sizes, ...policies },
+        start: { needs, from, ticket, clone: { env } },
+      };
+    });
   });
 }

@@ -2,58 +2,129 @@ import {
   derivedId,
   hasCode,
   OffshootError,
+  randomId,
   snapshotStoreCalls,
   stateError,
   vmHostCalls,
   type Caller,
-  type CaptureSource,
   type ParsedRequestOf,
   type Sandbox,
   type Template,
 } from '@offshoot/contracts';
+import { awaitStored, uploaded, whileUploading } from './durability';
+import { isStored, withLatest } from './lineage';
 import type { Parts } from './parts';
-import { leaseOf } from './record';
+import { leaseOf, type SandboxRecord } from './record';
+import { Conflict } from './records';
+import { latestOf } from './sources';
+import { requireHeard } from './transitions';
 
-/** Has the node capture a running or paused sandbox, in that sandbox's turn. */
+/**
+ * Runs `work` on a running or paused sandbox. It need write no intent, since the node takes the
+ * calls for one guest in turn: if another replica gets ahead, `work` runs again.
+ */
 export function capture<T>(
-  { settler, nodes }: Parts,
+  { settler, records }: Parts,
   id: string,
   { project }: Caller,
-  work: (source: CaptureSource, sandbox: Sandbox) => Promise<T>,
+  work: (record: SandboxRecord) => Promise<T>,
 ): Promise<T> {
   return settler.inTurn(project, id, async (record) => {
     const { sandbox } = record;
-    const { state, snapshotId } = sandbox;
-    if (state !== 'running' && state !== 'paused') throw stateError(sandbox, 'running or paused');
-    nodes.requireReady(sandbox.nodeId);
+    if (sandbox.state !== 'running' && sandbox.state !== 'paused') {
+      throw stateError(sandbox, 'running or paused');
+    }
     try {
-      return await work(
-        { ...leaseOf(record), pausedAs: state === 'paused' ? snapshotId : null },
-        sandbox,
-      );
+      return await work(record);
     } catch (error) {
-      // The node no longer runs it, and the caller should hear what became of it.
-      if (!hasCode(error, 'wrong_state')) throw error;
-      throw stateError((await settler.settle(record)).sandbox, 'running');
+      if (!hasCode(error, 'wrong_state', 'not_found')) throw error;
+      // The node no longer has it as the record said, and the caller should hear what became of it.
+      const found = await records.whenFree(id);
+      const now = found && (await settler.settle(found)).sandbox;
+      const same = (field: keyof Sandbox) => now?.[field] === sandbox[field];
+      throw same('state') && same('epoch') ? error : new Conflict(id);
     }
   });
 }
 
+/** The node that can make a named snapshot of the sandbox. */
+async function makerFor(parts: Parts, record: SandboxRecord): Promise<string> {
+  const { sandbox, snapshots } = record;
+  if (sandbox.state === 'running') return (await requireHeard(parts, sandbox.nodeId)).id;
+  const { from, needs } = await latestOf(parts, record, snapshots);
+  if (!isStored(snapshots)) return from.originId;
+  const ready = (await parts.nodes.all()).filter(({ status }) => status.state === 'ready');
+  const maker = ready.find(({ id }) => id === needs.originId) ?? ready[0];
+  if (!maker) throw new OffshootError('unavailable', 'no node is ready');
+  return maker.id;
+}
+
 export async function snapshot(
   parts: Parts,
-  { id, name }: ParsedRequestOf<'sandbox.snapshot'>,
+  { id, name, durable }: ParsedRequestOf<'sandbox.snapshot'>,
   caller: Caller,
 ): Promise<Template> {
   const { bus } = parts;
   const snapshotId = derivedId(caller.operationId, 'snapshot');
   const find = () => bus.call(snapshotStoreCalls.find, { project: caller.project, template: name });
   const taken = await find();
-  if (taken?.id === snapshotId) return taken;
-  if (taken) throw new OffshootError('already_exists', `there is already a template "${name}"`);
-  await capture(parts, id, caller, (source, { nodeId }) =>
-    bus.call(vmHostCalls.snapshot, { ...source, snapshotId, name }, nodeId),
+  if (taken && taken.id !== snapshotId) {
+    throw new OffshootError('already_exists', `there is already a template "${name}"`);
+  }
+  if (!taken) {
+    await capture(parts, id, caller, async (record) => {
+      const pausedAs = record.sandbox.state === 'paused' ? record.sandbox.snapshotId : null;
+      const request = { ...leaseOf(record), pausedAs, snapshotId, name };
+      return bus.call(vmHostCalls.snapshot, request, await makerFor(parts, record));
+    });
+  }
+  const made = async () => {
+    const template = await find();
+    if (template?.id === snapshotId) return template;
+    throw new OffshootError('not_found', `template "${name}" was deleted as soon as it was made`);
+  };
+  if (!durable) return made();
+  return whileUploading(parts, `template "${name}" is made`, async () => {
+    const template = await made();
+    if (template.durability === 'store' || template.nodeId === null) return template;
+    await uploaded(parts, template.nodeId, snapshotId);
+    return undefined;
+  });
+}
+
+/** Takes a checkpoint of a running sandbox, in its turn. */
+export async function checkpointRecord(parts: Parts, record: SandboxRecord, operationId?: string) {
+  const { bus, records } = parts;
+  const { nodeId } = record.sandbox;
+  await requireHeard(parts, nodeId);
+  const id = randomId();
+  const intent = await records.save(record, { notes: { checkpointing: id } }, { hold: true });
+  const request = { ...leaseOf(intent), snapshotId: id };
+  const { at } = await bus
+    .call(vmHostCalls.checkpoint, request, nodeId)
+    .catch(async (error: unknown) => {
+      // With no answer, the node may have made it, and a review will tell.
+      if (!hasCode(error, 'unavailable')) {
+        await records.save(intent, { notes: { checkpointing: null } });
+      }
+      throw error;
+    });
+  const snapshots = withLatest(intent.snapshots, { id, originId: nodeId, capturedAt: at });
+  const notes = { snapshots, checkpointing: null, operationId: operationId ?? intent.operationId };
+  return records.save(intent, { notes });
+}
+
+/** A paused sandbox is its own checkpoint. */
+export async function checkpoint(
+  parts: Parts,
+  { id, durable }: ParsedRequestOf<'sandbox.checkpoint'>,
+  caller: Caller,
+): Promise<Sandbox> {
+  const { operationId } = caller;
+  const saved = await capture(parts, id, caller, async (record) =>
+    record.sandbox.state === 'paused' || record.operationId === operationId
+      ? record
+      : checkpointRecord(parts, record, operationId),
   );
-  const made = await find();
-  if (made?.id === snapshotId) return made;
-  throw new OffshootError('not_found', `template "${name}" was deleted as soon as it was made`);
+  return durable ? awaitStored(parts, saved, `sandbox ${id} has a checkpoint`) : saved.sandbox;
 }

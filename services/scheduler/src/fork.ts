@@ -1,110 +1,193 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import {
   derivedId,
+  randomId,
   vmHostCalls,
   type Caller,
   type ParsedRequestOf,
   type Sandbox,
 } from '@offshoot/contracts';
-import { earlierTry, launch } from './births';
+import { launch } from './births';
 import { capture } from './captures';
+import type { OpenFork } from './open-forks';
 import type { Parts } from './parts';
-import type { OpenFork } from './records';
-import { deleteRecord } from './transitions';
+import { rank } from './placement';
+import { hasGuest, leaseOf, type SandboxRecord } from './record';
+import { latestOf, type Source } from './sources';
+import { requireHeard } from './transitions';
 
-const turnOf = (operationId: string) => `fork ${operationId}`;
-const forkPointOf = (operationId: string) => ({ snapshotId: derivedId(operationId, 'fork point') });
+const POLL_MS = 50;
+
+type Request = ParsedRequestOf<'sandbox.fork'>;
+
+/** A fork that is open, and what its children start from. */
+interface Begun extends Source {
+  open: OpenFork;
+  parent: Sandbox;
+}
+
 const childIds = (operationId: string, count: number) =>
   Array.from({ length: count }, (_, n) => derivedId(operationId, `child ${n}`));
 
-function dropForkPoint({ bus }: Parts, operationId: string, nodeId: string): void {
+function dropForkPoint({ bus }: Parts, { forkPointId: snapshotId, nodeId }: OpenFork): void {
   // If this fails, the node drops the fork point by itself later.
-  bus.call(vmHostCalls.drop, forkPointOf(operationId), nodeId).catch(() => undefined);
+  if (snapshotId) bus.call(vmHostCalls.drop, { snapshotId }, nodeId).catch(() => undefined);
 }
 
-/** Deletes what there is of a fork that did not complete. It stays open until that has worked. */
-async function abandon(parts: Parts, operationId: string, { nodeId, count }: OpenFork) {
-  const { records, settler } = parts;
-  const why = { abandoned: true, cause: 'its fork failed' };
-  dropForkPoint(parts, operationId, nodeId);
-  const deletions = childIds(operationId, count).map((id) =>
-    settler.turns.run(id, async () => {
-      const child = await records.find(id);
-      if (child && !child.abandoned) await deleteRecord(parts, child, why);
+/**
+ * Deletes what there is of a fork that did not complete. It stays open until each guest is known to
+ * have ended, because a retry gives the same ids to new ones.
+ */
+async function abandon(parts: Parts, open: OpenFork): Promise<void> {
+  const { records, settler, forks } = parts;
+  const why = { cause: 'its fork failed', notes: { abandoned: true } };
+  dropForkPoint(parts, open);
+  const deletions = childIds(open.operationId, open.count).map((id) =>
+    settler.turn(id, async (child) => {
+      if (!child || (child.abandoned && child.sandbox.state === 'deleted')) return;
+      const state = hasGuest(child.sandbox.state) ? 'deleting' : 'deleted';
+      await settler.settle(await records.save(child, { ...why, state }, { ifFork: open }));
     }),
   );
-  await Promise.allSettled(deletions);
-  await Promise.all(deletions);
-  await records.closeFork(operationId);
+  try {
+    await Promise.allSettled(deletions);
+    await Promise.all(deletions);
+    await forks.close(open);
+  } catch (error) {
+    forks.leave(open);
+    throw error;
+  }
 }
 
-async function abandonIfOpen(parts: Parts, operationId: string): Promise<void> {
-  const open = await parts.records.openFork(operationId);
-  if (open) await abandon(parts, operationId, open);
+/** Undoes a fork that a fault cut short. False if another replica is at work on it. */
+async function abandonIfOpen(parts: Parts, operationId: string): Promise<boolean> {
+  const open = await parts.forks.takeOver(operationId);
+  if (open && open !== 'held') await abandon(parts, open);
+  return open !== 'held';
 }
 
 /** Clears up after a fork that a fault cut short. One that is under way is left alone. */
 export async function clearFork(parts: Parts, operationId: string): Promise<void> {
-  const { turns } = parts.settler;
-  if (turns.busy(turnOf(operationId))) return;
-  await turns.run(turnOf(operationId), () => abandonIfOpen(parts, operationId));
+  const { turns } = parts.forks;
+  if (!turns.busy(operationId))
+    await turns.run(operationId, () => abandonIfOpen(parts, operationId));
+}
+
+/** Opens the fork and captures the parent. Null if something changed since it was read. */
+async function begin(
+  parts: Parts,
+  record: SandboxRecord,
+  { operationId, count }: { operationId: string; count: number },
+  ifUnchanged: Record<string, string>,
+): Promise<Begun | null> {
+  const { bus, forks } = parts;
+  const { sandbox: parent, snapshots, warmKey } = record;
+  const { id, nodeId, memoryMib } = parent;
+  if (parent.state === 'paused') {
+    const source = await latestOf(parts, record, snapshots);
+    const { originId, snapshotId } = source.from;
+    const open = forks.draft(operationId, { count, nodeId: originId, pinnedOf: id });
+    const unchanged = { ...ifUnchanged, [id]: String(parent.sequence) };
+    const opened = await forks.open(open, unchanged, snapshotId).catch((error: unknown) => {
+      forks.leave(open);
+      throw error;
+    });
+    return opened ? { ...source, open, parent } : null;
+  }
+  const { vmm } = (await requireHeard(parts, nodeId)).status;
+  // Each try has a fork point of its own, which no stale try can replace or drop.
+  const snapshotId = randomId();
+  const open = forks.draft(operationId, { count, nodeId, forkPointId: snapshotId });
+  const steps = [
+    forks.open(open, ifUnchanged, snapshotId),
+    bus.call(vmHostCalls.forkPoint, { ...leaseOf(record), pausedAs: null, snapshotId }, nodeId),
+  ] as const;
+  const [opened, captured] = await Promise.allSettled(steps);
+  if (opened.status === 'fulfilled' && opened.value && captured.status === 'fulfilled') {
+    const needs = { memoryMib, warmKey, vmm, originId: nodeId };
+    return { open, parent, needs, from: { snapshotId, originId: nodeId } };
+  }
+  dropForkPoint(parts, open);
+  await forks.close(open).catch(() => forks.leave(open));
+  await Promise.all(steps);
+  return null;
+}
+
+/** The node that each child tries first. */
+async function homes({ nodes }: Parts, { needs }: Begun, { spread, count }: Request) {
+  const ids = spread ? rank(await nodes.all(), needs).map(({ id }) => id) : [needs.originId];
+  return Array.from({ length: count }, (_, n) => ids[n % ids.length]);
+}
+
+async function startChildren(parts: Parts, begun: Begun, request: Request): Promise<Sandbox[]> {
+  const { open, parent, from } = begun;
+  const { id: parentId, project, template, vcpus, memoryMib, diskMib } = parent;
+  const { timeoutMs = parent.timeoutMs, onTimeout = parent.onTimeout } = request;
+  const { onLost = parent.onLost, checkpointEveryMs = parent.checkpointEveryMs } = request;
+  const birth = {
+    ...{ parentId, project, template, vcpus, memoryMib, diskMib },
+    ...{ timeoutMs, onTimeout, onLost, checkpointEveryMs, labels: request.labels ?? parent.labels },
+  };
+  const firstIds = await homes(parts, begun, request);
+  // A child of a spread that finds its node full should not be drawn to its parent's.
+  const needs = request.spread ? { ...begun.needs, originId: undefined } : begun.needs;
+  const failures: unknown[] = [];
+  const starts = childIds(open.operationId, open.count).map((id, n) => {
+    const start = { from, needs, clone: { env: {} }, firstId: firstIds[n], ifFork: open };
+    const started = parts.queue.run(
+      request.queueMs,
+      (ticket) => launch(parts, id, () => Promise.resolve({ birth, start: { ...start, ticket } })),
+      () => failures.length > 0,
+    );
+    started.catch((error: unknown) => failures.push(error));
+    return started;
+  });
+  await Promise.allSettled(starts);
+  if (failures.length > 0) throw failures[0];
+  return Promise.all(starts);
 }
 
 /** One capture and `count` restores. Either all the children start, or none is left. */
-export function fork(
-  parts: Parts,
-  request: ParsedRequestOf<'sandbox.fork'>,
-  caller: Caller,
-): Promise<Sandbox[]> {
-  const { bus, records, settler } = parts;
+export function fork(parts: Parts, request: Request, caller: Caller): Promise<Sandbox[]> {
+  const { records, forks } = parts;
   const { operationId } = caller;
   const { count } = request;
   const ids = childIds(operationId, count);
-  const from = forkPointOf(operationId);
 
-  return settler.turns.run(turnOf(operationId), async () => {
-    // Siblings must come from one moment, so a retry of an unfinished fork starts over.
-    await abandonIfOpen(parts, operationId);
-    const earlier = await Promise.all(
-      ids.map((id) => settler.turns.run(id, () => earlierTry(parts, id))),
-    );
-    const made = earlier.flatMap((child) => (child && !child.abandoned ? [child.sandbox] : []));
-    if (made.length > 0) return made;
-
-    const parent = await capture(parts, request.id, caller, async (source, sandbox) => {
-      const { nodeId } = sandbox;
-      await Promise.all([
-        records.beginFork(operationId, { nodeId, count }),
-        bus.call(vmHostCalls.forkPoint, { ...source, ...from }, nodeId),
-      ]);
-      return sandbox;
-    });
-    const { id: parentId, project, nodeId, template, vcpus, memoryMib, diskMib } = parent;
-    const { timeoutMs = parent.timeoutMs, onTimeout = parent.onTimeout } = request;
-    const inherited = { parentId, project, nodeId, template, vcpus, memoryMib, diskMib };
-    const birth = {
-      ...inherited,
-      onLost: parent.onLost,
-      checkpointEveryMs: parent.checkpointEveryMs,
-      timeoutMs,
-      onTimeout,
-      labels: request.labels ?? parent.labels,
-    };
-    const starts = ids.map((id, n) =>
-      settler.turns.run(id, () =>
-        launch(
-          parts,
-          { ...birth, id },
-          { from: { ...from, originId: nodeId }, env: {}, abandoned: earlier[n] ?? null },
+  return forks.turns.run(operationId, async () => {
+    for (; ; await sleep(POLL_MS)) {
+      // Siblings must come from one moment, so a retry of an unfinished fork starts over.
+      if (!(await abandonIfOpen(parts, operationId))) continue;
+      const earlier = await Promise.all(ids.map((id) => records.find(id)));
+      if (earlier.some((child) => child && !child.abandoned)) {
+        // A twin of this request may have begun since we looked. Its children count once it ends.
+        if (await forks.isOpen(operationId)) continue;
+        const now = (await Promise.all(ids.map((id) => records.find(id)))).filter(
+          (c) => c !== null,
+        );
+        const made = now.filter((child) => !child.abandoned).map((child) => child.sandbox);
+        if (made.length > 0) return made;
+        continue;
+      }
+      const unchanged = Object.fromEntries(
+        ids.map((id, n) => [id, String(earlier[n]?.sandbox.sequence ?? 0)]),
+      );
+      const begun = await parts.queue.run(request.queueMs, () =>
+        capture(parts, request.id, caller, (record) =>
+          begin(parts, record, { operationId, count }, unchanged),
         ),
-      ),
-    );
-    if ((await Promise.allSettled(starts)).every(({ status }) => status === 'fulfilled')) {
-      await records.closeFork(operationId);
-      dropForkPoint(parts, operationId, nodeId);
-    } else {
-      // The start's failure is the one to report, and upkeep finishes what this cannot.
-      await abandon(parts, operationId, { nodeId, count }).catch(() => undefined);
+      );
+      if (!begun) continue;
+      try {
+        const children = await startChildren(parts, begun, request);
+        await forks.close(begun.open);
+        dropForkPoint(parts, begun.open);
+        return children;
+      } catch (error) {
+        // The first failure is the one to report, and upkeep finishes what this cannot.
+        await abandon(parts, begun.open).catch(() => undefined);
+        throw error;
+      }
     }
-    return Promise.all(starts);
   });
 }

@@ -1,34 +1,66 @@
 import { schedulerCalls, stateError } from '@offshoot/contracts';
-import { openRedis } from '@offshoot/redis';
-import { runService, wholeNumber } from '@offshoot/service';
+import { Locks, openRedis } from '@offshoot/redis';
+import { runService, untilAvailable, wholeNumber } from '@offshoot/service';
+import { gauge } from '@offshoot/telemetry';
 import { z } from 'zod';
+import { Agenda } from './agenda';
 import { create } from './births';
-import { snapshot } from './captures';
+import { checkpoint, snapshot } from './captures';
+import { drain, removeNode, undrain } from './drain';
 import { fork } from './fork';
-import { Nodes, SUSPECT_MS } from './nodes';
+import { Heartbeats } from './heartbeats';
+import { keys } from './keys';
+import { limitsFor } from './limits';
+import { locate } from './locate';
+import { Nodes } from './nodes';
+import { OpenForks } from './open-forks';
 import { startOutbox } from './outbox';
+import { Placer } from './placer';
+import { Queue } from './queue';
+import { Rebuild } from './rebuild';
+import { confirm } from './reconcile';
 import { Records } from './records';
+import { Replica } from './replica';
+import { resume } from './resume';
+import { review } from './review';
+import { Scripts } from './scripts';
 import { Settler } from './settler';
-import { pause, remove, resume, setTimeout } from './transitions';
+import { pause, remove, setTimeout } from './transitions';
+import { upgrade } from './upgrade';
 import { Upkeep } from './upkeep';
 
 const schema = z.object({
   OFFSHOOT_REDIS_URL: z.url({ protocol: /^rediss?$/ }),
-  /** A node that is silent for this long is dead, and its running sandboxes are lost. */
+  /** A node that is silent for this long freezes its guests, and soon after they are lost. */
   OFFSHOOT_LEASE_MS: wholeNumber(3000, 24 * 3600_000).default(120_000),
+  /** Once this many nodes have reported after a rebuild, no unheard one is waited for. */
+  OFFSHOOT_CLUSTER_NODES: wholeNumber(0, 1_000_000).optional(),
 });
 
 await runService('scheduler', schema, async ({ settings, bus, log }) => {
   const scale = settings.OFFSHOOT_TIMEOUT_SCALE;
+  const limits = limitsFor(settings.OFFSHOOT_LEASE_MS, scale);
   const redis = await openRedis(settings.OFFSHOOT_REDIS_URL, scale, log);
+  const scripts = new Scripts(redis, limits);
+  const locks = new Locks(redis, keys.locks, limits.presenceMs);
+  const heartbeats = new Heartbeats(scripts);
+  await untilAvailable(Infinity, () => upgrade(scripts, heartbeats));
   const outbox = await startOutbox(redis, bus, log);
-  const records = new Records(redis, () => outbox.soon());
-  const limits = { leaseMs: settings.OFFSHOOT_LEASE_MS * scale, suspectMs: SUSPECT_MS * scale };
-  const nodes = new Nodes(redis, limits);
-  await nodes.load();
+  const replica = new Replica(scripts);
+  await replica.start(bus, log);
+
+  const records = new Records(scripts, replica, () => outbox.soon());
+  const nodes = new Nodes(scripts);
   const settler = new Settler(bus, records, nodes, log);
-  const parts = { bus, records, nodes, settler };
-  const upkeep = new Upkeep(parts, log);
+  const placer = new Placer(bus, records, nodes, settler);
+  const queue = new Queue(scripts, replica);
+  const forks = new OpenForks(scripts, replica);
+  const base = { bus, log, limits, records, nodes };
+  const rebuild = new Rebuild(base, scripts, locks, settings.OFFSHOOT_CLUSTER_NODES || undefined);
+  const parts = { ...base, settler, placer, queue, forks, rebuild };
+  const upkeep = new Upkeep(parts, new Agenda(scripts), heartbeats, locks);
+  gauge('offshoot.scheduler.queued', 'Starts that wait for room', () => queue.waiting);
+  gauge('offshoot.scheduler.jobs', 'Jobs of upkeep in progress', () => upkeep.jobs);
 
   bus.serveOperations('scheduler', {
     'sandbox.create': (request, caller) => create(parts, request, caller),
@@ -37,34 +69,44 @@ await runService('scheduler', schema, async ({ settings, bus, log }) => {
     'sandbox.timeout': (request, caller) => setTimeout(parts, request, caller),
     'sandbox.delete': (request, caller) => remove(parts, request, caller),
     'sandbox.snapshot': (request, caller) => snapshot(parts, request, caller),
+    'sandbox.checkpoint': (request, caller) => checkpoint(parts, request, caller),
     'sandbox.fork': async (request, caller) => ({ sandboxes: await fork(parts, request, caller) }),
     'sandbox.list': (request, { project }) => records.list(project, request),
-    'node.list': () => ({ nodes: nodes.list() }),
     async 'sandbox.get'({ id }, { project }) {
       const { sandbox } = await records.get(project, id);
       if (sandbox.state === 'deleted') throw stateError(sandbox, 'there');
       return sandbox;
     },
+    'node.list': async () => ({ nodes: (await nodes.all()).map(({ status }) => status) }),
+    'node.drain': ({ id }) => drain(parts, id),
+    'node.undrain': ({ id }) => undrain(parts, id),
+    'node.remove': ({ id }) => removeNode(parts, id),
   });
   bus.serve(schedulerCalls.heartbeat, (beat) =>
     upkeep.hear(beat).then(() => ({ leaseMs: limits.leaseMs })),
   );
-  bus.serve(schedulerCalls.pickNode, () => nodes.pickForErrand());
-  bus.serve(schedulerCalls.changed, ({ sandboxId }) => settler.check(sandboxId).then(() => ({})));
-  bus.serve(schedulerCalls.locate, async ({ project, id, verify }) => {
-    const read = () => records.get(project, id);
-    const { sandbox, rewoundAt } = verify
-      ? await settler.turns.run(id, async () => settler.settle(await read()))
-      : await read();
-    const rewoundMsAgo = rewoundAt === null ? null : Date.now() - Date.parse(rewoundAt);
-    return { sandbox, nodeUrl: nodes.urlOf(sandbox.nodeId), rewoundMsAgo };
+  bus.serve(schedulerCalls.confirm, async ({ nodeId, leases }) => ({
+    kept: await confirm(parts, nodeId, leases),
+  }));
+  bus.serve(schedulerCalls.nodes, async () => {
+    return (await nodes.all()).map(({ id, silent, unheard, status, seenMs }) => {
+      const down = unheard ? silent : status.state === 'down';
+      return { id, silentSince: down ? new Date(seenMs).toISOString() : null };
+    });
   });
+  bus.serve(schedulerCalls.review, (request) => review(parts, request));
+  bus.serve(schedulerCalls.pickNode, () => placer.pickForErrand());
+  bus.serve(schedulerCalls.changed, ({ sandboxId }) => settler.check(sandboxId).then(() => ({})));
+  bus.serve(schedulerCalls.locate, (request) => locate(parts, request));
 
   return {
     ready: () => redis.status === 'ready',
-    drain: () => upkeep.stop(),
+    drain() {
+      queue.close();
+      return upkeep.stop();
+    },
     async stop() {
-      await outbox.stop();
+      await Promise.all([outbox.stop(), replica.stop()]);
       redis.disconnect();
     },
   };

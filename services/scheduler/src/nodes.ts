@@ -1,155 +1,179 @@
-import { heartbeat, OffshootError, type Heartbeat, type NodeStatus } from '@offshoot/contracts';
-import { viaRedis, type Redis } from '@offshoot/redis';
+import { nodeStatus, OffshootError, type NodeStatus } from '@offshoot/contracts';
 import { z } from 'zod';
 import { keys } from './keys';
+import { luaKey, type Scripts } from './scripts';
 
-/** Silence for this long takes a node out of placement. */
-export const SUSPECT_MS = 15_000;
-/** How far back a sandbox's end may be put when its node and the scheduler both crash. */
-const RECORD_EVERY_MS = 5000;
+/** A cluster of up to this many nodes is its own sample. */
+const SMALL_CLUSTER = 16;
+const RANDOM_SAMPLES = 6;
+const WARM_SAMPLES = 3;
+const CENSUS_KEPT_MS = 500;
+
+const VIEW = `
+local listened = listenedMs()
+local function view(id)
+  local node = redis.call('HMGET', ${luaKey(keys.node, 'id')},
+    'record', 'seenMs', 'leftMs', 'spareMib', 'cordoned', 'doubts')
+  if not node[1] then return nil end
+  return '[' .. node[1] .. ',' .. cjson.encode({
+    seenMs = tonumber(node[2]), leftMs = tonumber(node[3]), spareMib = tonumber(node[4]),
+    cordoned = node[5] ~= false, doubts = tonumber(node[6]),
+    unheard = isUnheard(node[2]), listenedMs = listened, dead = isDead(id),
+    guests = redis.call('SCARD', ${luaKey(keys.guests, 'id')}),
+    starting = redis.call('SCARD', ${luaKey(keys.starting, 'id')}),
+    warm = input.warmKey ~= nil and redis.call('SISMEMBER', ${luaKey(keys.warm, 'input.warmKey')}, id) == 1,
+  }) .. ']'
+end
+local views, seen = {}, {}
+local function add(ids)
+  for _, id in ipairs(ids) do
+    if not seen[id] then views[#views + 1] = view(id) end
+    seen[id] = true
+  end
+end
+add(input.ids)
+local whole = input.all or (input.sample and redis.call('SCARD', '${keys.nodeIds}') <= ${SMALL_CLUSTER})
+if whole then
+  add(redis.call('SMEMBERS', '${keys.nodeIds}'))
+elseif input.sample then
+  add(redis.call('SRANDMEMBER', '${keys.nodeIds}', ${RANDOM_SAMPLES}))
+  if input.warmKey then add(redis.call('SRANDMEMBER', ${luaKey(keys.warm, 'input.warmKey')}, ${WARM_SAMPLES})) end
+end
+return {whole and 1 or 0, views}`;
+
+const CORDON = `
+if redis.call('EXISTS', input.key) == 0 then return end
+if input.on then redis.call('HSET', input.key, 'cordoned', 1) else redis.call('HDEL', input.key, 'cordoned') end`;
+
+const DOUBT = `
+if redis.call('EXISTS', input.key) == 1 then redis.call('HINCRBY', input.key, 'doubts', 1) end
+redis.call('ZADD', '${keys.agenda}', now, 'node ' .. input.id)`;
+
+/** The next heartbeat enters the node's job again, for when its lease would end. */
+const CHECKED = `
+local doubts, expiresMs = unpack(redis.call('HMGET', input.key, 'doubts', 'expiresMs'))
+if input.dead then
+  if isDead(input.id) then redis.call('ZREM', '${keys.agenda}', 'node ' .. input.id) end
+elseif expiresMs and tonumber(doubts) == input.doubts then
+  redis.call('HDEL', input.key, 'doubts')
+  redis.call('ZADD', '${keys.agenda}', expiresMs, 'node ' .. input.id)
+end`;
+
+/** A node that is not known counts as dead, so one that may still run a guest must stay known. */
+const FORGET = `
+local id = input.id
+local state, seenMs, warm = unpack(redis.call('HMGET', input.key, 'state', 'seenMs', 'warm'))
+if not state then return 1 end
+if state ~= 'down' and not isUnheard(seenMs) then return 0 end
+if not isDead(id) and redis.call('SCARD', ${luaKey(keys.guests, 'id')}) > 0 then return 0 end
+for each in string.gmatch(warm or '', '%S+') do redis.call('SREM', ${luaKey(keys.warm, 'each')}, id) end
+redis.call('DEL', input.key)
+redis.call('SREM', '${keys.nodeIds}', id)
+redis.call('ZADD', '${keys.agenda}', now, 'node ' .. id)
+return 1`;
 
 /** A stored format. */
-const nodeRecord = z.object({ version: z.literal(1), heartbeat, seenAt: z.string() });
+const nodeRecord = z.object({ version: z.literal(2), status: nodeStatus, url: z.string() });
 
-interface Node {
-  heartbeat: Heartbeat;
-  /** The wall time of the last heartbeat, and of the last one before the node's latest return. */
-  seenAt: string;
-  seenBeforeReturnAt?: string;
-  /** Silence counts from here, on the monotonic clock. */
-  heardMs: number;
-  recordedMs: number;
-  /** False for a node that is known only from Redis. */
-  heard: boolean;
-  /** Starts that were sent there and have not ended. */
-  starting: number;
-  /** The number of the last errand that it was given. */
-  lastErrand?: number;
+const standing = z.object({
+  /** When its last heartbeat came, and the last one before its latest return. */
+  seenMs: z.number(),
+  leftMs: z.number().optional(),
+  /** The memory that it has available beyond its reserve. */
+  spareMib: z.number(),
+  cordoned: z.boolean(),
+  doubts: z.number().optional(),
+  unheard: z.boolean(),
+  listenedMs: z.number(),
+  /** Its lease and the margin are out, so it runs no guest. */
+  dead: z.boolean(),
+  /** By the records, which unlike a heartbeat count every replica's starts in flight. */
+  guests: z.number(),
+  starting: z.number(),
+  /** It has the image that was asked about. */
+  warm: z.boolean(),
+});
+const view = z.tuple([nodeRecord, standing]);
+
+export interface Node extends z.infer<typeof standing> {
+  id: string;
+  url: string;
+  status: NodeStatus;
+  /** It has not been heard although it could have been, so a call to it would only wait. */
+  silent: boolean;
 }
 
 /** The nodes, as their heartbeats describe them. */
 export class Nodes {
-  private readonly nodes = new Map<string, Node>();
-  private errands = 0;
+  private lastCensus: { atMs: number; nodes: Promise<Node[]> } | undefined;
 
-  constructor(
-    private readonly redis: Pick<Redis, 'hset' | 'hgetall'>,
-    private readonly limits: { leaseMs: number; suspectMs: number },
-    private readonly clock: () => number = () => performance.now(),
-  ) {}
+  constructor(private readonly scripts: Scripts) {}
 
-  async load(): Promise<void> {
-    for (const [id, json] of Object.entries(await viaRedis(this.redis.hgetall(keys.nodes)))) {
-      const { heartbeat, seenAt } = nodeRecord.parse(JSON.parse(json));
-      const now = this.clock();
-      this.nodes.set(id, {
-        heartbeat,
-        seenAt,
-        heardMs: now,
-        recordedMs: now,
-        heard: false,
-        starting: 0,
-      });
+  /** Undefined for a node that was removed, which counts as dead. */
+  async find(id: string): Promise<Node | undefined> {
+    return (await this.view({ ids: [id] })).nodes[0];
+  }
+
+  async get(id: string): Promise<Node> {
+    const node = await this.find(id);
+    if (node) return node;
+    throw new OffshootError('not_found', `there is no node ${JSON.stringify(id)}`);
+  }
+
+  async isDead(id: string): Promise<boolean> {
+    return (await this.find(id))?.dead ?? true;
+  }
+
+  async all(): Promise<Node[]> {
+    const { nodes } = await this.view({ ids: [], all: true });
+    return nodes.sort((a, b) => a.id.localeCompare(b.id, 'en', { numeric: true }));
+  }
+
+  /** Like `all`, but a little stale, so that many callers share its cost. */
+  census(): Promise<Node[]> {
+    const atMs = performance.now();
+    if (!this.lastCensus || atMs - this.lastCensus.atMs > CENSUS_KEPT_MS) {
+      this.lastCensus = { atMs, nodes: this.all() };
     }
+    return this.lastCensus.nodes;
   }
 
-  /** True if the node may have changed unseen: it is new to us, restarted, or back from silence. */
-  hear(beat: Heartbeat): boolean {
-    const { id } = beat.status;
-    const known = this.nodes.get(id);
-    const returned =
-      !known?.heard || known.heartbeat.incarnation !== beat.incarnation || this.isDead(id);
-    const now = this.clock();
-    const news = { heartbeat: beat, seenAt: new Date().toISOString(), heardMs: now, heard: true };
-    const node: Node = known ?? { ...news, recordedMs: now, starting: 0 };
-    if (returned) node.seenBeforeReturnAt = known?.seenAt;
-    this.nodes.set(id, Object.assign(node, news));
-    if (returned || beat.status.state !== 'ready' || now - node.recordedMs > RECORD_EVERY_MS) {
-      node.recordedMs = now;
-      const json = JSON.stringify({ version: 1, heartbeat: beat, seenAt: node.seenAt });
-      // Redis being away is logged where it is noticed, and a later heartbeat writes this again.
-      this.redis.hset(keys.nodes, id, json).catch(() => undefined);
-    }
-    return returned;
+  /** The nodes of `ids`, a few that have the image, and a few at random. `whole` if that is all. */
+  sample(ids: string[], warmKey: string | null) {
+    return this.view({ ids, sample: true, warmKey: warmKey ?? undefined });
   }
 
-  /** Silence says nothing about a node while we are the ones who are cut off. */
-  excuseSilence(): void {
-    for (const node of this.nodes.values()) node.heardMs = this.clock();
+  async cordon(id: string, on: boolean): Promise<void> {
+    await this.scripts.run(CORDON, { key: keys.node(id), on });
   }
 
-  /** The node has been silent for a whole lease. */
-  isDead(id: string): boolean {
-    const node = this.nodes.get(id);
-    return node !== undefined && this.clock() - node.heardMs > this.limits.leaseMs;
+  /** Has upkeep check the node's guests against the records, as soon as it answers. */
+  async doubt(id: string): Promise<void> {
+    await this.scripts.run(DOUBT, { key: keys.node(id), id });
   }
 
-  dead(): string[] {
-    return [...this.nodes.keys()].filter((id) => this.isDead(id));
+  /** Notes that the records match the node as it was seen, unless it has changed since. */
+  async checked(id: string, { dead, doubts }: Pick<Node, 'dead' | 'doubts'>): Promise<void> {
+    await this.scripts.run(CHECKED, { key: keys.node(id), id, dead, doubts });
   }
 
-  /** The last moment at which a guest that vanished with its node is known to have run. */
-  lastAliveAt(id: string): string | undefined {
-    const node = this.nodes.get(id);
-    return this.isDead(id) ? node?.seenAt : node?.seenBeforeReturnAt;
+  /** False if the node is up, or may still run a sandbox. */
+  async forget(id: string): Promise<boolean> {
+    return (await this.scripts.run(FORGET, { key: keys.node(id), id })) === 1;
   }
 
-  urlOf(id: string): string | null {
-    return this.nodes.get(id)?.heartbeat.url ?? null;
-  }
-
-  list(): NodeStatus[] {
-    return [...this.nodes.values()]
-      .map((node) => this.statusOf(node))
-      .sort((a, b) => a.id.localeCompare(b.id, 'en', { numeric: true }));
-  }
-
-  /** Refuses a node that cannot start a guest now. */
-  requireReady(id: string): void {
-    const node = this.nodes.get(id);
-    const state = node ? this.statusOf(node).state : 'unknown';
-    if (state === 'ready') return;
-    throw new OffshootError('unavailable', `node ${id}, which holds the snapshot, is ${state}`);
-  }
-
-  /** The ready node that is least full, counting starts in flight. */
-  pick(): string {
-    const fullness = ({ heartbeat: { status }, starting }: Node) =>
-      (status.sandboxes + starting) / status.maxSandboxes;
-    return this.bestBy(fullness).heartbeat.status.id;
-  }
-
-  /** Boots and builds are not sandboxes, so no heartbeat counts them. Nodes take them in turn. */
-  pickForErrand(): { nodeId: string; url: string } {
-    const node = this.bestBy(({ lastErrand = 0 }) => lastErrand);
-    node.lastErrand = ++this.errands;
-    return { nodeId: node.heartbeat.status.id, url: node.heartbeat.url };
-  }
-
-  /** Counts a start against its node, from now until a heartbeat does. */
-  async counting<T>(id: string, start: () => Promise<T>): Promise<T> {
-    const node = this.nodes.get(id);
-    if (!node) return start();
-    node.starting++;
-    try {
-      const started = await start();
-      node.heartbeat.status.sandboxes++;
-      return started;
-    } finally {
-      node.starting--;
-    }
-  }
-
-  private bestBy(cost: (node: Node) => number): Node {
-    const [best] = [...this.nodes.values()]
-      .filter((node) => this.statusOf(node).state === 'ready')
-      .sort((a, b) => cost(a) - cost(b));
-    if (!best) throw new OffshootError('unavailable', 'no node is ready');
-    return best;
-  }
-
-  private statusOf({ heartbeat: { status }, heardMs }: Node): NodeStatus {
-    const silent = this.clock() - heardMs > Math.min(this.limits.suspectMs, this.limits.leaseMs);
-    return silent ? { ...status, state: 'down' } : status;
+  private async view(input: { ids: string[]; all?: true; sample?: true; warmKey?: string }) {
+    const [whole, views] = await this.scripts.run<[number, string[]]>(VIEW, input);
+    const nodes = views.map((json): Node => {
+      const [{ status, url }, node] = view.parse(JSON.parse(json));
+      if (node.unheard) status.state = 'down';
+      else if (node.cordoned && status.state === 'ready') status.state = 'draining';
+      const silent = node.unheard && node.listenedMs > this.scripts.limits.outageMs;
+      return { ...node, id: status.id, url, status, silent };
+    });
+    return { nodes, whole: whole === 1 };
   }
 }
+
+export const silenceOf = (nodeId: string) =>
+  new OffshootError('unavailable', `node ${nodeId} is not answering`);

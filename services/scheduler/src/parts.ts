@@ -1,12 +1,24 @@
 import type { Bus } from '@offshoot/bus';
+import type { Logger } from '@offshoot/telemetry';
+import type { Limits } from './limits';
 import type { Nodes } from './nodes';
+import type { OpenForks } from './open-forks';
+import type { Placer } from './placer';
+import type { Queue } from './queue';
+import type { Rebuild } from './rebuild';
 import type { Records } from './records';
 import type { Settler } from './settler';
 
 /** What every operation of the scheduler works with. */
 export interface Parts {
   bus: Bus;
+  log: Logger;
+  limits: Limits;
   records: Records;
   nodes: Nodes;
   settler: Settler;
+  placer: Placer;
+  queue: Queue;
+  forks: OpenForks;
+  rebuild: Rebuild;
 }

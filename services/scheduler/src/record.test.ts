@@ -36,7 +36,8 @@ test('a resume and a new timeout count from now', () => {
 });
 
 test('a resume’s timeout applies if it succeeds, and only then', () => {
-  const resume: Change = { state: 'resuming', resuming: { timeoutMs: null, rewinds: true } };
+  const resuming = { timeoutMs: null, rewinds: true };
+  const resume: Change = { state: 'resuming', notes: { resuming } };
   const succeeded = replay(resume, { state: 'running' }).record;
   expect(succeeded).toMatchObject({
     sandbox: { timeoutMs: null, deadline: null },
@@ -80,7 +81,7 @@ test.each([
   ['lost', 'silence', 'gone', undefined],
 ] as const)('%s (%s), when its node says %s, becomes %s', (state, cause, said, expected) => {
   const status: any = { state: said, snapshotId: 's', cause: 'c', at: null };
-  expect(changeToMatch({ ...born, sandbox: fakeSandbox({ state, cause }) }, status)?.state).toBe(
-    expected,
-  );
+  const resuming = state === 'resuming' ? { timeoutMs: null, rewinds: cause !== null } : null;
+  const record = { ...born, resuming, sandbox: fakeSandbox({ state, cause }) };
+  expect(changeToMatch(record, status)?.state).toBe(expected);
 });

@@ -1,39 +1,87 @@
 import {
   run,
   sandbox,
+  type Lease,
   type LifecycleEvent,
   type Sandbox,
   type SandboxState,
 } from '@offshoot/contracts';
 import { z } from 'zod';
+import { lineage, NO_SNAPSHOTS, publicFields } from './lineage';
 
-/** A stored format. */
-export const sandboxRecord = z.object({
+/** A guest that ran for this long was not in a crash loop. */
+const STEADY_RUN_MS = 60_000;
+const FIRST_BACK_OFF_MS = 1000;
+const LONGEST_BACK_OFF_MS = 300_000;
+
+/** What only the scheduler knows of a sandbox, and a change may set. */
+const notes = z.object({
+  /** The operation that began the last change, which a retry of it recognises. */
+  operationId: z.string().nullable(),
+  /** Deleted because its create or fork failed. A retry of that may make it again. */
+  abandoned: z.boolean(),
+  /** What a resume in progress changes if it succeeds, whoever then finds that it did. */
+  resuming: z
+    .object({
+      timeoutMs: sandbox.shape.timeoutMs,
+      rewinds: z.boolean(),
+      snapshots: lineage.optional(),
+      /** Where the sandbox was, and is again if the resume fails. */
+      fromNodeId: z.string().optional(),
+    })
+    .nullable(),
+  snapshots: lineage,
+  /** A checkpoint that was asked for, and that the node may have made. */
+  checkpointing: z.string().nullable().default(null),
+  /**
+   * How it was lost. After `silence` its guest may live on, frozen. A `stranded` one was paused, and
+   * its snapshot is on a dead node.
+   */
+  loss: z.enum(['silence', 'stranded', 'ended']).default('silence'),
+  /** It was paused only to go on elsewhere, with this deadline. */
+  moving: z.object({ deadline: sandbox.shape.deadline }).nullable().default(null),
+  /** Made from the object store, and not started since: it may have epochs that we forgot. */
+  rebuilt: z.boolean().default(false),
+  /** `warmKeyOf` its image. */
+  warmKey: z.string().nullable().default(null),
+});
+
+const current = notes.extend({
   version: z.literal(1),
   sandbox,
   /** The run in progress. It goes on through `pausing` and `deleting`, which may fail. */
   run: run.nullable(),
   /** The state of the last event, so that a failed operation announces nothing. */
   announced: sandbox.shape.state.nullable(),
-  /** The operation that began the last change, which a retry of it recognises. */
-  operationId: z.string().nullable(),
-  /** Deleted because its create or fork failed. A retry of that may make it again. */
-  abandoned: z.boolean(),
-  /** What a resume in progress changes if it succeeds, whoever then finds that it did. */
-  resuming: z.object({ timeoutMs: sandbox.shape.timeoutMs, rewinds: z.boolean() }).nullable(),
   /** When it was last taken back to an earlier state, and so forgot its commands. */
   rewoundAt: z.string().nullable(),
+  /** When its next periodic checkpoint, or its recovery, is due. */
+  dueMs: z.number().default(0),
+  /** Losses and failed recoveries in quick succession. */
+  setbacks: z.number().default(0),
 });
-export type SandboxRecord = z.infer<typeof sandboxRecord>;
+export type SandboxRecord = z.infer<typeof current>;
 
-export type Change = Partial<Omit<Sandbox, 'id' | 'project' | 'sequence' | 'deadline'>> & {
-  operationId?: string;
-  abandoned?: boolean;
-  resuming?: SandboxRecord['resuming'];
+/** A stored format. A record without `snapshots` is from when they never left their node. */
+export const sandboxRecord = current
+  .partial({ snapshots: true })
+  .transform((record): SandboxRecord => {
+    if (record.snapshots) return { ...record, snapshots: record.snapshots };
+    const { snapshotId: id, nodeId: originId, updatedAt: capturedAt } = record.sandbox;
+    const latest = id === null ? null : { id, originId, capturedAt, number: 1 };
+    return { ...record, snapshots: { ...NO_SNAPSHOTS, latest } };
+  });
+
+type Settable = 'state' | 'nodeId' | 'epoch' | 'cause' | 'timeoutMs' | 'onTimeout';
+
+export type Change = Partial<Pick<Sandbox, Settable>> & {
+  notes?: Partial<z.infer<typeof notes>>;
   /** When the guest stopped, if that was earlier than now. */
   stoppedAt?: string;
   /** Counts the timeout from now, although the run goes on. */
   restartTimeout?: boolean;
+  /** Announces nothing. */
+  quiet?: boolean;
 };
 
 const AT_REST = ['running', 'paused', 'lost', 'deleted'] as const;
@@ -43,90 +91,115 @@ export function isAtRest(state: SandboxState): state is LifecycleEvent['type'] {
   return (AT_REST as readonly string[]).includes(state);
 }
 
+export const hasGuest = (state: SandboxState) => !['paused', 'lost', 'deleted'].includes(state);
+
 export const leaseOf = ({ sandbox: { id, epoch } }: SandboxRecord) => ({ sandboxId: id, epoch });
+
+/** Whether the guest under this lease is the sandbox's own, and should live. */
+export function accountsFor({ sandbox, loss }: SandboxRecord, nodeId: string, { epoch }: Lease) {
+  const { state } = sandbox;
+  const wanted = state === 'lost' ? loss === 'silence' : hasGuest(state) && state !== 'deleting';
+  return wanted && sandbox.nodeId === nodeId && sandbox.epoch === epoch;
+}
+
+/** Makes what a resume promised true. */
+function completeResume(record: SandboxRecord): void {
+  const { sandbox, resuming } = record;
+  if (!resuming) return;
+  const { updatedAt: at, recovery, cause } = sandbox;
+  record.snapshots = resuming.snapshots ?? record.snapshots;
+  sandbox.timeoutMs = resuming.timeoutMs;
+  if (!resuming.rewinds) return;
+  record.rewoundAt = at;
+  const capturedAt = record.snapshots.latest?.capturedAt ?? at;
+  const count = (recovery?.count ?? 0) + 1;
+  sandbox.recovery = { count, at, capturedAt, cause: cause ?? 'it was lost' };
+}
+
+/** Sets when the next periodic checkpoint or recovery is due. */
+function schedule(before: SandboxRecord, record: SandboxRecord, nowMs: number): void {
+  const { state, checkpointEveryMs } = record.sandbox;
+  if (state === 'running' && (!before.run || before.checkpointing !== record.checkpointing)) {
+    record.dueMs = nowMs + (checkpointEveryMs ?? 0);
+  } else if (state === 'lost' && before.sandbox.state !== 'lost') {
+    const steady = before.run && nowMs - Date.parse(before.run.startedAt) > STEADY_RUN_MS;
+    const setbacks = steady ? 0 : before.setbacks;
+    const backOffMs = setbacks === 0 ? 0 : FIRST_BACK_OFF_MS * 2 ** (setbacks - 1);
+    record.dueMs = nowMs + Math.min(backOffMs, LONGEST_BACK_OFF_MS);
+    record.setbacks = setbacks + 1;
+  }
+}
 
 /** The record after a change, and the event that announces it, if any. */
 export function applyChange(
   before: SandboxRecord,
-  { operationId, abandoned, resuming, stoppedAt, restartTimeout, ...fields }: Change,
+  { notes, stoppedAt, restartTimeout, quiet, ...fields }: Change,
   now: Date,
 ): { record: SandboxRecord; event: LifecycleEvent | null } {
   const updatedAt = now.toISOString();
   const next = { ...before.sandbox, ...fields, sequence: before.sandbox.sequence + 1, updatedAt };
-  const resumed = next.state === 'running' ? before.resuming : null;
-  if (resumed) next.timeoutMs = resumed.timeoutMs;
-  const { state, timeoutMs } = next;
+  const record = { ...before, ...notes, sandbox: next };
+  const { state } = next;
   let { run } = before;
-  let announcedRun = run;
 
   if (state === 'running') {
+    completeResume(record);
     if (run === null || restartTimeout) {
-      next.deadline = timeoutMs === null ? null : new Date(now.getTime() + timeoutMs).toISOString();
+      const { timeoutMs } = next;
+      const fresh = timeoutMs === null ? null : new Date(now.getTime() + timeoutMs).toISOString();
+      next.deadline = record.moving ? record.moving.deadline : fresh;
     }
-    announcedRun = run ??= { number: next.sequence, startedAt: updatedAt, endedAt: null };
+    if (before.sandbox.state !== 'running') next.cause = fields.cause ?? null;
+    record.run = run ??= { number: next.sequence, startedAt: updatedAt, endedAt: null };
+    record.moving = null;
   } else if (isAtRest(state)) {
     next.deadline = null;
     // The node's clock may be behind ours, and a run never ends before it began.
     const endedAt = stoppedAt ?? updatedAt;
-    if (run) announcedRun = { ...run, endedAt: endedAt > run.startedAt ? endedAt : run.startedAt };
-    run = null;
+    if (run) run = { ...run, endedAt: endedAt > run.startedAt ? endedAt : run.startedAt };
+    record.run = null;
+    if (state !== 'lost') record.checkpointing = null;
   }
+  if (state !== 'resuming') record.resuming = null;
+  Object.assign(next, publicFields(record.snapshots));
+  schedule(before, record, now.getTime());
 
-  const event =
-    isAtRest(state) && state !== before.announced
-      ? { version: 1 as const, type: state, sandbox: next, run: announcedRun }
-      : null;
-  const record = {
-    ...before,
-    sandbox: next,
-    run,
-    announced: event?.type ?? before.announced,
-    operationId: operationId ?? before.operationId,
-    abandoned: abandoned ?? before.abandoned,
-    resuming: resuming ?? null,
-    rewoundAt: resumed?.rewinds ? updatedAt : before.rewoundAt,
-  };
-  return { record, event };
+  if (!isAtRest(state) || state === before.announced || quiet) return { record, event: null };
+  record.announced = state;
+  return { record, event: { version: 1, type: state, sandbox: next, run } };
 }
 
-export type Birth = Omit<
+export type Birth = Pick<
   Sandbox,
-  | 'state'
-  | 'epoch'
-  | 'sequence'
-  | 'snapshotId'
-  | 'durability'
-  | 'stored'
-  | 'recovery'
-  | 'cause'
-  | 'deadline'
-  | 'createdAt'
-  | 'updatedAt'
+  | 'id'
+  | 'project'
+  | 'template'
+  | 'vcpus'
+  | 'memoryMib'
+  | 'diskMib'
+  | 'labels'
+  | 'parentId'
+  | 'timeoutMs'
+  | 'onTimeout'
+  | 'onLost'
+  | 'checkpointEveryMs'
 >;
 
-/** A sandbox about to start. It continues the counters of an abandoned one of the same id. */
+/** The record of a sandbox about which nothing else is known. */
+export const recordOf = (sandbox: Sandbox): SandboxRecord => ({
+  ...{ version: 1, sandbox, run: null, announced: null, operationId: null, abandoned: false },
+  ...{ resuming: null, rewoundAt: null, snapshots: NO_SNAPSHOTS, checkpointing: null },
+  ...{ loss: 'ended', moving: null, rebuilt: false, warmKey: null, dueMs: 0, setbacks: 0 },
+});
+
+/** A sandbox yet to be placed. It continues the counters of an abandoned one of the same id. */
 export function newRecord(birth: Birth, abandoned: SandboxRecord | null, now: Date): SandboxRecord {
   const createdAt = now.toISOString();
   const { epoch = 0, sequence = 0 } = abandoned?.sandbox ?? {};
-  const unset = { snapshotId: null, durability: null, cause: null, deadline: null };
-  return {
-    version: 1,
-    sandbox: {
-      ...birth,
-      ...unset,
-      stored: null,
-      recovery: null,
-      state: 'starting',
-      epoch: epoch + 1,
-      sequence,
-      createdAt,
-      updatedAt: createdAt,
-    },
-    run: null,
-    announced: null,
-    operationId: null,
-    abandoned: false,
-    resuming: null,
-    rewoundAt: null,
-  };
+  return recordOf({
+    ...birth,
+    ...publicFields(NO_SNAPSHOTS),
+    ...{ state: 'deleted', nodeId: '', epoch, sequence, createdAt, updatedAt: createdAt },
+    ...{ cause: null, deadline: null, recovery: null },
+  });
 }

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import {
   OffshootError,
   type ParsedRequestOf,
@@ -5,89 +6,163 @@ import {
   type Sandbox,
 } from '@offshoot/contracts';
 import { viaRedis, type Redis } from '@offshoot/redis';
+import { untilAvailable } from '@offshoot/service';
 import { currentTraceparent, inSpan } from '@offshoot/telemetry';
-import { z } from 'zod';
+import { reindex } from './indexes';
 import { keys } from './keys';
 import type { OutboxEntry } from './outbox';
 import { applyChange, isAtRest, sandboxRecord, type Change, type SandboxRecord } from './record';
+import type { Replica } from './replica';
+import { luaKey, STARTING_GUEST_MIB, type Scripts } from './scripts';
 
 /** As long as an idempotency key lasts, so that a late retry still finds what it made. */
 const TOMBSTONE_SECONDS = 24 * 3600;
 const SCAN_PAGE = 200;
 /** A list with a rare filter returns a short page and a cursor rather than read on for ever. */
 const MAX_SCANNED = 5000;
+const FIRST_POLL_MS = 2;
+const LONGEST_POLL_MS = 100;
 
 /**
- * Writes a record, its indexes and its event together, if nobody has changed it since it was read.
- * The client resends after a reconnect, so finding this very record is a success.
+ * Writes a record, its indexes, its event and its turn together, if nobody has changed it since it
+ * was read and its other conditions hold. Finding this very record is a success.
  */
 const SAVE = `
-local id, expected, sequence, record, state, listed, deadline, unsettled, event = unpack(ARGV)
-local stored = redis.call('HMGET', KEYS[1], 'sequence', 'record')
-if stored[2] == record then return 1 end
-if (stored[1] or '0') ~= expected then return 0 end
-redis.call('HSET', KEYS[1], 'sequence', sequence, 'record', record)
-if state == 'deleted' then
-  redis.call('EXPIRE', KEYS[1], ${TOMBSTONE_SECONDS})
-  redis.call('ZREM', KEYS[2], listed)
-else
-  redis.call('PERSIST', KEYS[1])
-  redis.call('ZADD', KEYS[2], 0, listed)
+local record, event, admit = ARGV[2], ARGV[3], input.admit
+local stored = redis.call('HMGET', input.key, 'sequence', 'record')
+local node = admit and redis.call('HMGET', ${luaKey(keys.node, 'admit.nodeId')},
+  'incarnation', 'state', 'seenMs', 'cordoned', 'slots', 'spareMib') or {}
+if stored[2] == record then return {'saved', node[1]} end
+if (stored[1] or '0') ~= input.expected then return {'changed'} end
+if input.ifDead and not isDead(input.ifDead) then return {'changed'} end
+local fork = input.ifFork
+if fork and redis.call('HGET', '${keys.forks}', fork.operationId) ~= fork.json then return {'forsaken'} end
+if admit then
+  if node[2] ~= 'ready' or isUnheard(node[3]) or (node[4] and not admit.returning) then return {'full'} end
+  local ahead = admit.returning and 0 or aheadOf(admit.ticket)
+  local guests = redis.call('SCARD', ${luaKey(keys.guests, 'admit.nodeId')})
+  local starting = redis.call('SCARD', ${luaKey(keys.starting, 'admit.nodeId')})
+  if guests + ahead >= tonumber(node[5]) then return {'full'} end
+  if (starting + ahead + 1) * ${STARTING_GUEST_MIB} > tonumber(node[6]) then return {'full'} end
+  redis.call('ZREM', '${keys.queue}', admit.ticket)
 end
-redis.call((state == 'deleted' or state == 'paused') and 'SREM' or 'SADD', KEYS[3], id)
-if deadline == '' then redis.call('ZREM', KEYS[4], id) else redis.call('ZADD', KEYS[4], deadline, id) end
-redis.call(unsettled == '1' and 'SADD' or 'SREM', KEYS[5], id)
-if event ~= '' then redis.call('RPUSH', KEYS[6], event) end
-return 1`;
+redis.call('HSET', input.key, 'sequence', input.sequence, 'record', record, 'holder', input.holder)
+for _, command in ipairs(input.commands) do redis.call(unpack(command)) end
+if event ~= '' then redis.call('RPUSH', '${keys.outbox}', event) end
+return {'saved', node[1]}`;
 
-/** A stored format. */
-const openFork = z.object({ version: z.literal(1), nodeId: z.string(), count: z.number() });
-export type OpenFork = Omit<z.infer<typeof openFork>, 'version'>;
+const READ = `
+local stored = redis.call('HMGET', input.key, 'record', 'holder')
+return {stored[1], isPresent(stored[2]) and stored[2]}`;
 
-const listed = ({ createdAt, id }: Sandbox) => `${createdAt} ${id}`;
+const RELEASE = `
+if redis.call('HGET', input.key, 'holder') == input.holder then redis.call('HSET', input.key, 'holder', '') end`;
+
+/** Somebody else changed the record first. What was decided from it must be decided again. */
+export class Conflict extends OffshootError {
+  constructor(id: string) {
+    super('unavailable', `sandbox ${id} changed meanwhile`);
+  }
+}
+
+export interface Conditions {
+  /** Keeps the turn, although the record is at rest. */
+  hold?: boolean;
+  /** Only if this node's lease and margin are out. */
+  ifDead?: string;
+  /** Only if this fork is still open, and ours. */
+  ifFork?: { operationId: string; json: string };
+  /** Only if there is no record. */
+  ifAbsent?: boolean;
+}
+
+export interface Admission {
+  nodeId: string;
+  /** Its place in the queue. Each start ahead of it has a prior claim to the node's room. */
+  ticket: string;
+  /** The guest has just left this node, so neither a cordon nor the queue keeps it out. */
+  returning: boolean;
+}
+
+export const parseRecord = (json: string) => sandboxRecord.parse(JSON.parse(json));
 
 /** Sandbox records in Redis, which syncs each write before it answers. */
 export class Records {
+  private readonly redis: Redis;
+  /** The turns that this replica may hold in Redis. */
+  private readonly held = new Map<string, string>();
+
   /** `onEvent` hears that the outbox has grown. */
   constructor(
-    private readonly redis: Redis,
+    private readonly scripts: Scripts,
+    private readonly replica: Replica,
     private readonly onEvent: () => void,
-  ) {}
+  ) {
+    this.redis = scripts.redis;
+  }
 
   async find(id: string): Promise<SandboxRecord | null> {
     const json = await viaRedis(this.redis.hget(keys.sandbox(id), 'record'));
-    return json === null ? null : sandboxRecord.parse(JSON.parse(json));
+    return json === null ? null : parseRecord(json);
   }
 
   /** Another project's sandbox looks just like one that does not exist. */
   async get(project: string, id: string): Promise<SandboxRecord> {
-    const record = await this.find(id);
+    const record = (await this.find(id)) ?? (await this.whole().then(() => this.find(id)));
     if (record?.sandbox.project === project) return record;
     throw new OffshootError('not_found', `there is no sandbox ${JSON.stringify(id)}`);
   }
 
-  async save(before: SandboxRecord, change: Change = {}): Promise<SandboxRecord> {
-    const { record, event } = applyChange(before, change, new Date());
-    const { sandbox } = record;
-    const { id, state, deadline } = sandbox;
-    const entry: OutboxEntry | null = event && { event, traceparent: currentTraceparent() };
-    const touched = [
-      ...[keys.sandbox(id), keys.project(sandbox.project), keys.onNode(sandbox.nodeId)],
-      ...[keys.deadlines, keys.unsettled, keys.outbox],
-    ];
-    const values = [
-      ...[id, before.sandbox.sequence, sandbox.sequence, JSON.stringify(record), state],
-      listed(sandbox),
-      state === 'running' && deadline !== null ? Date.parse(deadline) : '',
-      isAtRest(state) ? 0 : 1,
-      entry ? JSON.stringify(entry) : '',
-    ];
-    const saved = await inSpan(`record ${state}`, () =>
-      viaRedis(this.redis.eval(SAVE, touched.length, ...touched, ...values)),
-    );
-    if (saved !== 1) throw new OffshootError('unavailable', `sandbox ${id} changed meanwhile`);
-    if (event) this.onEvent();
-    return record;
+  /** `held` means that another live replica has the sandbox's turn. */
+  async peek(id: string): Promise<{ record: SandboxRecord | null; held: boolean }> {
+    const [json, holder] = await this.scripts.run<(string | null)[]>(READ, {
+      key: keys.sandbox(id),
+    });
+    return {
+      record: json ? parseRecord(json) : null,
+      held: !!holder && !this.replica.owns(holder),
+    };
+  }
+
+  /** The record, once no other live replica has its turn. */
+  async whenFree(id: string): Promise<SandboxRecord | null> {
+    for (let waitMs = FIRST_POLL_MS; ; waitMs = Math.min(2 * waitMs, LONGEST_POLL_MS)) {
+      const { record, held } = await this.peek(id);
+      if (!held) return record;
+      await sleep(waitMs);
+    }
+  }
+
+  /** False until the records have been rebuilt, and till then a missing record means nothing. */
+  async isWhole(): Promise<boolean> {
+    return (await viaRedis(this.redis.hexists(keys.cluster, 'rebuilt'))) === 1;
+  }
+
+  /** Waits a while for that. */
+  whole(): Promise<void> {
+    return untilAvailable(this.scripts.limits.rebuildWaitMs, async () => {
+      if (await this.isWhole()) return;
+      const message = 'the scheduler is still rebuilding its records from the object store';
+      throw new OffshootError('unavailable', message);
+    });
+  }
+
+  /** A record that is not at rest takes the turn with it, so a turn costs no write of its own. */
+  async save(before: SandboxRecord, change: Change, conditions: Conditions = {}) {
+    return (await this.write(before, change, conditions)).record;
+  }
+
+  /** Saves the intent to start a guest, unless its node has no room for one. */
+  async admit(before: SandboxRecord, change: Change, admit: Admission, conditions: Conditions) {
+    const { outcome, record, incarnation } = await this.write(before, change, conditions, admit);
+    return outcome === 'full' ? null : { intent: record, incarnation };
+  }
+
+  /** Ends our turn, if its last write did not. */
+  release(id: string): void {
+    const holder = this.held.get(id);
+    if (!this.held.delete(id)) return;
+    this.replica.letGo(() => this.scripts.run(RELEASE, { key: keys.sandbox(id), holder }));
   }
 
   /** Oldest first. */
@@ -95,6 +170,7 @@ export class Records {
     project: string,
     { state, labels = {}, limit, after }: ParsedRequestOf<'sandbox.list'>,
   ): Promise<ResultOf<'sandbox.list'>> {
+    await this.whole();
     const matches = (sandbox: Sandbox) =>
       sandbox.state !== 'deleted' &&
       (state === undefined || sandbox.state === state) &&
@@ -119,34 +195,46 @@ export class Records {
     return { sandboxes, next: cursor ?? null };
   }
 
-  async beginFork(operationId: string, fork: OpenFork): Promise<void> {
-    await viaRedis(
-      this.redis.hset(keys.forks, operationId, JSON.stringify({ version: 1, ...fork })),
+  guestsOf(nodeId: string): Promise<string[]> {
+    return viaRedis(this.redis.smembers(keys.guests(nodeId)));
+  }
+
+  /** Every sandbox whose state may change if the node dies or returns. */
+  dependentsOf(nodeId: string): Promise<string[]> {
+    return viaRedis(this.redis.sunion(keys.guests(nodeId), keys.tied(nodeId)));
+  }
+
+  private async write(
+    before: SandboxRecord,
+    change: Change,
+    { hold, ifDead, ifFork, ifAbsent }: Conditions,
+    admit?: Admission,
+  ) {
+    const { record, event } = applyChange(before, change, new Date());
+    const { id, state, sequence } = record.sandbox;
+    const key = keys.sandbox(id);
+    const holds = hold === true || !isAtRest(state);
+    const heldBefore = this.held.get(id);
+    const holder = holds ? (heldBefore ?? this.replica.mark()) : '';
+    // A write that gets no answer may have happened.
+    if (holds) this.held.set(id, holder);
+    const lifetime =
+      state === 'deleted' ? ['EXPIRE', key, `${TOMBSTONE_SECONDS}`] : ['PERSIST', key];
+    const input = {
+      ...{ key, holder, ifDead, ifFork, admit, sequence: String(sequence) },
+      expected: String(ifAbsent ? 0 : before.sandbox.sequence),
+      commands: [lifetime, ...reindex(before, record)],
+    };
+    const entry: OutboxEntry | null = event && { event, traceparent: currentTraceparent() };
+    const texts = [JSON.stringify(record), entry ? JSON.stringify(entry) : ''];
+    const [outcome, incarnation] = await inSpan(`record ${state}`, () =>
+      this.scripts.run<[string, string?]>(SAVE, input, ...texts),
     );
-  }
-
-  async closeFork(operationId: string): Promise<void> {
-    await viaRedis(this.redis.hdel(keys.forks, operationId));
-  }
-
-  async openFork(operationId: string): Promise<OpenFork | null> {
-    const json = await viaRedis(this.redis.hget(keys.forks, operationId));
-    return json === null ? null : openFork.parse(JSON.parse(json));
-  }
-
-  openForks(): Promise<string[]> {
-    return viaRedis(this.redis.hkeys(keys.forks));
-  }
-
-  onNode(nodeId: string): Promise<string[]> {
-    return viaRedis(this.redis.smembers(keys.onNode(nodeId)));
-  }
-
-  unsettled(): Promise<string[]> {
-    return viaRedis(this.redis.smembers(keys.unsettled));
-  }
-
-  overdue(now: Date): Promise<string[]> {
-    return viaRedis(this.redis.zrangebyscore(keys.deadlines, '-inf', now.getTime()));
+    const free = outcome === 'saved' ? !holds : heldBefore === undefined;
+    if (free && this.held.get(id) === (holds ? holder : heldBefore)) this.held.delete(id);
+    if (outcome === 'changed') throw new Conflict(id);
+    if (outcome === 'forsaken') throw new OffshootError('unavailable', 'the fork was interrupted');
+    if (event && outcome === 'saved') this.onEvent();
+    return { outcome, record, incarnation: incarnation ?? undefined };
   }
 }

@@ -1,116 +1,111 @@
 import {
-  OffshootError,
+  hasCode,
   stateError,
   vmHostCalls,
   type Caller,
   type ParsedRequestOf,
   type Sandbox,
 } from '@offshoot/contracts';
+import { awaitStored } from './durability';
+import { silenceOf } from './nodes';
 import type { Parts } from './parts';
-import { leaseOf, type Change, type SandboxRecord } from './record';
+import { hasGuest, leaseOf, type Change, type SandboxRecord } from './record';
+import { Conflict } from './records';
+import { changeToMatch } from './settler';
+
+/** Fails at once, rather than after a call's long silence. Returns the node. */
+export async function requireHeard({ nodes }: Parts, nodeId: string) {
+  const node = await nodes.find(nodeId);
+  if (!node || node.silent) throw silenceOf(nodeId);
+  return node;
+}
 
 /** Pauses a running sandbox, in its turn. `why` is written with the intent. */
 export async function pauseRecord(
-  { bus, records, settler }: Parts,
+  parts: Parts,
   record: SandboxRecord,
   why: Change,
-): Promise<Sandbox> {
+): Promise<SandboxRecord> {
+  const { bus, records, settler } = parts;
+  const { nodeId } = record.sandbox;
+  await requireHeard(parts, nodeId);
   const intent = await records.save(record, { ...why, state: 'pausing' });
-  const status = await settler.attempt(intent, () =>
-    bus.call(vmHostCalls.pause, leaseOf(intent), intent.sandbox.nodeId),
-  );
-  const { sandbox } = await settler.match(intent, status);
-  if (sandbox.state !== 'paused') throw stateError(sandbox, 'running');
-  return sandbox;
+  const status = await bus
+    .call(vmHostCalls.pause, leaseOf(intent), nodeId)
+    .catch(async (error: unknown) => {
+      await settler.afterFailure(intent, error);
+      throw error;
+    });
+  const change = changeToMatch(intent, status) ?? {};
+  const paused = await records.save(intent, change, { hold: intent.moving !== null });
+  if (paused.sandbox.state !== 'paused') throw stateError(paused.sandbox, 'running');
+  return paused;
 }
 
-/** Deletes a sandbox, in its turn. Its snapshot goes when the event arrives. */
+/**
+ * Deletes a sandbox, in its turn. Its snapshots go when the event arrives. If its node cannot be
+ * reached, the guest is ended when it can, and is frozen with the node's lease at the latest.
+ */
 export async function deleteRecord(
-  { records, settler }: Parts,
+  { records, settler, nodes }: Parts,
   record: SandboxRecord,
   why: Change,
+): Promise<SandboxRecord> {
+  const { state, nodeId } = record.sandbox;
+  if (!hasGuest(state)) return records.save(record, { ...why, state: 'deleted' });
+  const intent = await records.save(record, { ...why, state: 'deleting' });
+  return settler.settle(intent).catch(async (error: unknown) => {
+    if (!hasCode(error, 'unavailable') || error instanceof Conflict) throw error;
+    await nodes.doubt(nodeId);
+    return records.save(intent, { state: 'deleted' });
+  });
+}
+
+/** Whether this is a retry, and the first try reached `goal`. */
+export const isDone = (record: SandboxRecord, { operationId }: Caller, goal: Sandbox['state']) =>
+  record.operationId === operationId && record.sandbox.state === goal;
+
+export async function pause(
+  parts: Parts,
+  { id, durable }: ParsedRequestOf<'sandbox.pause'>,
+  caller: Caller,
 ): Promise<Sandbox> {
-  // A lost one's guest, if it lives, is ended when its node returns.
-  const hasGuest = !['paused', 'lost'].includes(record.sandbox.state);
-  const intent = await records.save(record, { ...why, state: hasGuest ? 'deleting' : 'deleted' });
-  return (await settler.settle(intent)).sandbox;
-}
-
-/** Runs a change in the sandbox's turn, unless this is a retry and the first try reached `goal`. */
-function once(
-  { settler }: Parts,
-  id: string,
-  { project, operationId }: Caller,
-  goal: Sandbox['state'],
-  change: (record: SandboxRecord) => Promise<Sandbox>,
-): Promise<Sandbox> {
-  return settler.inTurn(project, id, (record) => {
-    const done = record.operationId === operationId && record.sandbox.state === goal;
-    return done ? record.sandbox : change(record);
+  const why = { cause: null, notes: { operationId: caller.operationId, moving: null } };
+  const paused = await parts.settler.inTurn(caller.project, id, (record) => {
+    const { state } = record.sandbox;
+    if (state === 'running') return pauseRecord(parts, record, why);
+    if (state === 'paused' && record.moving) return parts.records.save(record, why);
+    if (state === 'paused' && (durable || isDone(record, caller, 'paused'))) return record;
+    throw stateError(record.sandbox, 'running');
   });
-}
-
-export function pause(parts: Parts, request: ParsedRequestOf<'sandbox.pause'>, caller: Caller) {
-  if (request.durable) {
-    throw new OffshootError(
-      'unsupported',
-      'durable: this release keeps a snapshot on its node only',
-    );
-  }
-  return once(parts, request.id, caller, 'paused', (record) => {
-    if (record.sandbox.state !== 'running') throw stateError(record.sandbox, 'running');
-    return pauseRecord(parts, record, { operationId: caller.operationId, cause: null });
-  });
-}
-
-export function resume(parts: Parts, request: ParsedRequestOf<'sandbox.resume'>, caller: Caller) {
-  const { bus, records, nodes, settler } = parts;
-  return once(parts, request.id, caller, 'running', async (record) => {
-    const { state, snapshotId, nodeId, project, epoch, cause } = record.sandbox;
-    const resumable = state === 'paused' || (state === 'lost' && request.recover);
-    if (!resumable || snapshotId === null) throw stateError(record.sandbox, 'paused');
-    nodes.requireReady(nodeId);
-    const { timeoutMs = record.sandbox.timeoutMs } = request;
-    const intent = await records.save(record, {
-      state: 'resuming',
-      epoch: epoch + 1,
-      operationId: caller.operationId,
-      cause: state === 'lost' ? cause : null,
-      resuming: { timeoutMs, rewinds: state === 'lost' },
-    });
-    const start = {
-      ...leaseOf(intent),
-      project,
-      from: { snapshotId, originId: nodeId },
-      clone: null,
-    };
-    await settler.attempt(intent, () =>
-      nodes.counting(nodeId, () => bus.call(vmHostCalls.start, start, nodeId)),
-    );
-    return (await records.save(intent, { state: 'running', cause: null })).sandbox;
-  });
+  return durable ? awaitStored(parts, paused, `sandbox ${id} is paused`) : paused.sandbox;
 }
 
 export function setTimeout(
   parts: Parts,
   request: ParsedRequestOf<'sandbox.timeout'>,
-  caller: Caller,
+  { project, operationId }: Caller,
 ) {
-  return parts.settler.inTurn(caller.project, request.id, async (record) => {
+  return parts.settler.inTurn(project, request.id, async (record) => {
     const { sandbox } = record;
-    if (record.operationId === caller.operationId) return sandbox;
+    if (record.operationId === operationId) return sandbox;
     if (sandbox.state !== 'running' && sandbox.state !== 'paused') {
       throw stateError(sandbox, 'running or paused');
     }
     const { timeoutMs, onTimeout = sandbox.onTimeout } = request;
-    const change = { timeoutMs, onTimeout, restartTimeout: true, operationId: caller.operationId };
+    const deadline = timeoutMs === null ? null : new Date(Date.now() + timeoutMs).toISOString();
+    const notes = { operationId, moving: record.moving && { deadline } };
+    const change = { timeoutMs, onTimeout, restartTimeout: true, notes };
     return (await parts.records.save(record, change)).sandbox;
   });
 }
 
+/** It needs no record at rest: whatever was cut short, the end of its epoch ends that too. */
 export function remove(parts: Parts, { id }: ParsedRequestOf<'sandbox.delete'>, caller: Caller) {
-  return once(parts, id, caller, 'deleted', (record) => {
+  return parts.settler.turnOf(caller.project, id, async (record) => {
+    if (isDone(record, caller, 'deleted')) return record.sandbox;
     if (record.sandbox.state === 'deleted') throw stateError(record.sandbox, 'there');
-    return deleteRecord(parts, record, { operationId: caller.operationId, cause: null });
+    const why = { cause: null, notes: { operationId: caller.operationId, abandoned: false } };
+    return (await deleteRecord(parts, record, why)).sandbox;
   });
 }

@@ -1,111 +1,142 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Heartbeat } from '@offshoot/contracts';
+import { hasCode, type Heartbeat } from '@offshoot/contracts';
+import type { Locks } from '@offshoot/redis';
 import { repeat, type Repeating } from '@offshoot/service';
-import { inSpan, type Logger } from '@offshoot/telemetry';
+import { counter, inSpan } from '@offshoot/telemetry';
+import type { Agenda, Job } from './agenda';
+import { checkpointRecord } from './captures';
+import { finishMove } from './drain';
 import { clearFork } from './fork';
+import type { Heartbeats } from './heartbeats';
+import { attentionMs, wantsRecovery } from './indexes';
 import type { Parts } from './parts';
-import { isAtRest } from './record';
+import { mourn, reconcile } from './reconcile';
+import { isAtRest, type SandboxRecord } from './record';
+import { recoverRecord } from './resume';
 import { deleteRecord, pauseRecord } from './transitions';
 
-const DEADLINE_CHECK_MS = 200;
-const SETTLE_EVERY_MS = 1000;
-/** After a timeout's pause or delete fails, say on a full disk. */
-const EXPIRY_RETRY_MS = 10_000;
+const POLL_MS = 200;
+const MAX_JOBS = 256;
+/** After a failure that is unlikely to pass soon, such as a full disk. */
+const RETRY_MS = 10_000;
 const RECONCILE_WAIT_MS = 2000;
 
-/** What the scheduler does unasked: timeouts, and mending records after faults. */
+const deaths = counter(
+  'offshoot.scheduler.node_deaths',
+  'Nodes that were silent for a whole lease',
+);
+
+/** Does what is due for a sandbox, in its turn. */
+async function attend(parts: Parts, record: SandboxRecord): Promise<unknown> {
+  const { state, deadline, onTimeout } = record.sandbox;
+  if (!isAtRest(state)) return parts.settler.settle(record);
+  if (state === 'paused' && record.moving) return finishMove(parts, record);
+  // It may have been paused or extended since it was entered.
+  if (attentionMs(record) > Date.now()) return;
+  if (wantsRecovery(record)) {
+    return inSpan('scheduler.recover', () =>
+      parts.queue.run(0, (ticket) => recoverRecord(parts, record, { ticket })),
+    );
+  }
+  if (deadline === null || Date.parse(deadline) > Date.now()) {
+    return inSpan('scheduler.checkpoint', () => checkpointRecord(parts, record));
+  }
+  const end = onTimeout === 'pause' ? pauseRecord : deleteRecord;
+  return inSpan('scheduler.timeout', () => end(parts, record, { cause: 'its timeout passed' }));
+}
+
+/** What the scheduler does unasked: timeouts, checkpoints, recovery, and mending after faults. */
 export class Upkeep {
   private readonly loops: Repeating[];
   /** Work in progress, by what it is for. One slow node or sandbox holds up no other. */
   private readonly active = new Map<string, Promise<void>>();
-  private readonly unreconciled = new Set<string>();
-  private readonly mourned = new Set<string>();
 
   constructor(
     private readonly parts: Parts,
-    private readonly log: Logger,
+    private readonly agenda: Agenda,
+    private readonly heartbeats: Heartbeats,
+    private readonly locks: Locks,
   ) {
     this.loops = [
-      repeat('checking deadlines', DEADLINE_CHECK_MS, log, () => this.expireOverdue()),
-      repeat('settling records', SETTLE_EVERY_MS, log, () => this.settleAll()),
+      repeat('reading the agenda', POLL_MS, parts.log, () => this.startDue()),
+      repeat('rebuilding the records', POLL_MS, parts.log, () => parts.rebuild.advance()),
     ];
   }
 
   /** A node's first heartbeat waits a little for its records, so that they are right once it is ready. */
   async hear(beat: Heartbeat): Promise<void> {
-    const { id } = beat.status;
-    if (!this.parts.nodes.hear(beat)) return;
-    this.log.info({ nodeId: id, pid: beat.status.pid }, 'node registered');
-    this.mourned.delete(id);
-    this.unreconciled.add(id);
-    await Promise.race([this.reconcile(id), sleep(RECONCILE_WAIT_MS)]);
+    const { id, pid } = beat.status;
+    if (!(await this.heartbeats.hear(beat))) return;
+    const { log, limits } = this.parts;
+    log.info({ nodeId: id, pid }, 'node registered');
+    const waitMs = Math.min(RECONCILE_WAIT_MS, limits.leaseMs / 4);
+    await Promise.race([this.start({ kind: 'node', id }), sleep(waitMs)]);
+  }
+
+  get jobs(): number {
+    return this.active.size;
   }
 
   async stop(): Promise<void> {
     await Promise.all(this.loops.map((loop) => loop.stop()));
   }
 
-  private async expireOverdue(): Promise<void> {
-    for (const id of await this.parts.records.overdue(new Date())) {
-      void this.start(`timeout of ${id}`, () => this.expire(id), EXPIRY_RETRY_MS);
-    }
+  private async startDue(): Promise<void> {
+    // A replica that is cut off would only keep the jobs from one that can do them.
+    if (!this.parts.bus.connected || this.active.size >= MAX_JOBS) return;
+    for (const job of await this.agenda.claim(MAX_JOBS - this.active.size)) void this.start(job);
   }
 
-  private expire(id: string): Promise<void> {
-    const { parts } = this;
-    return parts.settler.turns.run(id, async () => {
-      const record = await parts.records.find(id);
-      // It may have been paused or extended while this waited for its turn.
-      const { state, deadline, onTimeout } = record?.sandbox ?? {};
-      if (!record || state !== 'running' || !deadline || Date.parse(deadline) > Date.now()) return;
-      const end = onTimeout === 'pause' ? pauseRecord : deleteRecord;
-      await inSpan('scheduler.timeout', () => end(parts, record, { cause: 'its timeout passed' }));
-    });
-  }
-
-  private async settleAll(): Promise<void> {
-    const { bus, nodes, records, settler } = this.parts;
-    if (!bus.connected) return nodes.excuseSilence();
-    for (const id of nodes.dead().filter((each) => !this.mourned.has(each))) {
-      this.log.warn({ nodeId: id }, 'node has been silent for a whole lease');
-      this.mourned.add(id);
-      this.unreconciled.add(id);
-    }
-    for (const id of this.unreconciled) void this.reconcile(id);
-    for (const id of await records.openForks()) {
-      void this.start(`clearing fork ${id}`, () => clearFork(this.parts, id));
-    }
-    for (const id of (await records.unsettled()).filter((each) => !settler.turns.busy(each))) {
-      const check = () => settler.check(id, ({ sandbox }) => !isAtRest(sandbox.state));
-      void this.start(`settling ${id}`, check);
-    }
-  }
-
-  private reconcile(nodeId: string): Promise<void> {
-    return this.start(`reconciling node ${nodeId}`, async () => {
-      this.unreconciled.delete(nodeId);
-      await this.parts.settler.reconcile(nodeId).catch((error: unknown) => {
-        this.unreconciled.add(nodeId);
-        throw error;
-      });
-    });
-  }
-
-  /** Starts `work` unless it is in progress, or failed less than `backOffMs` ago. Never rejects. */
-  private start(
-    what: string,
-    work: () => Promise<void>,
-    backOffMs = SETTLE_EVERY_MS,
-  ): Promise<void> {
+  /** Starts a job unless it is in progress. Never rejects: what is not done stays on the agenda. */
+  private start({ kind, id }: Job): Promise<void> {
+    const what = `${kind} ${id}`;
+    const work = {
+      sandbox: () => this.tendSandbox(id),
+      node: () => this.tendNode(id),
+      fork: () => clearFork(this.parts, id),
+    }[kind];
     const running =
       this.active.get(what) ??
       work()
         .catch((err: unknown) => {
-          this.log.warn({ err }, `${what} failed, and will be retried`);
-          return sleep(backOffMs);
+          this.parts.log.warn({ err }, `the upkeep of ${what} failed, and will be retried`);
         })
         .finally(() => this.active.delete(what));
     this.active.set(what, running);
     return running;
+  }
+
+  private async tendSandbox(id: string): Promise<void> {
+    const { records, settler } = this.parts;
+    if (settler.busy(id)) return;
+    const { record, held } = await records.peek(id);
+    if (!record) return this.agenda.putOff(id, 0, Infinity);
+    if (held) return;
+    try {
+      await settler.turn(id, (found) => found && attend(this.parts, found));
+    } catch (error) {
+      // A failure that changed the record has entered it again, perhaps as due at once.
+      const after = (await records.find(id)) ?? record;
+      const soon = hasCode(error, 'unavailable', 'no_capacity');
+      if (attentionMs(after) <= Date.now() + RETRY_MS / 5) {
+        await this.agenda.putOff(id, after.sandbox.sequence, soon ? RETRY_MS / 5 : RETRY_MS);
+      }
+      throw error;
+    }
+  }
+
+  private async tendNode(id: string): Promise<void> {
+    const { nodes, log } = this.parts;
+    const node = await nodes.find(id);
+    const dead = node?.dead ?? true;
+    if (!dead && (node?.doubts === undefined || node.silent)) return;
+    await this.locks.tryRun(`node ${id}`, async () => {
+      if (node?.dead) {
+        log.warn({ nodeId: id }, 'node has been silent for a whole lease');
+        deaths.add();
+      }
+      await (dead ? mourn : reconcile)(this.parts, id);
+      await nodes.checked(id, { dead, doubts: node?.doubts });
+    });
   }
 }

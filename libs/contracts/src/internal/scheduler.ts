@@ -66,6 +66,12 @@ export const schedulerCalls = {
   locate: call(
     'scheduler.locate',
     z.object({ project: token, id: z.string(), verify: z.boolean() }),
-    z.object({ sandbox, nodeUrl: z.url().nullable(), rewoundMsAgo: z.number().nullable() }),
+    z.object({
+      sandbox,
+      nodeUrl: z.url().nullable(),
+      /** Its node has gone silent, so the record could not be checked. */
+      nodeSilent: z.boolean().default(false),
+      rewoundMsAgo: z.number().nullable(),
+    }),
   ),
 };

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { count, reference, token } from '../fields';
 import { vmmIdentity } from '../snapshot-manifest';
-import { reads } from './operation';
+import { changes, reads } from './operation';
 
 export const nodeStatus = z.object({
   id: token,
@@ -23,8 +23,24 @@ export const nodeStatus = z.object({
 });
 export type NodeStatus = z.infer<typeof nodeStatus>;
 
+const ofNode = z.strictObject({ id: reference });
+
 export const operateApi = {
   'node.list': reads('scheduler', z.strictObject({}), z.object({ nodes: z.array(nodeStatus) })),
+  'node.drain': changes(
+    'scheduler',
+    ofNode,
+    z.object({
+      node: nodeStatus,
+      /** Each sandbox that now runs elsewhere, and where. */
+      moved: z.array(z.object({ id: z.string(), nodeId: z.string() })),
+      stayed: z.array(z.object({ id: z.string(), reason: z.string() })),
+      /** The object store has all that the node held, so its loss would cost no snapshot. */
+      uploaded: z.boolean(),
+    }),
+  ),
+  'node.undrain': changes('scheduler', ofNode, nodeStatus),
+  'node.remove': changes('scheduler', ofNode, nodeStatus),
   'usage.get': reads(
     'metering',
     z.strictObject({ sandboxId: reference.optional() }),

@@ -152,5 +152,6 @@ export const sandboxApi = {
     z.object({ sandboxes: z.array(sandbox) }),
   ),
   'sandbox.snapshot': changes('scheduler', z.strictObject({ id, name, durable }), template),
+  'sandbox.checkpoint': changes('scheduler', z.strictObject({ id, durable }), sandbox),
   'sandbox.delete': changes('scheduler', z.strictObject({ id }), sandbox),
 };

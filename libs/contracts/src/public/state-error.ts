@@ -11,7 +11,7 @@ export function stateError(
     return new OffshootError('not_found', `sandbox ${id} was deleted${because}`);
   if (state === 'lost') {
     const advice =
-      snapshotId === null ? '' : '; resume it with "recover" to return to its last pause';
+      snapshotId === null ? '' : '; resume it with "recover" to return to its last snapshot';
     return new OffshootError('sandbox_lost', `sandbox ${id} is lost${because}${advice}`);
   }
   return new OffshootError('wrong_state', `sandbox ${id} is ${state}, not ${needed}${because}`);

@@ -1,0 +1,63 @@
+import { keys } from './keys';
+import { isStored } from './lineage';
+import { hasGuest, isAtRest, type SandboxRecord } from './record';
+
+/** Most operations have ended by then, and so cost upkeep nothing. */
+const FIRST_LOOK_MS = 1000;
+
+/** A member of a set, or with a score, of a sorted set. */
+type Entry = [key: string, member: string, score?: number];
+
+/** Whether a lost sandbox is to come back by itself, and has anything to come back from. */
+export function wantsRecovery({ sandbox, snapshots, loss, moving }: SandboxRecord): boolean {
+  if (sandbox.state !== 'lost' || sandbox.onLost !== 'recover') return false;
+  // Its pause was acknowledged, and may yet return with its node. Only its owner may give that up.
+  if (loss === 'stranded' && !moving) return false;
+  return snapshots.stored !== null || (snapshots.latest !== null && loss === 'ended');
+}
+
+/** When upkeep must next look at the sandbox. */
+export function attentionMs(record: SandboxRecord): number {
+  const { state, updatedAt, deadline, checkpointEveryMs } = record.sandbox;
+  if (!isAtRest(state) || (state === 'paused' && record.moving)) {
+    return Date.parse(updatedAt) + FIRST_LOOK_MS;
+  }
+  if (state !== 'running') return wantsRecovery(record) ? record.dueMs : Infinity;
+  return Math.min(
+    deadline === null ? Infinity : Date.parse(deadline),
+    checkpointEveryMs === null ? Infinity : record.dueMs,
+  );
+}
+
+function tiedTo({ sandbox: { state, nodeId }, snapshots, loss }: SandboxRecord) {
+  if (state === 'lost' && loss === 'silence') return nodeId;
+  const atRest = state === 'paused' || (state === 'lost' && loss === 'stranded');
+  return atRest && !isStored(snapshots) ? snapshots.latest?.originId : undefined;
+}
+
+function entriesOf(record: SandboxRecord): Entry[] {
+  const { id, state, project, nodeId, createdAt } = record.sandbox;
+  if (state === 'deleted') return [];
+  const entries: Entry[] = [[keys.project(project), `${createdAt} ${id}`, 0]];
+  if (hasGuest(state)) entries.push([keys.guests(nodeId), id]);
+  if (state === 'starting' || state === 'resuming') entries.push([keys.starting(nodeId), id]);
+  const tie = tiedTo(record);
+  if (tie !== undefined) entries.push([keys.tied(tie), id]);
+  const dueMs = attentionMs(record);
+  if (dueMs !== Infinity) entries.push([keys.agenda, `sandbox ${id}`, dueMs]);
+  return entries;
+}
+
+/** The Redis commands that take the indexes from one version of a record to the next. */
+export function reindex(before: SandboxRecord | null, after: SandboxRecord): string[][] {
+  const entries = entriesOf(after);
+  const stale = (before ? entriesOf(before) : []).filter(
+    ([key, member]) => !entries.some((entry) => entry[0] === key && entry[1] === member),
+  );
+  return [
+    ...stale.map(([key, member, score]) => [score === undefined ? 'SREM' : 'ZREM', key, member]),
+    ...entries.map(([key, member, score]) =>
+      score === undefined ? ['SADD', key, member] : ['ZADD', key, String(score), member],
+    ),
+  ];
+}

@@ -1,0 +1,54 @@
+import { viaRedis, type Redis } from '@offshoot/redis';
+import { keys } from './keys';
+import type { Limits } from './limits';
+
+/** About what a clone takes before it does any work. */
+export const STARTING_GUEST_MIB = 32;
+
+/** The Lua expression for a key that has a variable part. */
+export const luaKey = (key: (part: string) => string, variable: string) =>
+  `'${key('')}' .. ${variable}`;
+
+/**
+ * What every script may use. All judgements of time are by Redis's clock, so that replicas agree,
+ * and silence counts against a node only while some replica was there to hear it.
+ */
+const prelude = ({ suspectMs, outageMs, graceMs }: Limits) => `
+local input = cjson.decode(ARGV[1])
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local function listenedMs()
+  local since = redis.call('HMGET', '${keys.cluster}', 'tickMs', 'listeningMs')
+  if not since[1] or now - since[1] > ${outageMs} then return 0 end
+  return now - since[2]
+end
+local function isDead(nodeId)
+  local expiresMs = redis.call('HGET', ${luaKey(keys.node, 'nodeId')}, 'expiresMs')
+  return not expiresMs or (now > tonumber(expiresMs) and listenedMs() > ${graceMs})
+end
+local function isUnheard(seenMs) return now - seenMs > ${suspectMs} end
+local function isPresent(holder)
+  return holder and redis.call('EXISTS', ${luaKey(keys.replica, "string.match(holder, '%S*')")}) == 1
+end
+local function aheadOf(ticket)
+  return redis.call('ZRANK', '${keys.queue}', ticket) or redis.call('ZCARD', '${keys.queue}')
+end
+`;
+
+/** Runs Lua scripts, each atomically. The client resends after a reconnect, so each may run twice. */
+export class Scripts {
+  private readonly prelude: string;
+
+  constructor(
+    readonly redis: Redis,
+    readonly limits: Limits,
+  ) {
+    this.prelude = prelude(limits);
+  }
+
+  /** The script gets `input` as a table, without its undefined fields, and `texts` from ARGV[2] on. */
+  run<Result>(source: string, input: object = {}, ...texts: string[]): Promise<Result> {
+    const reply = this.redis.eval(this.prelude + source, 0, JSON.stringify(input), ...texts);
+    return viaRedis(reply as Promise<Result>);
+  }
+}

@@ -1,0 +1,47 @@
+import { heartbeat } from '@offshoot/contracts';
+import { viaRedis } from '@offshoot/redis';
+import { z } from 'zod';
+import type { Heartbeats } from './heartbeats';
+import { reindex } from './indexes';
+import { formerKeys, keys } from './keys';
+import { parseRecord } from './records';
+import type { Scripts } from './scripts';
+
+const formerNode = z.object({ version: z.literal(1), heartbeat });
+
+const REINDEX = `
+if redis.call('HGET', input.key, 'record') ~= ARGV[2] then return end
+for _, command in ipairs(input.commands) do redis.call(unpack(command)) end`;
+
+/** Brings version 1 of the indexes up to date. It is safe to repeat, and to run twice at once. */
+export async function upgrade(scripts: Scripts, heartbeats: Heartbeats): Promise<void> {
+  const { redis } = scripts;
+  const nodes = await viaRedis(redis.hgetall(formerKeys.nodes));
+  const nodeIds = Object.keys(nodes);
+  if (nodeIds.length > 0) {
+    // Each gets a whole lease to be heard in, and no guest until it is.
+    const beats = Object.values(nodes).map((json) => formerNode.parse(JSON.parse(json)).heartbeat);
+    await Promise.all(
+      beats.map((beat) => heartbeats.hear({ ...beat, status: { ...beat.status, state: 'down' } })),
+    );
+    let cursor = '0';
+    do {
+      const page = await viaRedis(redis.scan(cursor, 'MATCH', keys.sandbox('*'), 'COUNT', 500));
+      await Promise.all(
+        page[1].map(async (key) => {
+          const json = await viaRedis(redis.hget(key, 'record'));
+          if (json)
+            await scripts.run(REINDEX, { key, commands: reindex(null, parseRecord(json)) }, json);
+        }),
+      );
+      [cursor] = page;
+    } while (cursor !== '0');
+    for (const id of await viaRedis(redis.hkeys(keys.forks))) {
+      await viaRedis(redis.zadd(keys.agenda, 0, `fork ${id}`));
+    }
+    await viaRedis(
+      redis.del(formerKeys.nodes, ...formerKeys.others, ...nodeIds.map(formerKeys.onNode)),
+    );
+  }
+  await viaRedis(redis.hset(keys.cluster, 'version', 2));
+}
