@@ -29,6 +29,7 @@ export {
   incompatibility,
   snapshotManifest,
   snapshotSummary,
+  vmmIdentity,
   warmKeyOf,
   type CommandDefaults,
   type LayerRef,
@@ -93,12 +94,14 @@ export {
   upload,
   type Upload,
 } from './public/upload';
-export type { NodeStatus } from './public/operate';
+export { nodeStatus, type NodeStatus } from './public/operate';
 export type { Owner } from './public/operation';
 export {
   DEFAULT_QUEUE_MS,
   DEFAULT_SHAPE,
   MAX_FORK_COUNT,
+  MIN_CHECKPOINT_INTERVAL_MS,
+  MAX_QUEUE_MS,
   sandbox,
   type Sandbox,
   type SandboxState,

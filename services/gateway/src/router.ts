@@ -10,6 +10,7 @@ import {
   type Sandbox,
 } from '@offshoot/contracts';
 import { untilAvailable } from '@offshoot/service';
+import { detached } from '@offshoot/telemetry';
 import { LRUCache } from 'lru-cache';
 import type { z } from 'zod';
 
@@ -21,6 +22,10 @@ const MAX_FAILURES = 3;
 const MAX_MISSES = 1000;
 const PAUSE_POLL_MS = 250;
 const MAX_PAUSE_WAIT_MS = 3600_000;
+const SILENCE_CHECK_MS = 2000;
+
+const silenceOf = (nodeId: string) =>
+  new OffshootError('unavailable', `node ${nodeId} is not answering`);
 
 type Located = z.output<typeof schedulerCalls.locate.result>;
 
@@ -41,6 +46,7 @@ export interface Interruptible<T> {
 export class Router {
   private readonly nodeIds = new LRUCache<string, string>({ max: ROUTES_KEPT });
   private readonly polls = new Map<string, Promise<Located>>();
+  private silent: { askedMs: number; ids: Promise<Set<string>> } | undefined;
 
   constructor(
     private readonly bus: Bus,
@@ -53,9 +59,9 @@ export class Router {
 
   /** Where the sandbox runs, once any operation on it has ended. Throws if it does not run. */
   async locateRunning(project: string, id: string): Promise<Route> {
-    const { sandbox, nodeUrl } = await this.locate(project, id, true);
-    if (sandbox.state !== 'running') throw stateError(sandbox, 'running');
-    return { nodeId: sandbox.nodeId, nodeUrl };
+    const located = await this.locate(project, id, true);
+    if (located.sandbox.state !== 'running') throw stateError(located.sandbox, 'running');
+    return { nodeId: located.sandbox.nodeId, nodeUrl: located.nodeUrl };
   }
 
   /**
@@ -73,7 +79,7 @@ export class Router {
     let reached = false;
     for (let misses = 0, failures = 0; misses < MAX_MISSES; misses++) {
       try {
-        const answer = await send(nodeId);
+        const answer = await this.unlessSilent(nodeId, send(nodeId));
         if (!isAbsence(answer)) return answer;
         reached ||= answer.interrupted;
       } catch (error) {
@@ -86,7 +92,8 @@ export class Router {
         const gone = sandbox.state === 'lost' || (sandbox.state === 'deleted' && reached);
         if (gone) return interruptible.onGone(sandbox.cause ?? 'it was deleted');
         const rewound = rewoundMsAgo !== null && rewoundMsAgo < performance.now() - firstSentMs;
-        if (rewound) return interruptible.onGone('it was lost, and taken back to its last pause');
+        if (rewound)
+          return interruptible.onGone('it was lost, and taken back to its last snapshot');
       }
       if (sandbox.state !== 'running') throw stateError(sandbox, 'running');
       ({ nodeId } = sandbox);
@@ -117,7 +124,36 @@ export class Router {
     const located = await untilAvailable(OUTAGE_MS * this.timeoutScale, () =>
       this.bus.call(schedulerCalls.locate, { project, id, verify }),
     );
-    this.remember(located.sandbox);
+    const { sandbox, nodeSilent } = located;
+    if (nodeSilent) {
+      this.nodeIds.delete(id);
+      throw silenceOf(sandbox.nodeId);
+    }
+    this.remember(sandbox);
     return located;
+  }
+
+  /** Stops waiting for an answer once the scheduler says that the node is down. */
+  private unlessSilent<T>(nodeId: string, answer: Promise<T>): Promise<T> {
+    return new Promise((resolve, reject) => {
+      const check = async () => {
+        if ((await this.silentNodes()).has(nodeId)) reject(silenceOf(nodeId));
+      };
+      const checks = setInterval(() => void check(), SILENCE_CHECK_MS);
+      void answer.then(resolve, reject).finally(() => clearInterval(checks));
+    });
+  }
+
+  /** All the requests that wait share one question. If the scheduler cannot say, they wait on. */
+  private silentNodes(): Promise<Set<string>> {
+    const askedMs = performance.now();
+    if (!this.silent || askedMs - this.silent.askedMs >= SILENCE_CHECK_MS) {
+      const ids = detached(() => this.bus.call(schedulerCalls.nodes, {})).then(
+        (nodes) => new Set(nodes.filter((node) => node.silentSince).map((node) => node.id)),
+        () => new Set<string>(),
+      );
+      this.silent = { askedMs, ids };
+    }
+    return this.silent.ids;
   }
 }

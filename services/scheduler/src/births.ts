@@ -55,7 +55,8 @@ async function fromSnapshot(
     throw new OffshootError('invalid_request', message);
   }
   if (!stored) await requireOrigin(parts, originId);
-  const needs = { memoryMib: sizes.memoryMib, warmKey: null, vmm, originId };
+  const top = snapshot.disk.findLast(({ digest, own }) => digest && !own)?.digest;
+  const needs = { memoryMib: sizes.memoryMib, warmKey: top ? warmKeyOf(top) : null, vmm, originId };
   return { sizes, needs, from: { snapshotId: id, originId } };
 }
 

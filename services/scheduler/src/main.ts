@@ -1,4 +1,4 @@
-import { schedulerCalls, stateError } from '@offshoot/contracts';
+import { nodeStatus, schedulerCalls, stateError } from '@offshoot/contracts';
 import { Locks, openRedis } from '@offshoot/redis';
 import { runService, untilAvailable, wholeNumber } from '@offshoot/service';
 import { gauge } from '@offshoot/telemetry';
@@ -60,6 +60,15 @@ await runService('scheduler', schema, async ({ settings, bus, log }) => {
   const parts = { ...base, settler, placer, queue, forks, rebuild };
   const upkeep = new Upkeep(parts, new Agenda(scripts), heartbeats, locks);
   gauge('offshoot.scheduler.queued', 'Starts that wait for room', () => queue.waiting);
+  gauge('offshoot.scheduler.nodes', 'Nodes, by state', async () => {
+    const states = (await nodes.census()).map(({ status }) => status.state);
+    return nodeStatus.shape.state.options.map(
+      (state) => [states.filter((each) => each === state).length, { state }] as const,
+    );
+  });
+  gauge('offshoot.scheduler.guests', 'Sandboxes that have a guest, or are getting one', async () =>
+    (await nodes.census()).reduce((sum, { guests }) => sum + guests, 0),
+  );
   gauge('offshoot.scheduler.jobs', 'Jobs of upkeep in progress', () => upkeep.jobs);
 
   bus.serveOperations('scheduler', {
@@ -89,6 +98,7 @@ await runService('scheduler', schema, async ({ settings, bus, log }) => {
     kept: await confirm(parts, nodeId, leases),
   }));
   bus.serve(schedulerCalls.nodes, async () => {
+    await rebuild.nodesHeard();
     return (await nodes.all()).map(({ id, silent, unheard, status, seenMs }) => {
       const down = unheard ? silent : status.state === 'down';
       return { id, silentSince: down ? new Date(seenMs).toISOString() : null };

@@ -111,7 +111,7 @@ export class Placer {
   /** Chooses a node that is not among those `tried`, and saves the intent to start there. */
   private async place(record: SandboxRecord, start: Start, tried: Set<string>) {
     const { needs, ticket, firstId, leftId } = start;
-    annotate({ 'offshoot.queued.ms': ticket.queuedMs });
+    annotate({ 'offshoot.place.queued_ms': ticket.queuedMs });
     if (firstId !== undefined && !tried.has(firstId)) {
       const admitted = await this.admit(record, start, firstId, tried);
       if (admitted) return admitted;

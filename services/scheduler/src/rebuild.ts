@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { Bus } from '@offshoot/bus';
 import { snapshotStoreCalls, type Sandbox, type SnapshotSummary } from '@offshoot/contracts';
 import { viaRedis, type Locks } from '@offshoot/redis';
@@ -53,6 +54,12 @@ export class Rebuild {
     const leftMs = Math.max(0, leaseMs + marginMs - (await this.progress()).elapsedMs);
     const why = 'its record was rebuilt, and a node that has not been heard since may still run it';
     throw new NoRoom('unavailable', `${why}; that ends in about ${Math.ceil(leftMs / 1000)} s`);
+  }
+
+  /** Waits until each node that is up has had the time to enter an empty Redis. */
+  async nodesHeard(): Promise<void> {
+    const { elapsedMs, fenced } = await this.progress();
+    if (!fenced) await sleep(Math.max(0, this.scripts.limits.outageMs - elapsedMs));
   }
 
   private async progress() {

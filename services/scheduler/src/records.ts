@@ -7,7 +7,7 @@ import {
 } from '@offshoot/contracts';
 import { viaRedis, type Redis } from '@offshoot/redis';
 import { untilAvailable } from '@offshoot/service';
-import { currentTraceparent, inSpan } from '@offshoot/telemetry';
+import { counter, currentTraceparent, inSpan } from '@offshoot/telemetry';
 import { reindex } from './indexes';
 import { keys } from './keys';
 import type { OutboxEntry } from './outbox';
@@ -22,6 +22,8 @@ const SCAN_PAGE = 200;
 const MAX_SCANNED = 5000;
 const FIRST_POLL_MS = 2;
 const LONGEST_POLL_MS = 100;
+
+const events = counter('offshoot.scheduler.events', 'Sandboxes that came to rest, by state');
 
 /**
  * Writes a record, its indexes, its event and its turn together, if nobody has changed it since it
@@ -234,7 +236,10 @@ export class Records {
     if (free && this.held.get(id) === (holds ? holder : heldBefore)) this.held.delete(id);
     if (outcome === 'changed') throw new Conflict(id);
     if (outcome === 'forsaken') throw new OffshootError('unavailable', 'the fork was interrupted');
-    if (event && outcome === 'saved') this.onEvent();
+    if (event && outcome === 'saved') {
+      events.add(1, { type: event.type });
+      this.onEvent();
+    }
     return { outcome, record, incarnation: incarnation ?? undefined };
   }
 }

@@ -1,6 +1,12 @@
-import { MAX_FORK_COUNT, sandbox as sandboxSchema } from '@offshoot/contracts';
+import {
+  DEFAULT_QUEUE_MS,
+  MAX_FORK_COUNT,
+  MAX_QUEUE_MS,
+  MIN_CHECKPOINT_INTERVAL_MS,
+  sandbox as sandboxSchema,
+} from '@offshoot/contracts';
 import type { RequestOf, Sandbox } from '@offshoot/sdk';
-import { Option, type Command } from 'commander';
+import { InvalidArgumentError, Option, type Command } from 'commander';
 import { openClient } from '../client';
 import { EXIT_FAILURE } from '../exit-codes';
 import {
@@ -17,7 +23,17 @@ import type { Lifetime, Pairs, SizeFlags } from '../flags';
 import { note, printResult, table, type JsonFlag } from '../output';
 import { templateFor } from './template';
 
-export interface ShapeFlags extends SizeFlags {
+interface PolicyFlags {
+  onLost?: Sandbox['onLost'];
+  checkpointEvery?: Lifetime;
+  queue?: number;
+}
+
+interface DurableFlags extends JsonFlag {
+  durable?: boolean;
+}
+
+export interface ShapeFlags extends SizeFlags, PolicyFlags {
   label?: Pairs;
 }
 
@@ -36,8 +52,40 @@ const timeoutFlag = (otherwise: string) =>
 const onTimeoutFlag = () =>
   new Option('--on-timeout <ACTION>', 'what the timeout does').choices(['pause', 'delete']);
 
+const durableFlag = () =>
+  new Option('--durable', 'wait until the snapshot would survive the loss of its node');
+
+const queueFlag = () =>
+  new Option(
+    '--queue <S>',
+    `seconds to wait for room in a full cluster (default: ${DEFAULT_QUEUE_MS / 1000})`,
+  ).argParser((text) => 1000 * wholeNumber(0, MAX_QUEUE_MS / 1000)(text));
+
+function checkpointInterval(text: string): Lifetime {
+  const interval = lifetime(text);
+  if (interval === 'none' || interval >= MIN_CHECKPOINT_INTERVAL_MS) return interval;
+  throw new InvalidArgumentError(`It must be at least ${MIN_CHECKPOINT_INTERVAL_MS / 1000}.`);
+}
+
+const addPolicyFlags = (command: Command) =>
+  command
+    .addOption(
+      new Option('--on-lost <ACTION>', 'what follows the death of its guest or node').choices([
+        'keep',
+        'recover',
+      ]),
+    )
+    .option('--checkpoint-every <S>', 'seconds between checkpoints, or "none"', checkpointInterval)
+    .addOption(queueFlag());
+
+export const policiesOf = ({ onLost, checkpointEvery, queue }: PolicyFlags) => ({
+  onLost,
+  checkpointEveryMs: lifetimeMs(checkpointEvery),
+  queueMs: queue,
+});
+
 export const addShapeFlags = (command: Command) =>
-  addSizeFlags(command).addOption(labelFlag('set a label'));
+  addPolicyFlags(addSizeFlags(command).addOption(labelFlag('set a label')));
 
 const printSandbox = (flags: JsonFlag, sandbox: Sandbox) =>
   printResult(flags, sandbox, [sandbox.id]);
@@ -53,7 +101,7 @@ async function create(text: string, flags: ShapeFlags & LifetimeFlags & { env?: 
   const client = await openClient();
   const template = await templateFor(client, text, flags.disk);
   const request = { template, ...sizesOf(flags), labels, env, timeoutMs, onTimeout };
-  printSandbox(flags, await client.call('sandbox.create', request));
+  printSandbox(flags, await client.call('sandbox.create', { ...request, ...policiesOf(flags) }));
 }
 
 async function list(
@@ -106,9 +154,13 @@ async function remove(ids: string[], flags: JsonFlag) {
   printResult(flags, deleted, []);
 }
 
-async function fork(id: string, flags: LifetimeFlags & { count?: number; label?: Pairs }) {
-  const { count, label: labels, onTimeout } = flags;
-  const request = { id, count, labels, onTimeout, timeoutMs: lifetimeMs(flags.timeout) };
+async function fork(
+  id: string,
+  flags: LifetimeFlags & PolicyFlags & { count?: number; label?: Pairs; spread?: boolean },
+) {
+  const { count, label: labels, onTimeout, spread } = flags;
+  const timeoutMs = lifetimeMs(flags.timeout);
+  const request = { id, count, labels, spread, onTimeout, timeoutMs, ...policiesOf(flags) };
   const { sandboxes } = await (await openClient()).call('sandbox.fork', request);
   printResult(
     flags,
@@ -159,41 +211,58 @@ export function addStateCommands(program: Command): void {
   program
     .command('pause <ID>')
     .description("save a sandbox's memory and disk, and stop it")
-    .option('--durable', 'wait until the snapshot would survive the loss of its node')
+    .addOption(durableFlag())
     .addOption(jsonFlag())
-    .action(async (id: string, flags: JsonFlag & { durable?: boolean }) => {
+    .action(async (id: string, flags: DurableFlags) => {
       const request = { id, durable: flags.durable };
       printResult(flags, await (await openClient()).call('sandbox.pause', request), []);
     });
   program
     .command('resume <ID>')
     .description('continue a paused sandbox')
-    .option('--recover', 'accept a lost sandbox too, and take it back to its last pause')
+    .option('--recover', 'accept a lost sandbox too, and take it back to its last snapshot')
+    .option('--node <ID>', 'resume it on this node')
+    .addOption(queueFlag())
     .addOption(timeoutFlag('as before'))
     .addOption(jsonFlag())
-    .action(async (id: string, flags: LifetimeFlags & { recover?: boolean }) => {
-      const request = { id, recover: flags.recover, timeoutMs: lifetimeMs(flags.timeout) };
-      printResult(flags, await (await openClient()).call('sandbox.resume', request), []);
+    .action(
+      async (
+        id: string,
+        flags: LifetimeFlags & { recover?: boolean; node?: string; queue?: number },
+      ) => {
+        const { recover, node: nodeId, queue: queueMs } = flags;
+        const request = { id, recover, nodeId, queueMs, timeoutMs: lifetimeMs(flags.timeout) };
+        printResult(flags, await (await openClient()).call('sandbox.resume', request), []);
+      },
+    );
+  program
+    .command('checkpoint <ID>')
+    .description('save a state that the sandbox can be recovered to, and let it go on')
+    .addOption(durableFlag())
+    .addOption(jsonFlag())
+    .action(async (id: string, flags: DurableFlags) => {
+      const request = { id, durable: flags.durable };
+      printResult(flags, await (await openClient()).call('sandbox.checkpoint', request), []);
     });
   program
     .command('snapshot <ID>')
     .description('save a sandbox as a template, and print its id')
     .requiredOption('--name <N>', "the template's name")
+    .addOption(durableFlag())
     .addOption(jsonFlag())
-    .action(async (id: string, flags: JsonFlag & { name: string }) => {
+    .action(async (id: string, flags: DurableFlags & { name: string }) => {
       const template = await (
         await openClient()
-      ).call('sandbox.snapshot', { id, name: flags.name });
+      ).call('sandbox.snapshot', { id, name: flags.name, durable: flags.durable });
       printResult(flags, template, [template.id]);
     });
-  program
-    .command('fork <ID>')
+  addPolicyFlags(program.command('fork <ID>'))
     .description('copy a sandbox with all its processes, and print the ids of the copies')
     .option('--count <N>', 'how many copies (default: 1)', wholeNumber(1, MAX_FORK_COUNT))
     .addOption(labelFlag('set a label'))
     .addOption(timeoutFlag("the parent's"))
     .addOption(onTimeoutFlag())
-    .addOption(reserved('--spread', 'forks across nodes'))
+    .option('--spread', 'spread the copies evenly over the nodes')
     .addOption(reserved('--step <N>', 'history'))
     .addOption(jsonFlag())
     .action(fork);
