@@ -23,7 +23,12 @@ export interface Rights {
 /** Who may do what on NATS. A service serves the calls that bear its name. */
 export const RIGHTS: Record<Owner, Rights> = {
   gateway: {
-    calls: [...Object.values(forwarded), schedulerCalls.locate, imageCacheCalls.locate],
+    calls: [
+      ...Object.values(forwarded),
+      schedulerCalls.locate,
+      schedulerCalls.nodes,
+      imageCacheCalls.locate,
+    ],
     broadcasts: [traceCalls.spans],
   },
   scheduler: {
