@@ -4,6 +4,7 @@ import type { BlobSupplier } from './blobs';
 import { Connection } from './connection';
 import { spawnDaemon, type DaemonProcess } from './daemon-process';
 import { BlockdError } from './errors';
+import { takeOver } from './ownership';
 import type {
   BlobRange,
   BlockExport,
@@ -12,6 +13,7 @@ import type {
   ExportStats,
   FrontEnd,
   LayerInfo,
+  ListedExport,
 } from './types';
 
 export interface BlockdOptions {
@@ -24,6 +26,23 @@ export interface BlockdOptions {
   blobs?: BlobSupplier;
   /** Receives each line that blockd logs. */
   onLog?: (line: string) => void;
+}
+
+export interface LingeringOptions extends BlockdOptions {
+  /** With no owner for this long, blockd ends. It does so at once if its folder is removed. */
+  lingerMs: number;
+  /** A blockd that answers nothing for this long is killed. */
+  silenceMs: number;
+}
+
+async function prepare({ runDir, frontEnd, blobs }: BlockdOptions) {
+  await mkdir(runDir, { recursive: true });
+  // `clearNode` knows these names too.
+  const socket = resolve(runDir, 'blockd.sock');
+  const mountDir = resolve(runDir, 'exports');
+  const args = ['--socket', socket, '--front-end', frontEnd, '--mount', mountDir];
+  if (blobs) args.push('--blobs', resolve(blobs.dir));
+  return { socket, mountDir, args };
 }
 
 /**
@@ -47,12 +66,10 @@ export class Blockd {
     void this.exited.then((cause) => connection.fail(cause));
   }
 
-  static async start({ binary, runDir, frontEnd, blobs, onLog }: BlockdOptions): Promise<Blockd> {
-    await mkdir(runDir, { recursive: true });
-    const socket = resolve(runDir, 'blockd.sock');
-    const mountDir = resolve(runDir, 'exports');
-    const args = ['--socket', socket, '--front-end', frontEnd, '--mount', mountDir];
-    if (blobs) args.push('--blobs', resolve(blobs.dir));
+  /** Starts a blockd that ends with this process. */
+  static async start(options: BlockdOptions): Promise<Blockd> {
+    const { binary, frontEnd, blobs, onLog } = options;
+    const { socket, mountDir, args } = await prepare(options);
     const daemon = await spawnDaemon(binary, args, onLog, blobs);
     try {
       return new Blockd(frontEnd, mountDir, daemon, await Connection.open(socket));
@@ -60,6 +77,35 @@ export class Blockd {
       await daemon.stop();
       throw new BlockdError('unavailable', `cannot connect to blockd at ${socket}`, { cause });
     }
+  }
+
+  /** Starts a blockd that outlives this process, for another to `adopt`. */
+  static async startLingering(options: LingeringOptions): Promise<Blockd> {
+    const { binary, frontEnd, lingerMs, onLog } = options;
+    const { socket, mountDir, args } = await prepare(options);
+    const child = await spawnDaemon(binary, [...args, '--linger-ms', `${lingerMs}`], onLog);
+    try {
+      const { daemon, connection } = await takeOver(socket, options, child.exited);
+      return new Blockd(frontEnd, mountDir, daemon, connection);
+    } catch (error) {
+      await child.stop();
+      throw error;
+    }
+  }
+
+  /**
+   * Becomes the owner of the blockd that lingers in `runDir`. From then on no request of an earlier
+   * owner has any effect. Rejects, with the reason, if there is none that this client can use.
+   */
+  static async adopt(options: LingeringOptions): Promise<Blockd> {
+    const { socket, mountDir } = await prepare(options);
+    const { daemon, connection } = await takeOver(socket, options);
+    return new Blockd(options.frontEnd, mountDir, daemon, connection);
+  }
+
+  /** Every export, with its layers. */
+  async list(): Promise<ListedExport[]> {
+    return (await this.connection.call<{ exports: ListedExport[] }>('list', {})).exports;
   }
 
   /** Exposes `layers` under a new writable layer, whose files appear with the first write. */

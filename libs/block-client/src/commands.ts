@@ -67,3 +67,16 @@ export async function flattenLayers(
   const paths = [out, ...layers].map((path) => resolve(path));
   await run(binary, ['flatten', ...(foreign ? ['--foreign'] : []), ...paths]);
 }
+
+/** Kills the blockd or the warden that listens at `socket`, even one that is stopped or stuck. */
+export async function evict(binary: string, socket: string): Promise<void> {
+  await run(binary, ['evict', resolve(socket)]);
+}
+
+/**
+ * Ends the VMMs, the blockd and the warden that a dead owner left in `runDir`, and removes their
+ * jails, cgroups, mount and devices. It does no harm where nothing is left.
+ */
+export async function clearNode(binary: string, runDir: string): Promise<void> {
+  await run(binary, ['clear', resolve(runDir)]);
+}

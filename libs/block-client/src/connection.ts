@@ -1,10 +1,8 @@
-import { once } from 'node:events';
-import { open } from 'node:fs/promises';
-import { createConnection, type Socket } from 'node:net';
-import { basename, dirname } from 'node:path';
+import type { Socket } from 'node:net';
 import { createInterface } from 'node:readline';
 import { BlockdError } from './errors';
 import { parseReply, PROTOCOL_VERSION, resultOf, type Reply } from './protocol';
+import { connectAt } from './socket';
 
 /** Only catches a hung daemon: compacting a large stack on a busy disk takes minutes. */
 const CALL_TIMEOUT_MS = 1_800_000;
@@ -17,7 +15,11 @@ export class Connection {
   private nextId = 1;
   private failure: string | undefined;
 
+  /** Resolves when the connection has ended, for any reason. */
+  readonly closed: Promise<void>;
+
   private constructor(private readonly socket: Socket) {
+    this.closed = new Promise((resolve) => socket.once('close', () => resolve()));
     createInterface({ input: socket })
       .on('line', (line) => this.receive(line))
       .on('error', (error: Error) => this.fail(`the connection failed: ${error.message}`));
@@ -26,18 +28,10 @@ export class Connection {
   }
 
   static async open(socketPath: string): Promise<Connection> {
-    // A socket's address holds 107 bytes; going through its folder's descriptor lifts the limit.
-    const folder = await open(dirname(socketPath));
-    try {
-      const socket = createConnection(`/proc/self/fd/${folder.fd}/${basename(socketPath)}`);
-      await once(socket, 'connect');
-      return new Connection(socket);
-    } finally {
-      await folder.close();
-    }
+    return new Connection(await connectAt(socketPath));
   }
 
-  async call<T>(op: string, args: object): Promise<T> {
+  async call<T>(op: string, args: object, timeoutMs = CALL_TIMEOUT_MS): Promise<T> {
     if (this.failure) throw unavailable(this.failure);
     const id = this.nextId++;
     const line = `${JSON.stringify({ version: PROTOCOL_VERSION, id, op, args })}\n`;
@@ -46,8 +40,8 @@ export class Connection {
     }
     const outcome = await new Promise<Reply | BlockdError>((settle) => {
       const timer = setTimeout(
-        () => this.pending.get(id)?.(unavailable(`no answer to ${op} in ${CALL_TIMEOUT_MS} ms`)),
-        CALL_TIMEOUT_MS,
+        () => this.pending.get(id)?.(unavailable(`no answer to ${op} in ${timeoutMs} ms`)),
+        timeoutMs,
       );
       this.pending.set(id, (value) => {
         clearTimeout(timer);

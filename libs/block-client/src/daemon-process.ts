@@ -4,11 +4,11 @@ import { createInterface } from 'node:readline';
 import type { BlobSupplier } from './blobs';
 import { BlockdError } from './errors';
 import { parseReply, resultOf } from './protocol';
-import { answerNotice } from './supply';
+import { supply } from './supply';
 
 const START_TIMEOUT_MS = 120_000;
-const STOP_TIMEOUT_MS = 60_000;
-const STDERR_TAIL_CHARS = 2000;
+export const STOP_TIMEOUT_MS = 60_000;
+export const STDERR_TAIL_CHARS = 2000;
 
 export interface DaemonProcess {
   pid: number;
@@ -24,8 +24,8 @@ export async function spawnDaemon(
   onLog?: (line: string) => void,
   blobs?: BlobSupplier,
 ): Promise<DaemonProcess> {
-  // In its own group, so that Ctrl-C leaves it serving while its owner pauses the guests. It
-  // still cannot outlive us: it exits when the pipe on its stdin closes.
+  // In its own group, so that Ctrl-C leaves it serving while its owner pauses the guests. Unless
+  // it lingers, it cannot outlive us: it exits when the pipe on its stdin closes.
   const child = spawn(binary, ['serve', ...args], { detached: true, stdio: 'pipe' });
   // A supply may end after blockd has, which `exited` reports.
   child.stdin.on('error', () => undefined);
@@ -56,14 +56,7 @@ export async function spawnDaemon(
     const reply = parseReply(line);
     if (!reply || child.pid === undefined) throw new BlockdError('unavailable', line);
     resultOf(reply);
-    if (blobs) {
-      lines.on('line', (notice) => {
-        answerNotice(blobs, notice).then(
-          (answer) => answer && child.stdin.write(answer),
-          (error: unknown) => onLog?.(`cannot act on ${notice.slice(0, 200)}: ${String(error)}`),
-        );
-      });
-    }
+    if (blobs) supply(blobs, lines, child.stdin, onLog);
     return { pid: child.pid, exited, stop };
   } catch (error) {
     await stop();

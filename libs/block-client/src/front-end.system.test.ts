@@ -7,6 +7,7 @@ import { blockdBinary } from '@offshoot/assets';
 import { afterEach, beforeEach, describe, expect, test, vi } from 'vitest';
 import { flattenLayers, layerFiles, probeFrontEnds, sidecarPath, type FrontEnd } from './index';
 import { blobContract } from './test-blob-contract';
+import { ownerContract } from './test-owner-contract';
 import { digest, MIB, noise, PAGE, readAt, Rig, run, ublkDevices } from './test-rig';
 
 const binary = blockdBinary();
@@ -46,6 +47,7 @@ describe.each(frontEnds)('%s', (frontEnd) => {
   afterEach(() => rig.dispose());
 
   blobContract(() => rig);
+  ownerContract(() => rig, frontEnd);
 
   test('reads, writes and flushes at any alignment, and alters no lower layer', async () => {
     const base = await rig.layer(image);

@@ -1,15 +1,18 @@
 export { blobPath, CHUNK_BYTES, type BlobSupplier } from './blobs';
-export { Blockd, type BlockdOptions } from './blockd';
+export { Blockd, type BlockdOptions, type LingeringOptions } from './blockd';
 export {
+  clearNode,
   compressLayer,
   DISK_BLOCK_BYTES,
   MEMORY_BLOCK_BYTES,
+  evict,
   flattenLayers,
   importLayer,
   probeFrontEnds,
 } from './commands';
 export { BlockdError, type BlockdErrorCode } from './errors';
 export { layerFiles, sidecarPath } from './layer-files';
+export { connectAt } from './socket';
 export type {
   BlobRange,
   BlobRef,
@@ -19,4 +22,5 @@ export type {
   ExportStats,
   FrontEnd,
   LayerInfo,
+  ListedExport,
 } from './types';

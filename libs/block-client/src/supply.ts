@@ -1,3 +1,5 @@
+import type { Interface } from 'node:readline';
+import type { Writable } from 'node:stream';
 import { z } from 'zod';
 import type { BlobSupplier } from './blobs';
 
@@ -19,7 +21,7 @@ const notice = z.discriminatedUnion('op', [
  * Acts on a line that a serving blockd printed, and gives what to write to its stdin, if anything.
  * blockd bounds the requests that it has open, and so what is buffered here.
  */
-export async function answerNotice(supplier: BlobSupplier, line: string): Promise<Buffer | null> {
+async function answerNotice(supplier: BlobSupplier, line: string): Promise<Buffer | null> {
   const asked = notice.parse(JSON.parse(line));
   if (asked.op === 'touched') {
     supplier.touched(asked.digest, asked.chunks);
@@ -35,4 +37,19 @@ export async function answerNotice(supplier: BlobSupplier, line: string): Promis
     // Through UTF-8, because the cut may split a surrogate pair, which blockd would refuse.
     return header({ error: Buffer.from(message.slice(0, MAX_MESSAGE_CHARS)).toString() });
   }
+}
+
+/** Answers each of blockd's `notices` on `answers`. */
+export function supply(
+  supplier: BlobSupplier,
+  notices: Interface,
+  answers: Writable,
+  onLog?: (line: string) => void,
+): void {
+  notices.on('line', (line) => {
+    answerNotice(supplier, line).then(
+      (answer) => answer && answers.write(answer),
+      (error: unknown) => onLog?.(`cannot act on ${line.slice(0, 200)}: ${String(error)}`),
+    );
+  });
 }

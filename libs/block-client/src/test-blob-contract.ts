@@ -15,7 +15,7 @@ function pageArgs(path: string, number: number): string[] {
 }
 
 /** In another process and past the kernel's cache. Gives null if the read fails. */
-function readPage(path: string, number: number): Promise<Buffer | null> {
+export function readPage(path: string, number: number): Promise<Buffer | null> {
   const read = run('dd', pageArgs(path, number), { encoding: 'buffer' });
   return read.then(({ stdout }) => stdout).catch(() => null);
 }

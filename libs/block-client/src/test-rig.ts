@@ -8,8 +8,8 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { promisify } from 'node:util';
-import { Blockd } from './blockd';
-import { compressLayer, importLayer } from './commands';
+import { Blockd, type LingeringOptions } from './blockd';
+import { clearNode, compressLayer, importLayer } from './commands';
 import { FakeSupplier } from './fake-supplier';
 import type { BlockExport, FrontEnd } from './types';
 
@@ -95,6 +95,23 @@ export class Rig {
     const blockd = await Blockd.start({ binary, frontEnd, blobs, runDir: join(this.dir, name) });
     this.defer(() => blockd.stop());
     return blockd;
+  }
+
+  /** Becomes the owner of a blockd that lingers, in the folder `lingering`. */
+  async own(how: 'startLingering' | 'adopt', change: Partial<LingeringOptions> = {}) {
+    const { binary, frontEnd, blobs } = this;
+    const [runDir, lingerMs, silenceMs] = [join(this.dir, 'lingering'), 120_000, 120_000];
+    const blockd = await Blockd[how]({
+      binary,
+      frontEnd,
+      blobs,
+      runDir,
+      lingerMs,
+      silenceMs,
+      ...change,
+    });
+    if (how === 'startLingering') this.defer(() => clearNode(binary, runDir));
+    return (this.blockd = blockd);
   }
 
   /** A path that nothing has used. */

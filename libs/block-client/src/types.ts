@@ -7,6 +7,11 @@ export interface BlockExport {
   sizeBytes: number;
 }
 
+export interface ListedExport extends BlockExport {
+  /** Paths, lowest first. The last of a disk's tops takes its writes, and the others await `finish`. */
+  stack: { layers: string[]; tops: string[] };
+}
+
 export type ByteRange = [start: number, length: number];
 
 export interface BlobRef {

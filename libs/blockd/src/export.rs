@@ -136,6 +136,16 @@ impl Export {
         }
     }
 
+    /// The paths of its sealed layers and of its tops, each from the lowest up.
+    pub fn stack(&self) -> Result<Value> {
+        let (stack, tops) = match &self.content {
+            Content::Disk(disk) => disk.stack()?,
+            Content::Memory { stack, .. } => (stack.clone(), Vec::new()),
+        };
+        let layers = Vec::from_iter(stack.layers.iter().map(|layer| &layer.blob.path));
+        Ok(json!({ "layers": layers, "tops": tops }))
+    }
+
     pub fn stats(&self) -> Value {
         let counters = &self.counters;
         json!({

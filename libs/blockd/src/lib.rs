@@ -9,8 +9,10 @@ pub mod export;
 pub mod front;
 pub mod layer;
 pub mod supply;
+pub mod warden;
 pub mod zfile;
 
+mod address;
 mod bytes;
 mod locks;
 mod random;

@@ -4,15 +4,18 @@ use blockd::daemon::{self, protocol};
 use blockd::error::{Error, Result};
 use blockd::layer::cache::Cache;
 use blockd::zfile::{self, Algorithm};
-use blockd::{convert, front};
+use blockd::{convert, front, warden};
 use serde_json::{Value, json};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
 const USAGE: &str = "usage: blockd serve --socket PATH --front-end fuse|ublk|none --mount DIR \
-                     [--blobs DIR] | import RAW OUT.lsmt | compress LAYER OUT [--block-bytes N] \
-                     [--algorithm zstd|lz4] | flatten [--foreign] OUT.raw LAYER... | probe";
+                     [--blobs DIR] [--linger-ms N] | import RAW OUT.lsmt | compress LAYER OUT \
+                     [--block-bytes N] [--algorithm zstd|lz4] | flatten [--foreign] OUT.raw \
+                     LAYER... | probe | warden RUN_DIR LINGER_MS UNTIL_MS | evict SOCKET | \
+                     clear RUN_DIR";
 
 fn main() -> ExitCode {
     let Some(outcome) = run().transpose() else {
@@ -33,13 +36,36 @@ fn run() -> Result<Option<Value>> {
     let args: Option<Vec<&str>> = args.iter().map(|arg| arg.to_str()).collect();
     match &args.ok_or_else(|| Error::invalid("arguments must be UTF-8"))?[..] {
         ["serve", rest @ ..] => {
-            let names = ["--socket", "--front-end", "--mount", "--blobs"];
-            let [Some(socket), Some(front_end), Some(mount), blobs] = options(rest, names)? else {
+            let names = [
+                "--socket",
+                "--front-end",
+                "--mount",
+                "--blobs",
+                "--linger-ms",
+            ];
+            let [Some(socket), Some(front_end), Some(mount), blobs, linger] = options(rest, names)?
+            else {
                 return Err(Error::invalid(USAGE));
             };
             let blobs = blobs.map(Path::new);
-            daemon::serve(Path::new(socket), front_end, Path::new(mount), blobs).map(|()| None)
+            let linger = linger.map(milliseconds).transpose()?;
+            daemon::serve(
+                Path::new(socket),
+                front_end,
+                Path::new(mount),
+                blobs,
+                linger,
+            )
+            .map(|()| None)
         }
+        ["warden", run_dir, linger, until] => warden::run(
+            Path::new(run_dir),
+            milliseconds(linger)?,
+            milliseconds(until)?,
+        )
+        .map(|()| None),
+        ["evict", socket] => Ok(Some(json!({ "killed": warden::evict(Path::new(socket))? }))),
+        ["clear", run_dir] => warden::clear(Path::new(run_dir)).map(|()| Some(json!({}))),
         ["compress", layer, out, rest @ ..] => {
             let [block_bytes, algorithm] = options(rest, ["--block-bytes", "--algorithm"])?;
             let algorithm = match algorithm {
@@ -68,6 +94,11 @@ fn run() -> Result<Option<Value>> {
         ["probe"] => Ok(Some(front::probe())),
         _ => Err(Error::invalid(USAGE)),
     }
+}
+
+fn milliseconds(text: &str) -> Result<Duration> {
+    let count = text.parse().map(Duration::from_millis);
+    count.map_err(|_| Error::invalid(format!("{text} is not a count of milliseconds")))
 }
 
 fn flatten(cache: &Cache, args: &[&str]) -> Result<Option<Value>> {

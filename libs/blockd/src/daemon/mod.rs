@@ -1,15 +1,18 @@
 //! `blockd serve`: start-up, the wait for the end, and clean-up.
 
 mod node;
+mod owners;
 pub mod protocol;
 mod socket;
 
+use crate::address;
 use crate::error::{Context, Error, Result, log_failure};
 use crate::front::{self, FrontEnd};
 use crate::layer::cache::Cache;
 use crate::layer::files;
 use crate::supply::{Notice, Supplier, owner};
 use node::Node;
+use owners::Owners;
 use rustix::process::{Resource, Rlimit, Signal, getpid, getrlimit, kill_process, setrlimit};
 use serde_json::{Value, json};
 use std::io::{self, Write};
@@ -17,6 +20,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::thread;
+use std::time::Duration;
 
 const SWEEP_INTERVAL: libc::timespec = libc::timespec {
     tv_sec: 1,
@@ -24,7 +28,16 @@ const SWEEP_INTERVAL: libc::timespec = libc::timespec {
 };
 
 /// Serves until SIGTERM, SIGINT or the end of stdin. Prints one line when it takes requests.
-pub fn serve(socket: &Path, front_end: &str, mount: &Path, blobs: Option<&Path>) -> Result<()> {
+///
+/// With `linger` its owners come by the socket, and stdin means nothing. It then also ends once it
+/// has had no owner for that long, or has none and its socket is gone.
+pub fn serve(
+    socket: &Path,
+    front_end: &str,
+    mount: &Path,
+    blobs: Option<&Path>,
+    linger: Option<Duration>,
+) -> Result<()> {
     let start_front: fn(&Path, &Path) -> Result<Box<dyn FrontEnd>> = match front_end {
         "fuse" => |_, mount| Ok(Box::new(front::Fuse::start(mount)?)),
         "ublk" => |socket, _| Ok(Box::new(front::Ublk::start(socket)?)),
@@ -47,19 +60,31 @@ pub fn serve(socket: &Path, front_end: &str, mount: &Path, blobs: Option<&Path>)
     .context("raise the limit on open files")?;
 
     let (socket, mount) = (resolve(socket)?, resolve(mount)?);
-    let _claim = socket::claim(&socket)?;
-    let listener = socket::bind(&socket)?;
+    let _claim = address::claim(&socket)?;
+    let listener = address::bind(&socket)?;
+    let place = address::Place::of(&socket)?;
     // Whichever front end we use, our predecessor may have used the other.
     let front = front::clear_stale(&socket, &mount).and_then(|()| start_front(&socket, &mount));
     let outcome = front.and_then(|front| {
         let (supplier, notices) = blobs.map(Supplier::new).unzip();
         let cache = supplier.clone().map(Cache::with_blobs).unwrap_or_default();
         let node = Arc::new(Node::new(front, cache));
-        let announced = announce(listener, &node);
-        let outcome = announced
-            .and_then(|()| attend_owner(supplier.clone(), notices))
+        let owners = Arc::new(Owners::new(node.clone(), front_end, supplier.clone()));
+        let is_forsaken = |linger| {
+            let alone = owners.alone_for();
+            alone.is_some_and(|alone| alone > linger || place.is_gone())
+        };
+        let outcome = announce(listener, &owners)
+            .and_then(|()| match (linger, notices) {
+                (None, notices) => attend_owner(supplier.clone(), notices),
+                (Some(_), Some(notices)) => {
+                    let owners = owners.clone();
+                    spawn(move || owners.relay(notices))
+                }
+                (Some(_), None) => Ok(()),
+            })
             .map(|()| {
-                while !wait_for(&stop_signals) {
+                while !wait_for(&stop_signals) && !linger.is_some_and(is_forsaken) {
                     node.cache.sweep();
                 }
             });
@@ -68,13 +93,13 @@ pub fn serve(socket: &Path, front_end: &str, mount: &Path, blobs: Option<&Path>)
         node.front.shut_down();
         outcome
     });
-    log_failure(files::remove_if_present(&socket));
+    place.vacate();
     outcome
 }
 
-fn announce(listener: std::os::unix::net::UnixListener, node: &Arc<Node>) -> Result<()> {
-    let node = node.clone();
-    spawn(move || socket::accept(&listener, &node))?;
+fn announce(listener: std::os::unix::net::UnixListener, owners: &Arc<Owners>) -> Result<()> {
+    let owners = owners.clone();
+    spawn(move || socket::accept(&listener, &owners))?;
     let ready = protocol::reply(Value::Null, Ok(json!({ "version": protocol::VERSION })));
     io::stdout()
         .write_all(ready.as_bytes())
@@ -84,7 +109,8 @@ fn announce(listener: std::os::unix::net::UnixListener, node: &Arc<Node>) -> Res
 /// Talks with the owner about blobs, if it supplies any, and stops blockd when it is gone.
 fn attend_owner(supplier: Option<Arc<Supplier>>, notices: Option<Receiver<Notice>>) -> Result<()> {
     if let Some(notices) = notices {
-        spawn(|| log_failure(owner::tell(notices, io::stdout()).context("write to stdout")))?;
+        let tell = |notice| owner::tell(&notice, io::stdout()).context("write to stdout");
+        spawn(move || log_failure(notices.into_iter().try_for_each(tell)))?;
     }
     spawn(|| {
         let mut input = io::stdin().lock();

@@ -27,6 +27,13 @@ struct Served {
     device: Arc<dyn Device>,
 }
 
+impl Served {
+    fn describe(&self) -> Value {
+        let Self { export, device } = self;
+        json!({ "id": export.id, "path": device.path().to_string_lossy(), "sizeBytes": export.size_bytes })
+    }
+}
+
 pub struct Node {
     pub cache: Cache,
     pub front: Box<dyn FrontEnd>,
@@ -50,6 +57,8 @@ impl Node {
         let done = |()| json!({});
         let layer = |info: LayerInfo| json!(info);
         match request {
+            Request::Own {} | Request::Ping {} => Ok(json!({})),
+            Request::List {} => self.list(),
             Request::OpenDisk {
                 layers,
                 top,
@@ -155,6 +164,17 @@ impl Node {
         }
     }
 
+    fn list(&self) -> Result<Value> {
+        let exports = lock(&self.exports);
+        let describe = |served: &Served| {
+            let mut entry = served.describe();
+            entry["stack"] = served.export.stack()?;
+            Ok(entry)
+        };
+        let listed: Result<Vec<_>> = exports.values().map(describe).collect();
+        Ok(json!({ "exports": listed? }))
+    }
+
     fn find(&self, id: &str) -> Result<Served> {
         let served = lock(&self.exports).get(id).cloned();
         served.ok_or_else(|| Error::new(Code::NotFound, format!("there is no export {id}")))
@@ -162,12 +182,13 @@ impl Node {
 
     fn publish(&self, export: Arc<Export>) -> Result<Value> {
         let device = self.front.publish(export.clone())?;
-        let reply = json!({ "id": export.id, "path": device.path().to_string_lossy(), "sizeBytes": export.size_bytes });
-        lock(&self.exports).insert(export.id.clone(), Served { export, device });
+        let served = Served { export, device };
+        let reply = served.describe();
+        lock(&self.exports).insert(served.export.id.clone(), served);
         Ok(reply)
     }
 
-    fn close(&self, id: &str) -> Result<()> {
+    pub fn close(&self, id: &str) -> Result<()> {
         let Some(Served { export, device }) = lock(&self.exports).remove(id) else {
             return Ok(());
         };

@@ -11,6 +11,9 @@ pub const VERSION: u64 = 1;
 #[serde(tag = "op", content = "args", deny_unknown_fields)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Request {
+    Own {},
+    Ping {},
+    List {},
     OpenDisk {
         layers: Vec<PathBuf>,
         top: PathBuf,

@@ -152,6 +152,17 @@ impl Disk {
         self.inspect(|view| Ok(view.served.ranges()))
     }
 
+    /// The sealed layers, and the paths of the tops over them, of which the last takes the writes.
+    pub fn stack(&self) -> Result<(Arc<Stack>, Vec<PathBuf>)> {
+        self.inspect(|view| {
+            let tops = view.frozen.iter().chain([&view.top]);
+            Ok((
+                view.base.clone(),
+                tops.map(|top| top.path.clone()).collect(),
+            ))
+        })
+    }
+
     /// Makes a range read as zeros.
     pub fn discard(&self, start: u64, len: u64) -> Result<()> {
         let end = start + len;

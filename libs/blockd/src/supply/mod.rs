@@ -18,6 +18,7 @@ use std::io::Read;
 use std::mem::take;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::sync::{Arc, Mutex, Weak};
 
@@ -56,6 +57,18 @@ pub enum Notice {
     },
 }
 
+impl Notice {
+    fn asking(id: u64, ticket: &Ticket) -> Self {
+        Self::Supply {
+            id,
+            digest: ticket.chunk.blob.digest(),
+            size_bytes: ticket.chunk.blob.size_bytes,
+            chunk: ticket.chunk.number,
+            damaged: ticket.damaged,
+        }
+    }
+}
+
 #[derive(Default)]
 struct Asked {
     issued: u64,
@@ -71,6 +84,8 @@ pub struct Supplier {
     tickets: Mutex<HashMap<Chunk, Weak<Ticket>>>,
     asked: Mutex<Asked>,
     touched: Mutex<HashMap<BlobName, BTreeSet<u64>>>,
+    /// While nobody is there to be asked, no wait runs out.
+    pub is_away: AtomicBool,
 }
 
 impl Supplier {
@@ -84,6 +99,7 @@ impl Supplier {
             tickets: Mutex::default(),
             asked: Mutex::default(),
             touched: Mutex::default(),
+            is_away: AtomicBool::new(false),
         };
         (Arc::new(supplier), receiver)
     }
@@ -130,6 +146,13 @@ impl Supplier {
             self.recent.put(ticket.chunk.clone(), bytes.clone());
             Ok(bytes)
         }));
+    }
+
+    /// The requests that have had no answer, for a supplier that takes another's place.
+    pub fn unanswered(&self) -> Vec<Notice> {
+        let asked = lock(&self.asked);
+        let asking = |(id, ticket): (&u64, &Arc<Ticket>)| Notice::asking(*id, ticket);
+        asked.tickets.iter().map(asking).collect()
     }
 
     /// Fails every wait, now and from now on.
@@ -199,13 +222,7 @@ impl Supplier {
         }
         asked.issued += 1;
         let id = asked.issued;
-        let notice = Notice::Supply {
-            id,
-            digest: ticket.chunk.blob.digest(),
-            size_bytes: ticket.chunk.blob.size_bytes,
-            chunk: ticket.chunk.number,
-            damaged: ticket.damaged,
-        };
+        let notice = Notice::asking(id, ticket);
         if asked.tickets.len() < MAX_ASKED && self.notices.try_send(notice).is_ok() {
             asked.tickets.insert(id, ticket.clone());
         } else {

@@ -1,10 +1,9 @@
-//! The talk with the supplier, on stdout and stdin. Not on the control socket, where answers could
-//! queue behind the very requests that wait for them.
+//! The talk with the supplier. It has a stream of its own: among the requests, answers could queue
+//! behind the very ones that wait for them.
 
 use super::{CHUNK_BYTES, Notice, Supplier};
 use serde::Deserialize;
 use std::io::{self, BufRead, Read, Write};
-use std::sync::mpsc::Receiver;
 
 const MAX_LINE_BYTES: u64 = 16 << 10;
 
@@ -18,13 +17,11 @@ struct Answer {
     error: Option<String>,
 }
 
-/// Prints each notice as a line of JSON.
-pub fn tell(notices: Receiver<Notice>, mut output: impl Write) -> io::Result<()> {
-    notices.into_iter().try_for_each(|notice| {
-        let mut line = serde_json::to_vec(&notice)?;
-        line.push(b'\n');
-        output.write_all(&line)
-    })
+/// Writes a notice as a line of JSON.
+pub fn tell(notice: &Notice, mut output: impl Write) -> io::Result<()> {
+    let mut line = serde_json::to_vec(notice)?;
+    line.push(b'\n');
+    output.write_all(&line)
 }
 
 /// Hands answers to `supplier` until the input ends.

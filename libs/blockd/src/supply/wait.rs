@@ -12,6 +12,7 @@ use crate::locks::lock;
 use crate::recent::Bytes;
 use std::collections::HashMap;
 use std::fmt;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, Once, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -67,7 +68,7 @@ impl Ticket {
         Error::new(Code::Unavailable, message)
     }
 
-    fn wait(&self, deadline: Instant, abandoned: &dyn Fn() -> bool) -> Result<()> {
+    fn wait(&self, deadline: &mut Instant, abandoned: &dyn Fn() -> bool) -> Result<()> {
         while !abandoned() {
             let waited = self
                 .settled
@@ -75,7 +76,10 @@ impl Ticket {
             let outcome = waited.unwrap_or_else(PoisonError::into_inner).0.clone();
             match outcome {
                 Some(outcome) => return outcome.map(drop),
-                None if Instant::now() > deadline => self.settle(Err("the supplier is silent")),
+                None if self.supplier.is_away.load(Relaxed) => {
+                    *deadline = Instant::now() + SUPPLY_TIMEOUT;
+                }
+                None if Instant::now() > *deadline => self.settle(Err("the supplier is silent")),
                 None => {}
             }
         }
@@ -106,11 +110,11 @@ pub fn patiently_unless<T>(
         for ticket in &lacks {
             ticket.sent.call_once(|| ticket.supplier.ask(ticket));
         }
-        let deadline = Instant::now() + SUPPLY_TIMEOUT;
+        let mut deadline = Instant::now() + SUPPLY_TIMEOUT;
         // Even after one fails, so that a retry joins no request from before that failure.
         let outcomes: Vec<_> = lacks
             .iter()
-            .map(|it| it.wait(deadline, abandoned))
+            .map(|it| it.wait(&mut deadline, abandoned))
             .collect();
         outcomes.into_iter().collect::<Result<()>>()?;
     }
