@@ -15,6 +15,7 @@ import {
   type Purpose,
   type Vm,
   type VmmDriver,
+  type VmRecord,
 } from '@offshoot/vmm';
 import { TIMEOUT_SCALE } from './wait';
 
@@ -31,6 +32,13 @@ export interface SavedGuest {
 
 type Layers = Omit<SavedGuest, 'deviceState'>;
 
+/** What a guest's owner must pass on for another to adopt it. */
+export interface GuestRecord {
+  vm: VmRecord;
+  diskId: string;
+  layers: Layers;
+}
+
 /** A real guest with no services around it. */
 export class Guest {
   readonly agent: GuestClient;
@@ -43,6 +51,16 @@ export class Guest {
   ) {
     this.agent = new GuestClient(() => vm.connect());
     void vm.exited.then(({ cause }) => this.agent.close(cause));
+  }
+
+  get record(): GuestRecord {
+    const { vm, served, layers } = this;
+    const { shape } = layers;
+    return {
+      vm: { id: vm.id, pid: vm.pid, shape, memory: served.memory },
+      diskId: served.disk.id,
+      layers,
+    };
   }
 
   /** With no argument, gives the guest a new identity whose commands run as root. */
@@ -112,13 +130,18 @@ export class Rig {
     readonly driver: VmmDriver,
   ) {}
 
-  /** `OFFSHOOT_VMM` and `OFFSHOOT_FRONT_END` choose, as they do for a node. */
-  static async start(): Promise<Rig> {
+  /**
+   * `OFFSHOOT_VMM` and `OFFSHOOT_FRONT_END` choose, as they do for a node. With `shared`, the rig is
+   * in that folder, and its blockd outlives this process or is taken over from another.
+   */
+  static async start(shared?: { dir: string; blockd: 'startLingering' | 'adopt' }): Promise<Rig> {
     const assets = loadAssets();
     const { OFFSHOOT_VMM: vmm = 'auto', OFFSHOOT_FRONT_END: frontEnd = 'auto' } = process.env;
     const selection = select(await probeMachine(assets), { vmm, frontEnd } as Preference);
-    const runDir = await mkdtemp(join(tmpdir(), 'offshoot-rig-'));
-    const blockd = await Blockd.start({ binary: assets.blockd, runDir, ...selection });
+    const runDir = shared?.dir ?? (await mkdtemp(join(tmpdir(), 'offshoot-rig-')));
+    const patience = { lingerMs: deadlineMs, silenceMs: deadlineMs };
+    const daemon = { binary: assets.blockd, runDir, ...selection, ...patience };
+    const blockd = await Blockd[shared?.blockd ?? 'start'](daemon);
     const options = { assets, runDir, blockd, timeoutScale: TIMEOUT_SCALE };
     return new Rig(runDir, assets, blockd, await createDriver(selection, options));
   }
@@ -145,6 +168,18 @@ export class Rig {
     const guest = await this.prepare(saved, 'restore');
     await guest.vm.restore({ ...saved, ...guest.served });
     await guest.hello();
+    return guest;
+  }
+
+  /** Takes over a guest whose owner has died. Its VMM is neither thawed nor resumed. */
+  async adopt(record: GuestRecord): Promise<Guest> {
+    const vm = await this.driver.adopt(record.vm);
+    const disk = (await this.blockd.list()).find(({ id }) => id === record.diskId)!;
+    const unfinished = disk.stack.tops.slice(0, -1);
+    for (const top of unfinished) await this.blockd.finish(top);
+    const layers = { ...record.layers, disk: [...disk.stack.layers, ...unfinished] };
+    const guest = new Guest(this, vm, { disk, memory: record.vm.memory }, layers);
+    this.guests.push(guest);
     return guest;
   }
 

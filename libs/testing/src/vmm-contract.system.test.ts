@@ -1,9 +1,21 @@
-import { existsSync, readdirSync, readFileSync, readlinkSync, statSync } from 'node:fs';
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import {
+  existsSync,
+  mkdtempSync,
+  readdirSync,
+  readFileSync,
+  readlinkSync,
+  statSync,
+} from 'node:fs';
 import { join } from 'node:path';
-import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
-import { reclaimVms } from '@offshoot/vmm';
+import { createInterface } from 'node:readline';
+import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { clearNode } from '@offshoot/block-client';
+import { reclaimVms, uptimeMs, Warden } from '@offshoot/vmm';
 import { Rig, type Guest, type SavedGuest } from './rig';
-import { waitFor } from './wait';
+import type { Legacy } from './vmm-contract-owner';
+import { TIMEOUT_SCALE, waitFor } from './wait';
 
 // What every VMM driver must do. OFFSHOOT_VMM and OFFSHOOT_FRONT_END choose which one runs.
 const MIB = 2 ** 20;
@@ -19,6 +31,8 @@ const sum = (guest: Guest, name: string) => guest.sh(`cksum </dev/shm/${name}`);
 const topBytes = ({ memory }: SavedGuest) => statSync(memory.at(-1)!).size;
 const isAlive = (pid: number) =>
   existsSync(`/proc/${pid}`) && !/\) Z /.test(readFileSync(`/proc/${pid}/stat`, 'utf8'));
+
+const isStopped = (pid: number) => /\) T /.test(readFileSync(`/proc/${pid}/stat`, 'utf8'));
 
 describe('a VMM driver', () => {
   let rig: Rig;
@@ -139,6 +153,69 @@ describe('a VMM driver', () => {
     await expect(guest.vm.freeze({ base: [], out: rig.newLayer() })).rejects.toThrow(/VMM/);
     const deviceState = Buffer.from('this is not device state');
     await expect(rig.restore({ ...template, deviceState })).rejects.toThrow();
+  });
+
+  test('adopts the guests of a killed owner, even in a capture, and loses no page', async () => {
+    const dir = mkdtempSync(join(rig.dir, 'adoption-'));
+    onTestFinished(() => clearNode(rig.assets.blockd, dir));
+    const script = join(import.meta.dirname, 'vmm-contract-owner.ts');
+    const owner = spawn(process.execPath, ['--import', 'tsx', script, dir], {
+      stdio: ['pipe', 'pipe', 'inherit'],
+    });
+    const ended = once(owner, 'exit');
+    owner.stdin.end(JSON.stringify(template));
+    const [line] = await Promise.race([once(createInterface(owner.stdout), 'line'), ended]);
+    const { busy, stalled, doomed } = JSON.parse(line) as Legacy;
+    owner.kill('SIGKILL');
+    await ended;
+    process.kill(doomed.record.vm.pid, 'SIGKILL');
+    await waitFor(() => !isAlive(doomed.record.vm.pid));
+    // As a warden would. A stopped VMM is adopted all the same.
+    process.kill(stalled.record.vm.pid, 'SIGSTOP');
+
+    const heir = await Rig.start({ dir, blockd: 'adopt' });
+    await expect(heir.adopt(doomed.record)).rejects.toThrow('the VMM has ended');
+    const guests = [await heir.adopt(busy.record), await heir.adopt(stalled.record)];
+    expect(await reclaimVms(dir, new Set(guests.map(({ vm }) => vm.id)))).toBe(1);
+    for (const [index, { sums }] of [busy, stalled].entries()) {
+      const guest = guests[index]!;
+      guest.vm.thaw();
+      await guest.vm.resume();
+      await guest.hello(null);
+      const later = await fill(guest, 'later', 1);
+      const clone = await heir.restore(await guest.capture());
+      const read = `cd /dev/shm; for f in committed abandoned later; do cksum <$f; done
+        dd if=/on-disk iflag=direct bs=1M status=none | cksum`;
+      const { committed, abandoned, onDisk } = sums;
+      expect(await clone.sh(read)).toBe([committed, abandoned, later, onDisk].join('\n'));
+    }
+
+    const [panicking, other] = guests as [Guest, Guest];
+    // The guest dies before it can answer.
+    panicking.sh('echo c >/proc/sysrq-trigger').catch(() => undefined);
+    expect((await panicking.vm.exited).cause).toMatch(/Kernel panic.*sysrq/);
+    await heir.endGuests();
+    await waitFor(() => !isAlive(other.vm.pid));
+    expect(readdirSync(join(dir, 'jails'))).toEqual([]);
+    await heir.blockd.stop();
+  });
+
+  test('is stopped by the warden when the lease runs out, and goes on when thawed', async () => {
+    const guest = await rig.restore(template);
+    const empty = await rig.driver.spawn(shape);
+    const patience = { lingerMs: 60_000 * TIMEOUT_SCALE, timeoutScale: TIMEOUT_SCALE };
+    const warden = await Warden.open({ binary: rig.assets.blockd, runDir: rig.dir, ...patience });
+    try {
+      await warden.renew(uptimeMs() + 200);
+      await waitFor(() => isStopped(guest.vm.pid) && isStopped(empty.pid));
+      await warden.renew(uptimeMs() + 3600_000);
+      await rig.driver.killAllBut(new Set([guest.vm.id]));
+      expect((await empty.exited).cause).toMatch(/SIGKILL/);
+      guest.vm.thaw();
+      expect(await sum(guest, 'shared')).toBe(sharedSum);
+    } finally {
+      await Promise.all([warden.stop(), empty.destroy()]);
+    }
   });
 
   test('leaves nothing after destroy, and reclaims what a crash leaves', async () => {

@@ -50,6 +50,8 @@ export interface VmExit {
  * guest by `boot` or `restore`. After either of those fails, only `destroy` may be called.
  */
 export interface Vm {
+  /** Names its jail, by which a later process can `adopt` it. */
+  readonly id: string;
   /** The VMM's own process, as the host sees it. */
   readonly pid: number;
   /** Resolves when the process has ended, for any reason. Never rejects. */
@@ -70,6 +72,8 @@ export interface Vm {
   freeze(memory: MemoryCaptureSpec): Promise<FrozenState>;
   /** Lets a stopped guest run. Does nothing to one that is running. */
   resume(): Promise<void>;
+  /** Continues the process, which the node's warden may have stopped. */
+  thaw(): void;
 
   /** Ends the process and removes its files, cgroup and namespaces. Safe to repeat. */
   destroy(): Promise<void>;
@@ -86,10 +90,25 @@ export interface FrozenState {
   commit(): Promise<void>;
 }
 
+/** What `adopt` must be told of a VM that runs a guest. */
+export interface VmRecord {
+  id: string;
+  pid: number;
+  shape: MachineShape;
+  memory: BlockExport;
+}
+
 export type Purpose = 'restore' | 'boot';
 
 export interface VmmDriver {
   readonly identity: VmmIdentity;
   /** Starts an empty VMM process in its own jail, to restore a guest of this shape, or to boot one. */
   spawn(shape: MachineShape, purpose?: Purpose): Promise<Vm>;
+  /**
+   * Takes over a VM whose owner has died, and rejects if it has ended too. The VMM is asked nothing,
+   * so it may be stopped. A capture may have been cut short: call `thaw` and `resume` before all else.
+   */
+  adopt(record: VmRecord): Promise<Vm>;
+  /** Kills every VMM that this driver has spawned or adopted, even one that is starting, but these. */
+  killAllBut(ids: Set<string>): Promise<void>;
 }

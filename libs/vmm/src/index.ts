@@ -10,6 +10,7 @@ export type {
   VmExit,
   VmmDriver,
   VmmIdentity,
+  VmRecord,
 } from './driver';
 export { reclaimVms } from './jail';
 export { virtualizationFlag, type Probe } from './kvm-probe';
@@ -22,3 +23,4 @@ export {
   type Preference,
   type Selection,
 } from './selection';
+export { uptimeMs, Warden, type WardenOptions } from './warden';

@@ -1,10 +1,12 @@
 import { spawn, type ChildProcess } from 'node:child_process';
 import { randomBytes, randomInt } from 'node:crypto';
-import { constants } from 'node:fs';
-import { mkdir, open, readdir, readFile, rm, writeFile } from 'node:fs/promises';
+import { constants, openSync } from 'node:fs';
+import { mkdir, open, readdir, rm, writeFile } from 'node:fs/promises';
+import { Socket } from 'node:net';
 import { join } from 'node:path';
 import { cgroupDirs, createCgroup, removeCgroup } from './cgroup';
 import type { MachineShape, VmExit } from './driver';
+import { exists, isRunning, readIfPresent, readRecords, type Leader } from './jail-records';
 import { LogTail } from './log-tail';
 
 /** A range that neither login accounts nor container managers use. */
@@ -18,12 +20,17 @@ const SYSTEM_PATH = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bi
 /**
  * The process records itself and joins its cgroup before it becomes the VMM, so there is no
  * moment at which a crash of ours leaves a VMM that `reclaimVms` cannot find.
+ *
+ * Its output goes to a FIFO, which a later owner can open too. It holds both ends, so with no reader
+ * its writes neither fail nor take more than the pipe's buffer. It waits until we have the FIFO open,
+ * or its last words could be lost.
  */
 const ENTER = `set -e
 read -r stat </proc/$$/stat; read -r boot </proc/sys/kernel/random/boot_id
-printf '%s\\n%s\\n' "$boot" "$stat" >"$1/process"; shift
+printf '%s\\n%s\\n' "$boot" "$stat" >"$1/process"; log=$1/log; shift
 while [ "$1" != -- ]; do echo $$ >"$1/cgroup.procs"; shift; done
-shift; exec "$@"`;
+mkfifo -m 600 "$log"; exec 9<>"$log"; echo; read -r _
+shift; exec "$@" </dev/null >&9 2>&9 9>&-`;
 
 const jailsIn = (runDir: string) => join(runDir, 'jails');
 const uidsInUse = new Set<number>();
@@ -42,33 +49,131 @@ export class Jail {
   readonly log = new LogTail();
   /** Resolves when the launched process has ended. Never rejects. */
   readonly exited: Promise<VmExit>;
-  private reportExit: (exit: VmExit) => void = () => undefined;
-  private child: ChildProcess | undefined;
+  private reportExit: (how: string) => void = () => undefined;
+  /** Of the process group, until its leader has ended. */
+  private pid: number | undefined;
+  private readonly streams: ({ destroy(): void } | null | undefined)[] = [];
   private destroying: Promise<void> | undefined;
 
-  private constructor(
+  constructor(
     readonly id: string,
     /** Holds our records, so a driver shows the VMM only a folder below it. */
     readonly dir: string,
     /** Null without root: the VMM then runs as this user. */
     readonly uid: number | null,
     private readonly cgroups: string[],
+    private readonly onRemoved: () => void,
   ) {
-    this.exited = new Promise((resolve) => (this.reportExit = resolve));
+    this.exited = new Promise((resolve) => {
+      this.reportExit = (how) => {
+        // One turn of the loop lets the process's last words arrive.
+        setImmediate(() => {
+          const said = this.log.toString();
+          resolve({ cause: `the VMM ${how}${said ? `; its last output: ${said}` : ''}` });
+        });
+      };
+    });
   }
 
-  static async create(runDir: string, shape: MachineShape): Promise<Jail> {
+  /**
+   * Runs `argv` in the cgroup and in a process group of its own, with an empty environment. Its
+   * output goes to `log`. It also gets `sockets` connected sockets, from descriptor 3 up.
+   */
+  launch(argv: string[], sockets = 0): ChildProcess {
+    if (this.destroying) throw new Error('the jail has been destroyed');
+    const child = spawn(
+      '/bin/sh',
+      ['-c', ENTER, 'jail', this.dir, ...this.cgroups, '--', ...argv],
+      {
+        detached: true,
+        env: { PATH: SYSTEM_PATH },
+        stdio: Array<'pipe'>(3 + sockets).fill('pipe'),
+      },
+    );
+    this.pid = child.pid;
+    this.streams.push(...child.stdio);
+    this.log.follow(child.stderr);
+    // These break only when the process ends, which is reported on its own.
+    for (const stream of [child.stdin, child.stdout]) stream.on('error', () => undefined);
+    child.stdout.once('data', () => {
+      try {
+        this.followLog();
+        child.stdin.end('\n');
+      } catch (error) {
+        this.signal('SIGKILL');
+        this.reportExit(`did not start: ${(error as Error).message}`);
+      }
+    });
+    child.once('error', (error) => this.reportExit(`did not start: ${error.message}`));
+    child.once('exit', (code, signal) => {
+      // Nothing of the group may outlive its leader, whose id is free from now on.
+      this.signal('SIGKILL');
+      this.pid = undefined;
+      this.reportExit(signal ? `was killed by ${signal}` : `exited with code ${code}`);
+    });
+    return child;
+  }
+
+  /** Takes over the process that an earlier owner launched. The end of its log tells of its own. */
+  attach(leader: Leader): void {
+    const log = this.followLog();
+    // Only now: a FIFO that has no writer when it is opened never reports an end.
+    if (!isRunning(leader)) throw new Error('the VMM has ended');
+    this.pid = leader.pid;
+    log.once('close', () => {
+      if (isRunning(leader)) this.signal('SIGKILL');
+      this.pid = undefined;
+      this.reportExit('ended');
+    });
+  }
+
+  signal(signal: NodeJS.Signals): void {
+    if (this.pid !== undefined) signalGroup(this.pid, signal);
+  }
+
+  async kill(): Promise<void> {
+    if (this.pid === undefined) return;
+    this.signal('SIGKILL');
+    await this.exited;
+  }
+
+  /** Kills the process group, and removes the cgroup and the folder. Safe to repeat. */
+  destroy(): Promise<void> {
+    return (this.destroying ??= this.tearDown());
+  }
+
+  private followLog(): Socket {
+    const fd = openSync(join(this.dir, 'log'), constants.O_RDONLY | constants.O_NONBLOCK);
+    const log = new Socket({ fd, readable: true, writable: false });
+    this.streams.push(log);
+    this.log.follow(log);
+    return log;
+  }
+
+  private async tearDown(): Promise<void> {
+    await this.kill();
+    for (const stream of this.streams) stream?.destroy();
+    await removeCgroup(this.cgroups);
+    await rm(this.dir, { recursive: true, force: true, maxRetries: 3 });
+    if (this.uid !== null) uidsInUse.delete(this.uid);
+    this.onRemoved();
+  }
+}
+
+/** The jails of one driver. */
+export class Jails {
+  private readonly live = new Map<string, Jail>();
+
+  constructor(private readonly runDir: string) {}
+
+  async create(shape: MachineShape): Promise<Jail> {
     const id = randomBytes(8).toString('hex');
     const root = process.getuid?.() === 0;
-    const jail = new Jail(
-      id,
-      join(jailsIn(runDir), id),
-      root ? takeUid() : null,
-      root ? cgroupDirs(id) : [],
-    );
+    const cgroups = root ? cgroupDirs(id) : [];
+    const jail = this.enter(id, root ? takeUid() : null, cgroups);
     try {
       await mkdir(jail.dir, { recursive: true, mode: 0o700 });
-      await writeFile(join(jail.dir, 'cgroups'), jail.cgroups.join('\n'));
+      await writeFile(join(jail.dir, 'cgroups'), cgroups.join('\n'));
       if (root) {
         const memoryBytes = (shape.memoryMib + OVERHEAD_MIB) * 2 ** 20;
         await createCgroup(id, { memoryBytes, tasks: MAX_TASKS });
@@ -80,57 +185,43 @@ export class Jail {
     return jail;
   }
 
-  /**
-   * Runs `argv` in the cgroup and in a process group of its own, with an empty environment. Its
-   * output goes to `log`. It also gets `sockets` connected sockets, from descriptor 3 up.
-   */
-  launch(argv: string[], sockets = 0): ChildProcess {
-    const child = spawn(
-      '/bin/sh',
-      ['-c', ENTER, 'jail', this.dir, ...this.cgroups, '--', ...argv],
-      {
-        detached: true,
-        env: { PATH: SYSTEM_PATH },
-        stdio: ['ignore', 'pipe', 'pipe', ...Array<'pipe'>(sockets).fill('pipe')],
-      },
-    );
-    this.child = child;
-    for (const stream of [child.stdout, child.stderr]) if (stream) this.log.follow(stream);
-    child.once('error', (error) =>
-      this.reportExit({ cause: `it did not start: ${error.message}` }),
-    );
-    child.once('exit', (code, signal) => {
-      // One turn of the loop lets the process's last words arrive.
-      setImmediate(() => {
-        const how = signal ? `was killed by ${signal}` : `exited with code ${code}`;
-        const said = this.log.toString();
-        this.reportExit({ cause: `the VMM ${how}${said ? `; its last output: ${said}` : ''}` });
-      });
-    });
-    return child;
-  }
-
-  /** Kills the process group, and removes the cgroup and the folder. Safe to repeat. */
-  destroy(): Promise<void> {
-    return (this.destroying ??= this.tearDown());
-  }
-
-  private async tearDown(): Promise<void> {
-    const { child } = this;
-    if (child?.pid !== undefined) {
-      killGroup(child.pid);
-      await this.exited;
-      for (const stream of child.stdio) stream?.destroy();
+  /** Takes over the jail `id`, whose VMM is the process `pid`. If this rejects, the jail is gone. */
+  async adopt<T>(id: string, pid: number, takeOver: (jail: Jail) => Promise<T>): Promise<T> {
+    const { leader, cgroups } = await readRecords(join(jailsIn(this.runDir), id));
+    const status = await readIfPresent(`/proc/${pid}/status`);
+    const uid = process.getuid?.() === 0 ? Number(/^Uid:\s+(\d+)/m.exec(status)?.[1]) : null;
+    if (uid !== null) uidsInUse.add(uid);
+    const jail = this.enter(id, uid, cgroups);
+    try {
+      // Its group shows that the id still names the VMM.
+      const group = Number(/^NSpgid:\s+(\d+)/m.exec(status)?.[1]);
+      if (leader?.pid !== group) throw new Error('the VMM has ended');
+      jail.attach(leader);
+      return await takeOver(jail);
+    } catch (error) {
+      if (leader && isRunning(leader)) signalGroup(leader.pid, 'SIGKILL');
+      await jail.destroy();
+      throw error;
     }
-    await removeCgroup(this.cgroups);
-    await rm(this.dir, { recursive: true, force: true, maxRetries: 3 });
-    if (this.uid !== null) uidsInUse.delete(this.uid);
+  }
+
+  /** Their users learn of it as of any exit, and destroy them. */
+  async killAllBut(ids: Set<string>): Promise<void> {
+    const doomed = [...this.live.values()].filter(({ id }) => !ids.has(id));
+    await Promise.all(doomed.map((jail) => jail.kill()));
+  }
+
+  private enter(id: string, uid: number | null, cgroups: string[]): Jail {
+    const dir = join(jailsIn(this.runDir), id);
+    const jail = new Jail(id, dir, uid, cgroups, () => this.live.delete(id));
+    this.live.set(id, jail);
+    return jail;
   }
 }
 
-function killGroup(pid: number): void {
+function signalGroup(pid: number, signal: NodeJS.Signals): void {
   try {
-    process.kill(-pid, 'SIGKILL');
+    process.kill(-pid, signal);
   } catch (error) {
     if ((error as NodeJS.ErrnoException).code !== 'ESRCH') throw error;
   }
@@ -151,26 +242,19 @@ export async function readJailFile(path: string, maxBytes: number): Promise<Buff
   }
 }
 
-/** A jail that a crash cut short may lack any of its records, and a process may be gone. */
-const readIfPresent = (path: string) => readFile(path, 'utf8').catch(() => '');
-const startTime = (stat: string) => stat.slice(stat.lastIndexOf(')')).split(' ')[20];
-
-/** Ends and removes every jail that a crashed owner left under `runDir`, and returns how many there were. */
-export async function reclaimVms(runDir: string): Promise<number> {
+/**
+ * Ends and removes the jails that a crashed owner left under `runDir`, but those `spared`, and
+ * returns how many there were.
+ */
+export async function reclaimVms(runDir: string, spared = new Set<string>()): Promise<number> {
   const jailsDir = jailsIn(runDir);
   await mkdir(jailsDir, { recursive: true, mode: 0o700 });
-  const bootId = (await readFile('/proc/sys/kernel/random/boot_id', 'utf8')).trim();
-  const ids = await readdir(jailsDir);
+  const ids = (await readdir(jailsDir)).filter((id) => !spared.has(id));
   for (const id of ids) {
     const dir = join(jailsDir, id);
-    const [boot, stat = ''] = (await readIfPresent(join(dir, 'process'))).split('\n');
-    const pid = Number.parseInt(stat, 10);
-    // Process ids are reused, so the boot and the start time must match too.
-    if (boot === bootId && pid > 1) {
-      const current = await readIfPresent(`/proc/${pid}/stat`);
-      if (current && startTime(current) === startTime(stat)) killGroup(pid);
-    }
-    await removeCgroup((await readIfPresent(join(dir, 'cgroups'))).split('\n').filter(Boolean));
+    const { leader, cgroups } = await readRecords(dir);
+    if (leader && exists(leader)) signalGroup(leader.pid, 'SIGKILL');
+    await removeCgroup(cgroups);
     await rm(dir, { recursive: true, force: true, maxRetries: 3 });
   }
   return ids.length;

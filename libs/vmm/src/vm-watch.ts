@@ -1,4 +1,7 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { VmExit } from './driver';
+
+const MAX_POLL_MS = 50;
 
 /** Settles as `work` does, unless the VMM ends or the time runs out first. */
 export class VmWatch {
@@ -31,5 +34,27 @@ export class VmWatch {
       if (this.exit) fail(this.exit);
       else this.waiting.add(fail);
     });
+  }
+}
+
+/** Repeats `attempt`, ever more slowly, until it gives a result or `watch` ends the step. */
+export async function poll<T>(
+  watch: VmWatch,
+  step: string,
+  attempt: (over: AbortSignal) => T | false | Promise<T | false>,
+): Promise<T> {
+  const over = new AbortController();
+  const repeat = async () => {
+    for (let pauseMs = 1; ; pauseMs = Math.min(pauseMs * 1.2, MAX_POLL_MS)) {
+      const result = await attempt(over.signal);
+      if (result !== false) return result;
+      await sleep(pauseMs, undefined, { signal: over.signal });
+    }
+  };
+  try {
+    return await watch.during(step, repeat());
+  } catch (error) {
+    over.abort();
+    throw error;
   }
 }

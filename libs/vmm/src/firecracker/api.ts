@@ -12,7 +12,8 @@ const fault = z.object({ fault_message: z.string() });
 export class FirecrackerApi {
   constructor(private readonly connect: () => Promise<Socket>) {}
 
-  async call(method: 'GET' | 'PUT' | 'PATCH', path: string, body?: object): Promise<void> {
+  /** Resolves with the reply's body. */
+  async call(method: 'GET' | 'PUT' | 'PATCH', path: string, body?: object): Promise<string> {
     // A connection for each call costs microseconds, and leaves no state after a failed one.
     const socket = await this.connect();
     try {
@@ -26,7 +27,7 @@ export class FirecrackerApi {
       sent.on('error', () => undefined).end(body && JSON.stringify(body));
       const [reply] = (await once(sent, 'response')) as [IncomingMessage];
       const text = await readBounded(reply);
-      if (reply.statusCode === 200 || reply.statusCode === 204) return;
+      if (reply.statusCode === 200 || reply.statusCode === 204) return text;
       throw new Error(`Firecracker refused ${method} ${path}: ${explain(text)}`);
     } finally {
       socket.destroy();

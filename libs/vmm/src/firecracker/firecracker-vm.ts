@@ -1,13 +1,17 @@
 import { createReadStream } from 'node:fs';
 import { addAbortSignal, type Duplex } from 'node:stream';
 import type { BlockExport, Blockd } from '@offshoot/block-client';
+import { z } from 'zod';
 import type { BootSpec, FrozenState, MemoryCaptureSpec, RestoreSpec, Vm, VmExit } from '../driver';
-import { poll, type FirecrackerProcess } from './launch';
+import { poll } from '../vm-watch';
+import type { FirecrackerProcess } from './launch';
 import { AGENT_PORT, FILES, machineResources } from './machine';
 import { requestPort } from './vsock';
 
 const MAX_DEVICE_STATE_BYTES = 4 << 20;
 const COPY_CHUNK_BYTES = 4 << 20;
+
+const instanceInfo = z.object({ state: z.string() });
 
 /**
  * A jailed Firecracker. Each snapshot resets its record of dirty pages, so the diff file carries
@@ -15,10 +19,12 @@ const COPY_CHUNK_BYTES = 4 << 20;
  * holds at least the pages that changed since the last committed capture.
  */
 export class FirecrackerVm implements Vm {
+  readonly id: string;
   readonly pid: number;
   readonly exited: Promise<VmExit>;
-  private hasGuest = false;
-  private stopped = false;
+  private hasGuest: boolean;
+  /** Undefined after an adoption, until Firecracker has been asked. */
+  private stopped: boolean | undefined;
   /** A snapshot failed, perhaps after clearing dirty bits, so the next must write every page. */
   private dirtyPagesLost = false;
   private latestCapture = 0;
@@ -29,7 +35,11 @@ export class FirecrackerVm implements Vm {
   constructor(
     private readonly process: FirecrackerProcess,
     private readonly blockd: Blockd,
+    origin: 'spawned' | 'adopted' = 'spawned',
   ) {
+    this.hasGuest = origin === 'adopted';
+    this.stopped = origin === 'adopted' ? undefined : false;
+    this.id = process.jail.id;
     this.pid = process.pid;
     this.exited = process.jail.exited;
   }
@@ -92,21 +102,15 @@ export class FirecrackerVm implements Vm {
     await this.diffInUse;
 
     this.stopped = true;
+    const wereLost = this.dirtyPagesLost;
     // Never one without the other: v1.16.1 hangs vsock after a pause that took no snapshot.
     await this.step('saving the guest', async () => {
       await api.call('PATCH', '/vm', { state: 'Paused' });
-      const type = this.dirtyPagesLost ? 'Full' : 'Diff';
       this.dirtyPagesLost = true;
-      await api.call('PUT', '/snapshot/create', {
-        snapshot_type: type,
-        snapshot_path: `/${FILES.savedState}`,
-        mem_file_path: `/${FILES.diff}`,
-      });
-    }).finally(() => {
-      // A snapshot makes the guest forget its connections, but Firecracker leaves our ends open.
-      for (const channel of this.channels) channel.destroy();
+      await this.snapshot(wereLost ? 'Full' : 'Diff');
     });
     this.dirtyPagesLost = false;
+    if (wereLost) await root.remove(FILES.dirtyPagesLost);
 
     const sizeBytes = shape.memoryMib * 2 ** 20;
     return {
@@ -128,9 +132,18 @@ export class FirecrackerVm implements Vm {
   }
 
   async resume(): Promise<void> {
+    this.stopped ??= await this.step('resume', () => this.takeStock());
     if (!this.stopped) return;
-    await this.step('resume', () => this.process.api.call('PATCH', '/vm', { state: 'Resumed' }));
+    const { root, api } = this.process;
+    if (this.dirtyPagesLost && !(await root.has(FILES.dirtyPagesLost))) {
+      await root.create(FILES.dirtyPagesLost, '');
+    }
+    await this.step('resume', () => api.call('PATCH', '/vm', { state: 'Resumed' }));
     this.stopped = false;
+  }
+
+  thaw(): void {
+    this.process.jail.signal('SIGCONT');
   }
 
   async destroy(): Promise<void> {
@@ -140,6 +153,34 @@ export class FirecrackerVm implements Vm {
     } finally {
       await root.close();
     }
+  }
+
+  private async snapshot(type: 'Diff' | 'Full'): Promise<void> {
+    try {
+      await this.process.api.call('PUT', '/snapshot/create', {
+        snapshot_type: type,
+        snapshot_path: `/${FILES.savedState}`,
+        mem_file_path: `/${FILES.diff}`,
+      });
+    } finally {
+      // A snapshot makes the guest forget its connections, but Firecracker leaves our ends open.
+      for (const channel of this.channels) channel.destroy();
+    }
+  }
+
+  /**
+   * Whether the earlier owner left the guest paused. If so, it may have taken no snapshot, which
+   * vsock needs, or one that failed.
+   */
+  private async takeStock(): Promise<boolean> {
+    const { root, api } = this.process;
+    this.dirtyPagesLost = await root.has(FILES.dirtyPagesLost);
+    const { state } = instanceInfo.parse(JSON.parse(await api.call('GET', '/')));
+    if (state !== 'Paused') return false;
+    this.dirtyPagesLost = true;
+    // Even one that fails resets vsock, and the next capture writes every page in any case.
+    await this.snapshot('Diff').catch(() => undefined);
+    return true;
   }
 
   private requireGuest(): void {

@@ -2,9 +2,9 @@ import { firecrackerVersion } from '@offshoot/assets';
 import type { Blockd } from '@offshoot/block-client';
 import type { VmmDriver } from '../driver';
 import { hostCpuFeatures } from '../host-cpu';
-import { Jail } from '../jail';
+import { Jails } from '../jail';
 import { FirecrackerVm } from './firecracker-vm';
-import { launch } from './launch';
+import { launch, rejoin } from './launch';
 
 const STEP_TIMEOUT_MS = 120_000;
 
@@ -21,7 +21,8 @@ export async function createFirecrackerDriver(options: FirecrackerOptions): Prom
   const { binary, jailer, blockd } = options;
   if (process.getuid?.() !== 0) throw new Error("Firecracker's jailer needs root");
   const timeoutMs = STEP_TIMEOUT_MS * options.timeoutScale;
-  return Promise.resolve({
+  const jails = new Jails(options.runDir);
+  return Promise.resolve<VmmDriver>({
     identity: {
       name: 'firecracker',
       version: firecrackerVersion(binary),
@@ -30,7 +31,7 @@ export async function createFirecrackerDriver(options: FirecrackerOptions): Prom
     },
     async spawn(shape) {
       // During a capture the cgroup also pays for the diff, which can be as large as the guest.
-      const jail = await Jail.create(options.runDir, { ...shape, memoryMib: 2 * shape.memoryMib });
+      const jail = await jails.create({ ...shape, memoryMib: 2 * shape.memoryMib });
       try {
         return new FirecrackerVm(await launch(jail, { binary, jailer, shape, timeoutMs }), blockd);
       } catch (error) {
@@ -38,5 +39,10 @@ export async function createFirecrackerDriver(options: FirecrackerOptions): Prom
         throw error;
       }
     },
+    adopt: (record) =>
+      jails.adopt(record.id, record.pid, async (jail) => {
+        return new FirecrackerVm(await rejoin(jail, record, timeoutMs), blockd, 'adopted');
+      }),
+    killAllBut: (ids) => jails.killAllBut(ids),
   });
 }

@@ -1,17 +1,15 @@
 import { existsSync } from 'node:fs';
 import { mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
-import { setTimeout as sleep } from 'node:timers/promises';
-import type { MachineShape } from '../driver';
+import type { MachineShape, VmRecord } from '../driver';
 import type { Jail } from '../jail';
-import { VmWatch } from '../vm-watch';
+import { JailRoot } from '../jail-root';
+import { poll, VmWatch } from '../vm-watch';
 import { FirecrackerApi } from './api';
-import { JailRoot } from './jail-root';
 import { SPARE_BYTES, SPARES, TAP } from './machine';
 
 /** Room in the jail beside one diff of guest memory: the VMM's binary, the kernel, the state. */
 const JAIL_FILES_MIB = 192;
-const MAX_POLL_MS = 50;
 
 /**
  * Runs in new mount and network namespaces, which end with the process.
@@ -45,6 +43,8 @@ export interface LaunchSpec {
   timeoutMs: number;
 }
 
+const apiSocketOf = ({ id }: Jail) => `api-${id}.sock`;
+
 /** Starts an empty Firecracker under its jailer, and waits until its API answers. */
 export async function launch(jail: Jail, spec: LaunchSpec): Promise<FirecrackerProcess> {
   const { binary, jailer, shape, timeoutMs } = spec;
@@ -52,7 +52,7 @@ export async function launch(jail: Jail, spec: LaunchSpec): Promise<FirecrackerP
   if (uid === null) throw new Error("Firecracker's jailer needs root");
   const base = join(jail.dir, 'chroot');
   await mkdir(base);
-  const apiSocket = `api-${jail.id}.sock`;
+  const apiSocket = apiSocketOf(jail);
   const noHugePages = existsSync('/sys/kernel/mm/transparent_hugepage') ? ',huge=never' : '';
 
   // Every program here replaces the one before, so the child's id is Firecracker's.
@@ -87,24 +87,15 @@ export async function launch(jail: Jail, spec: LaunchSpec): Promise<FirecrackerP
   }
 }
 
-/** Repeats `attempt`, ever more slowly, until it gives a result or `watch` ends the step. */
-export async function poll<T>(
-  watch: VmWatch,
-  step: string,
-  attempt: (over: AbortSignal) => T | false | Promise<T | false>,
-): Promise<T> {
-  const over = new AbortController();
-  const repeat = async () => {
-    for (let pauseMs = 1; ; pauseMs = Math.min(pauseMs * 1.2, MAX_POLL_MS)) {
-      const result = await attempt(over.signal);
-      if (result !== false) return result;
-      await sleep(pauseMs, undefined, { signal: over.signal });
-    }
-  };
-  try {
-    return await watch.during(step, repeat());
-  } catch (error) {
-    over.abort();
-    throw error;
-  }
+/** Opens the root and the API of a Firecracker that an earlier owner launched. */
+export async function rejoin(
+  jail: Jail,
+  { pid, shape }: VmRecord,
+  timeoutMs: number,
+): Promise<FirecrackerProcess> {
+  const { uid } = jail;
+  if (uid === null) throw new Error("Firecracker's jailer needs root");
+  const root = await JailRoot.open(`/proc/${pid}/root`, uid);
+  const api = new FirecrackerApi(() => root.connect(apiSocketOf(jail)));
+  return { pid, uid, jail, root, api, watch: new VmWatch(jail.exited, timeoutMs), shape };
 }

@@ -11,6 +11,8 @@ export const FILES = {
   loadedState: 'loaded-state',
   savedState: 'saved-state',
   diff: 'memory-diff',
+  /** Tells a later owner that the guest went on after a snapshot that may have failed. */
+  dirtyPagesLost: 'dirty-pages-lost',
 } as const;
 
 export const SPARES = Array.from({ length: SPARE_DRIVES }, (_, index) => `spare${index}`);

@@ -4,7 +4,10 @@ export const QEMU_BINARY = 'qemu-system-x86_64';
 /** A heap of huge pages spares nearly half the time that QEMU takes to build its machine. */
 export const QEMU_COMMAND = ['env', 'GLIBC_TUNABLES=glibc.malloc.hugetlb=1', QEMU_BINARY] as const;
 
-/** Sockets that QEMU inherits. */
+/** Sockets on which QEMU listens, so that a later owner can connect too. */
+export const SOCKETS = { qmp: 'qmp.sock', agent: 'agent.sock' } as const;
+
+/** Sockets that QEMU inherits. The first two serve only where it is given no folder to listen in. */
 export const QMP_FD = 3;
 export const AGENT_FD = 4;
 export const STATE_FD = 5;
@@ -19,7 +22,12 @@ export const EMULATED_CPU = 'max,erms=off,fsrm=off,la57=off';
 export function qemuArguments(
   shape: MachineShape,
   accelerator: VmmIdentity['accelerator'],
+  socketsDir?: string,
 ): string[] {
+  const socket = (id: keyof typeof SOCKETS, fd: number) =>
+    socketsDir === undefined
+      ? `socket,id=${id},fd=${fd}`
+      : `socket,id=${id},path=${socketsDir}/${SOCKETS[id]},server=on,wait=off`;
   const spares = Array.from({ length: SPARE_DRIVES }, (_, index) => [
     ['-blockdev', `null-co,node-name=spare${index},size=4096,read-zeroes=on`],
     ['-device', `virtio-blk-device,drive=spare${index},serial=spare${index}`],
@@ -38,9 +46,9 @@ export function qemuArguments(
     ['-global', 'virtio-mmio.force-legacy=false'],
     // With these two, a migration stream is just the devices, as xen-save-devices-state writes it.
     ['-global', 'migration.send-configuration=off', '-global', 'migration.store-global-state=off'],
-    ['-chardev', `socket,id=qmp,fd=${QMP_FD}`, '-mon', 'qmp,mode=control'],
+    ['-chardev', socket('qmp', QMP_FD), '-mon', 'qmp,mode=control'],
     ['-chardev', 'stdio,id=console,signal=off', '-serial', 'chardev:console'],
-    ['-chardev', `socket,id=agent,fd=${AGENT_FD}`],
+    ['-chardev', socket('agent', AGENT_FD)],
     ['-device', 'virtio-serial-device,max_ports=2'],
     ['-device', 'virtserialport,chardev=agent,name=offshoot.agent'],
     // By default a full host disk would stop the guest, which would still be listed as running.

@@ -8,7 +8,8 @@ import type { Blockd } from '@offshoot/block-client';
 import { z } from 'zod';
 import type { MachineShape, Purpose, Vm, VmmDriver, VmmIdentity } from '../driver';
 import { hostCpuFeatures } from '../host-cpu';
-import { Jail } from '../jail';
+import { Jails, type Jail } from '../jail';
+import { JailRoot } from '../jail-root';
 import { VmWatch } from '../vm-watch';
 import {
   AGENT_FD,
@@ -16,11 +17,12 @@ import {
   QEMU_COMMAND,
   QMP_FD,
   qemuArguments,
+  SOCKETS,
   STATE_FD,
 } from './command-line';
-import { confine, INFO_FD, probeQemu } from './confinement';
+import { confine, INFO_FD, probeQemu, WORK_DIR } from './confinement';
 import { QemuVm } from './qemu-vm';
-import { Qmp } from './qmp';
+import { greet, listening } from './sockets';
 
 const STEP_TIMEOUT_MS = 120_000;
 
@@ -30,6 +32,8 @@ export interface QemuOptions {
   blockd: Blockd;
   timeoutScale: number;
 }
+
+const workDirOf = (jail: Jail) => join(jail.dir, 'work');
 
 /** A jail's user is in no group, so it gets a device node of its own. */
 async function kvmDeviceFor(jail: Jail): Promise<string> {
@@ -47,14 +51,14 @@ async function start(
   options: QemuOptions,
 ): Promise<Vm> {
   const { accelerator, blockd } = options;
-  const workDir = join(jail.dir, 'work');
+  const workDir = workDirOf(jail);
   await mkdir(workDir, { mode: 0o700 });
   if (jail.uid !== null) await chown(workDir, jail.uid, jail.uid);
   const kvmDevice = accelerator === 'kvm' ? await kvmDeviceFor(jail) : null;
   const child = jail.launch(
     [
       ...confine({ workDir, blocksDir: blockd.mountDir, uid: jail.uid, kvmDevice }),
-      ...[...QEMU_COMMAND, ...qemuArguments(shape, accelerator)],
+      ...[...QEMU_COMMAND, ...qemuArguments(shape, accelerator, WORK_DIR)],
       // A QEMU that waits for state loads no firmware, so it cannot boot.
       ...(purpose === 'restore' ? ['-incoming', 'defer'] : []),
     ],
@@ -62,25 +66,36 @@ async function start(
   );
   // A socket breaks only when QEMU ends, which `watch` reports.
   const socket = (fd: number) => (child.stdio.at(fd) as Duplex).on('error', () => undefined);
-  const [agentSocket, stateSocket] = [socket(AGENT_FD), socket(STATE_FD)];
-  const qmp = new Qmp(socket(QMP_FD));
-  const watch = new VmWatch(jail.exited, STEP_TIMEOUT_MS * options.timeoutScale);
+  for (const unused of [QMP_FD, AGENT_FD]) socket(unused).destroy();
+  const stateSocket = socket(STATE_FD);
   const info = json(socket(INFO_FD));
   // If bubblewrap fails before it reports, its own message explains more than a parse error.
   info.catch(() => undefined);
-  await watch.during('starting QEMU', qmp.execute('qmp_capabilities'));
-  const { 'child-pid': pid } = z.object({ 'child-pid': z.number() }).parse(await info);
-  return new QemuVm(
-    { pid, jail, workDir, watch, qmp, agentSocket, stateSocket, accelerator, purpose },
-    blockd,
-  );
+  const { watch, work } = await reach(jail, options);
+  try {
+    // Connected ahead, so that a restored guest never sees its host away.
+    const agentSocket = await listening(watch, work, SOCKETS.agent);
+    const qmp = await greet(watch, work);
+    const { 'child-pid': pid } = z.object({ 'child-pid': z.number() }).parse(await info);
+    const empty = { workDir, qmp, agentSocket, stateSocket, accelerator, purpose };
+    return new QemuVm({ pid, jail, work, watch }, { empty }, blockd);
+  } catch (error) {
+    await work.close();
+    throw error;
+  }
+}
+
+async function reach(jail: Jail, { timeoutScale }: QemuOptions) {
+  const watch = new VmWatch(jail.exited, STEP_TIMEOUT_MS * timeoutScale);
+  return { watch, work: await JailRoot.open(workDirOf(jail), jail.uid ?? -1) };
 }
 
 /** QEMU's microvm machine, on KVM or under emulation. It needs blockd's FUSE front end. */
 export async function createQemuDriver(options: QemuOptions): Promise<VmmDriver> {
   const { usable, reason, version } = await probeQemu();
   if (!usable) throw new Error(reason);
-  const { accelerator } = options;
+  const { accelerator, blockd } = options;
+  const jails = new Jails(options.runDir);
   return {
     identity: {
       name: 'qemu',
@@ -89,7 +104,7 @@ export async function createQemuDriver(options: QemuOptions): Promise<VmmDriver>
       cpuFeatures: accelerator === 'kvm' ? hostCpuFeatures() : EMULATED_CPU,
     },
     async spawn(shape, purpose = 'restore') {
-      const jail = await Jail.create(options.runDir, shape);
+      const jail = await jails.create(shape);
       try {
         return await start(jail, shape, purpose, options);
       } catch (error) {
@@ -97,5 +112,10 @@ export async function createQemuDriver(options: QemuOptions): Promise<VmmDriver>
         throw error;
       }
     },
+    adopt: ({ id, pid, memory }) =>
+      jails.adopt(id, pid, async (jail) => {
+        return new QemuVm({ pid, jail, ...(await reach(jail, options)) }, { memory }, blockd);
+      }),
+    killAllBut: (ids) => jails.killAllBut(ids),
   };
 }

@@ -13,20 +13,28 @@ import type {
   VmmIdentity,
 } from '../driver';
 import { hostTscKhz } from '../host-cpu';
-import { readJailFile, type Jail } from '../jail';
+import type { Jail } from '../jail';
+import type { JailRoot } from '../jail-root';
 import { kernelArguments, kvmArguments } from '../kernel-arguments';
 import type { VmWatch } from '../vm-watch';
-import { STATE_FD } from './command-line';
+import { SOCKETS, STATE_FD } from './command-line';
 import { BLOCKS_DIR, WORK_DIR } from './confinement';
 import type { Qmp } from './qmp';
+import { greet } from './sockets';
 
 const MAX_DEVICE_STATE_BYTES = 4 << 20;
 
 export interface QemuProcess {
   pid: number;
   jail: Jail;
-  workDir: string;
+  /** The folder that QEMU can write to. */
+  work: JailRoot;
   watch: VmWatch;
+}
+
+/** A QEMU that we have spawned, before it has a guest. */
+interface Empty {
+  workDir: string;
   qmp: Qmp;
   agentSocket: Duplex;
   stateSocket: Duplex;
@@ -41,22 +49,35 @@ const inJail = (served: BlockExport) => join(BLOCKS_DIR, basename(served.path));
  * has written are the anonymous ones of that mapping, so QEMU itself never saves memory.
  */
 export class QemuVm implements Vm {
+  readonly id: string;
   readonly pid: number;
   readonly exited: Promise<VmExit>;
+  private readonly empty: Empty | undefined;
+  private qmp: Qmp | undefined;
+  private agentSocket: Duplex | undefined;
   private memory: BlockExport | undefined;
-  private stopped = false;
+  private stopped: boolean;
 
+  /** It is given `memory` if it is adopted. Its guest may then be stopped, for all we know. */
   constructor(
     private readonly process: QemuProcess,
+    { empty, memory }: { empty?: Empty; memory?: BlockExport },
     private readonly blockd: Blockd,
   ) {
+    this.id = process.jail.id;
     this.pid = process.pid;
     this.exited = process.jail.exited;
+    this.empty = empty;
+    this.qmp = empty?.qmp;
+    this.agentSocket = empty?.agentSocket;
+    this.memory = memory;
+    this.stopped = !empty;
   }
 
   async boot(spec: BootSpec): Promise<void> {
-    const { qmp, watch, workDir, accelerator } = this.process;
-    if (this.process.purpose !== 'boot') throw new Error("only spawn(shape, 'boot') can boot");
+    const { watch } = this.process;
+    const { qmp, workDir, accelerator, purpose } = this.requireEmpty();
+    if (purpose !== 'boot') throw new Error("only spawn(shape, 'boot') can boot");
     const files = { kernel: spec.kernelPath, initrd: spec.initramfsPath };
     for (const [name, path] of Object.entries(files)) {
       await copyFile(path, join(workDir, name));
@@ -89,7 +110,8 @@ export class QemuVm implements Vm {
   }
 
   async restore(spec: RestoreSpec): Promise<void> {
-    const { qmp, watch, stateSocket } = this.process;
+    const { watch } = this.process;
+    const { qmp, stateSocket } = this.requireEmpty();
     stateSocket.end(spec.deviceState);
     await watch.during(
       'restore',
@@ -101,15 +123,17 @@ export class QemuVm implements Vm {
     );
   }
 
-  connect(): Promise<Duplex> {
-    const { agentSocket } = this.process;
-    return agentSocket.destroyed
-      ? Promise.reject(new Error('the channel to the guest is closed'))
-      : Promise.resolve(agentSocket);
+  /** QEMU serves one connection at a time, and this one lasts through captures. */
+  async connect(): Promise<Duplex> {
+    if (!this.agentSocket || this.agentSocket.destroyed) {
+      this.agentSocket = await this.process.work.connect(SOCKETS.agent);
+    }
+    return this.agentSocket;
   }
 
   async freeze({ base, out }: MemoryCaptureSpec): Promise<FrozenState> {
-    const { qmp, watch, workDir } = this.process;
+    const { watch, work } = this.process;
+    const qmp = await this.monitor();
     const { memory } = this;
     if (!memory) throw new Error('this VMM runs no guest');
     this.stopped = true;
@@ -120,7 +144,7 @@ export class QemuVm implements Vm {
         qmp.execute('xen-save-devices-state', { filename: join(WORK_DIR, 'state'), live: false }),
       ]),
     );
-    const deviceState = await readJailFile(join(workDir, 'state'), MAX_DEVICE_STATE_BYTES);
+    const deviceState = await work.read('state', MAX_DEVICE_STATE_BYTES);
     const { path: mappedPath, sizeBytes } = memory;
     await this.blockd.captureProcess({ pid: this.pid, mappedPath, sizeBytes, base, out });
     // Each capture is compared with its base, so there is nothing to finish or to remember.
@@ -130,20 +154,40 @@ export class QemuVm implements Vm {
 
   async resume(): Promise<void> {
     if (!this.stopped) return;
-    await this.process.watch.during('resume', this.process.qmp.execute('cont'));
+    const qmp = await this.monitor();
+    await this.process.watch.during('resume', qmp.execute('cont'));
     this.stopped = false;
   }
 
-  destroy(): Promise<void> {
-    return this.process.jail.destroy();
+  thaw(): void {
+    this.process.jail.signal('SIGCONT');
+  }
+
+  async destroy(): Promise<void> {
+    const { jail, work } = this.process;
+    try {
+      await jail.destroy();
+    } finally {
+      await work.close();
+    }
+  }
+
+  private requireEmpty(): Empty {
+    if (!this.empty) throw new Error('this VMM has a guest already');
+    return this.empty;
+  }
+
+  /** QEMU accepts us only after the earlier owner's connection, so none of its commands can follow ours. */
+  private async monitor(): Promise<Qmp> {
+    return (this.qmp ??= await greet(this.process.watch, this.process.work));
   }
 
   private setMachine(property: string, value: string): Promise<void> {
-    return this.process.qmp.execute('qom-set', { path: '/machine', property, value });
+    return this.requireEmpty().qmp.execute('qom-set', { path: '/machine', property, value });
   }
 
   private async build({ disk, memory }: { disk: BlockExport; memory: BlockExport }): Promise<void> {
-    const { qmp } = this.process;
+    const { qmp } = this.requireEmpty();
     this.memory = memory;
     await Promise.all([
       qmp.execute('object-add', {

@@ -1,3 +1,4 @@
+import { randomInt } from 'node:crypto';
 import { EventEmitter, once } from 'node:events';
 import type { Duplex } from 'node:stream';
 import { z } from 'zod';
@@ -13,7 +14,8 @@ const message = z.object({
 /** A client of QEMU's machine protocol. Commands run in order, so callers may pipeline them. */
 export class Qmp {
   private readonly arrivals = new EventEmitter();
-  private nextId = 0;
+  /** QEMU may send a new connection the reply to a command of the one before. */
+  private nextId = randomInt(2 ** 40);
   private partial = '';
 
   constructor(private readonly socket: Duplex) {

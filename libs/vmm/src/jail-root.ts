@@ -1,8 +1,8 @@
 import { once } from 'node:events';
-import { constants } from 'node:fs';
+import { constants, lstatSync } from 'node:fs';
 import { open, rm, writeFile, type FileHandle } from 'node:fs/promises';
 import { connect, type Socket } from 'node:net';
-import { readJailFile } from '../jail';
+import { readJailFile } from './jail';
 
 /** Names a file without opening it, which is the only way to hold a socket's. */
 const O_PATH = 0o10000000;
@@ -11,7 +11,7 @@ const O_PATH = 0o10000000;
 const pinnedPath = (file: FileHandle) => `/proc/${process.pid}/fd/${file.fd}`;
 
 /**
- * The root folder of a jailed Firecracker, which exists only in that process's mount namespace.
+ * The folder that a jailed VMM writes to. Firecracker's exists only in its own mount namespace.
  * Its owner may be hostile, so a link in it is never followed. Names have no slash.
  */
 export class JailRoot {
@@ -41,6 +41,12 @@ export class JailRoot {
 
   read(name: string, maxBytes: number): Promise<Buffer> {
     return this.withPath(name, (path) => readJailFile(path, maxBytes));
+  }
+
+  has(name: string): Promise<boolean> {
+    return this.withPath(name, (path) =>
+      Promise.resolve(!!lstatSync(path, { throwIfNoEntry: false })),
+    );
   }
 
   remove(name: string): Promise<void> {

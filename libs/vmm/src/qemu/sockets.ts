@@ -1,0 +1,28 @@
+import type { Socket } from 'node:net';
+import type { JailRoot } from '../jail-root';
+import { poll, type VmWatch } from '../vm-watch';
+import { SOCKETS } from './command-line';
+import { Qmp } from './qmp';
+
+/** Connects to one of QEMU's sockets, once it listens there. */
+export function listening(watch: VmWatch, work: JailRoot, name: string): Promise<Socket> {
+  const notYet = (error: NodeJS.ErrnoException) => {
+    if (['ENOENT', 'ECONNREFUSED', 'EAGAIN'].includes(error.code ?? '')) return false as const;
+    throw error;
+  };
+  return poll(watch, 'reaching QEMU', () => work.connect(name).catch(notYet));
+}
+
+/** Opens QEMU's monitor, ready for commands. */
+export async function greet(watch: VmWatch, work: JailRoot): Promise<Qmp> {
+  const socket = await listening(watch, work, SOCKETS.qmp);
+  const qmp = new Qmp(socket);
+  try {
+    await watch.during('reaching QEMU', qmp.execute('qmp_capabilities'));
+    return qmp;
+  } catch (error) {
+    // QEMU takes no other connection while this one is open.
+    socket.destroy();
+    throw error;
+  }
+}
