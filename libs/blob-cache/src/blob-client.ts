@@ -4,6 +4,7 @@ import * as https from 'node:https';
 import { pipeline, type Readable } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { OffshootError, type BlobRef, type ErrorBody } from '@offshoot/contracts';
+import { currentTraceparent } from '@offshoot/telemetry';
 import { BlobServers, type Locate } from './blob-servers';
 import { describeFile, type Origin } from './chunks';
 
@@ -176,7 +177,8 @@ export class BlobClient {
     if (url === undefined) throw new OffshootError('unavailable', 'no replica is running');
     return new Promise((resolve, reject) => {
       const target = `${url}/v1/blobs/${blob.digest}?size=${blob.sizeBytes}`;
-      const headers = { ...call.headers, authorization: `Bearer ${clusterToken}` };
+      const traceparent = currentTraceparent();
+      const headers = { ...call.headers, ...(traceparent && { traceparent }), authorization: `Bearer ${clusterToken}` };
       const request = this.request(target, silenceMs, { method, headers, signal });
       request.on('response', resolve).on('error', reject);
       if (this.servers.count > 1) this.watch(url, request);

@@ -4,5 +4,5 @@ import { startImageCache } from './service';
 import { imageCacheSettings } from './settings';
 
 await runService('image-cache', imageCacheSettings, (context) =>
-  startImageCache(context, openObjectStore(context.settings.OFFSHOOT_STORE_URL)),
+  startImageCache(context, openObjectStore(context.settings)),
 );

@@ -1,3 +1,5 @@
+import type { BlobRef } from '@offshoot/contracts';
+
 /** One piece of a job that can be shown as a bar, such as a layer. */
 export interface Task {
   /** Stays the same as the task goes on. */
@@ -10,7 +12,7 @@ export interface Task {
 }
 
 /** How long work reports to whoever waits for it. Calls are cheap, and never throw. */
-export interface Progress {
+export interface Watcher {
   /** One line of the platform's own. */
   log(line: string): void;
   /** Text that a command in a guest wrote, in pieces of any size. */
@@ -19,8 +21,14 @@ export interface Progress {
   signal: AbortSignal;
 }
 
+/** What an import or a build works with. */
+export interface Progress extends Watcher {
+  /** Retains these blobs from now until the work has ended. */
+  keep(blobs: BlobRef[]): Promise<void>;
+}
+
 /** For work that nobody watches or cancels. */
-export const unwatched: Progress = {
+export const unwatched: Watcher = {
   log: () => undefined,
   output: () => undefined,
   task: () => undefined,

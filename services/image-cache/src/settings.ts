@@ -1,9 +1,11 @@
+import { storeSettings } from '@offshoot/object-store';
 import { secret, wholeNumber } from '@offshoot/service';
 import { z } from 'zod';
 import { DEFAULT_UPLOADS_MIB } from './uploads';
 
 const MAX_MIB = 2 ** 30;
 const DEFAULT_CACHE_MIB = 20 * 1024;
+const DAY_SECONDS = 24 * 3600;
 
 const registryHost = z
   .string()
@@ -13,9 +15,11 @@ const registryHost = z
 /** docs/settings.md describes them. */
 export const imageCacheSettings = z.object({
   OFFSHOOT_CLUSTER_TOKEN: secret,
-  OFFSHOOT_STORE_URL: z.url(),
+  ...storeSettings,
+  OFFSHOOT_REDIS_URL: z.url({ protocol: /^rediss?$/ }),
   OFFSHOOT_IMAGE_CACHE_DIR: z.string(),
   OFFSHOOT_IMAGE_CACHE_MIB: wholeNumber(1, MAX_MIB).default(DEFAULT_CACHE_MIB),
+  OFFSHOOT_LAYER_CACHE_SECONDS: wholeNumber(0, 365 * DAY_SECONDS).default(7 * DAY_SECONDS),
   OFFSHOOT_UPLOADS_MIB: wholeNumber(1, MAX_MIB).default(DEFAULT_UPLOADS_MIB),
   OFFSHOOT_INSECURE_REGISTRIES: z
     .string()

@@ -1,9 +1,13 @@
-import { run, token, type LifecycleEvent } from '@offshoot/contracts';
-import type { KV, NatsConnection } from 'nats';
+import type { Bus } from '@offshoot/bus';
+import { OffshootError, run, token, type LifecycleEvent, type Run } from '@offshoot/contracts';
+import { untilAborted, untilAvailable } from '@offshoot/service';
+import type { KV } from 'nats';
 import { z } from 'zod';
 
 const BUCKET = 'offshoot_ledger';
 const KEY_EXISTS = 10_071;
+const OPEN_MS = 60_000;
+const READ_MS = 60_000;
 
 /** A stored format: one run of one sandbox, under the key `<project>.<sandbox>.<run number>`. */
 const ledgerEntry = z.object({
@@ -18,15 +22,31 @@ const ledgerEntry = z.object({
 });
 type Entry = z.infer<typeof ledgerEntry>;
 
+const unavailable = (cause: unknown) =>
+  Promise.reject(new OffshootError('unavailable', 'the ledger cannot be read just now', { cause }));
+
+/** A sandbox runs in one place at a time, so a run whose end has not arrived is over when a later one starts. */
+function runningMsOf(runs: Run[], nowMs: number): number {
+  let [totalMs, nextStartMs] = [0, nowMs];
+  for (const { startedAt, endedAt } of runs.sort((a, b) => b.number - a.number)) {
+    const startMs = Date.parse(startedAt);
+    totalMs += Math.max(0, (endedAt === null ? nextStartMs : Date.parse(endedAt)) - startMs);
+    nextStartMs = Math.min(nowMs, startMs);
+  }
+  return totalMs;
+}
+
 /** Running time, kept in a JetStream key-value bucket. */
 export class Ledger {
   private constructor(private readonly bucket: KV) {}
 
-  static async open(nats: NatsConnection): Promise<Ledger> {
-    return new Ledger(await nats.jetstream().views.kv(BUCKET, { history: 1 }));
+  /** JetStream may have no leader yet, or be making the bucket for another replica. */
+  static async open({ nats, streamReplicas: replicas }: Pick<Bus, 'nats' | 'streamReplicas'>) {
+    const open = () => nats.jetstream().views.kv(BUCKET, { history: 1, replicas }).catch(unavailable);
+    return new Ledger(await untilAvailable(OPEN_MS, open));
   }
 
-  /** An end carries its start and is never overwritten by it, so order and repeats do not matter. */
+  /** An end carries its start and is never overwritten by it, so order, repeats and races do not matter. */
   async record({ sandbox, run }: LifecycleEvent): Promise<void> {
     if (!run) return;
     const { id, project, template, nodeId, vcpus, memoryMib, labels } = sandbox;
@@ -51,19 +71,26 @@ export class Ledger {
 
   /** A run that has not ended counts until `now`. */
   async usage(project: string, sandboxId: string | undefined, now: Date) {
-    let runningMs = 0;
-    const sandboxes = new Set<string>();
     // Text that is no id, such as a wildcard, must not become part of a subject.
-    if (sandboxId === undefined || token.safeParse(sandboxId).success) {
-      for await (const stored of await this.bucket.history({
-        key: `${project}.${sandboxId ?? '*'}.*`,
-      })) {
-        const { run, sandboxId } = ledgerEntry.parse(stored.json());
-        const endMs = run.endedAt === null ? now.getTime() : Date.parse(run.endedAt);
-        runningMs += Math.max(0, endMs - Date.parse(run.startedAt));
-        sandboxes.add(sandboxId);
-      }
+    const isId = sandboxId === undefined || token.safeParse(sandboxId).success;
+    const entries = isId ? await this.read(`${project}.${sandboxId ?? '*'}.*`).catch(unavailable) : [];
+    const runs = new Map<string, Run[]>();
+    for (const { sandboxId, run } of entries) {
+      if (!runs.get(sandboxId)?.push(run)) runs.set(sandboxId, [run]);
     }
-    return { runningSeconds: runningMs / 1000, sandboxes: sandboxes.size };
+    let runningMs = 0;
+    for (const ofSandbox of runs.values()) runningMs += runningMsOf(ofSandbox, now.getTime());
+    return { runningSeconds: runningMs / 1000, sandboxes: runs.size };
+  }
+
+  /** An entry that is written meanwhile comes twice, and counts as it came last. */
+  private async read(key: string): Promise<Entry[]> {
+    const entries = new Map<string, Entry>();
+    const history = await this.bucket.history({ key });
+    const collect = async () => {
+      for await (const stored of history) entries.set(stored.key, ledgerEntry.parse(stored.json()));
+    };
+    await untilAborted(collect(), AbortSignal.timeout(READ_MS)).finally(() => history.stop());
+    return [...entries.values()];
   }
 }

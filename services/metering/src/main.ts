@@ -4,7 +4,7 @@ import { z } from 'zod';
 import { Ledger } from './ledger';
 
 await runService('metering', z.object({}), async ({ bus, log }) => {
-  const ledger = await Ledger.open(bus.nats);
+  const ledger = await Ledger.open(bus);
   const events = await consumeEvents(bus.nats, 'metering', log, (event) => ledger.record(event));
   bus.serveOperations('metering', {
     'usage.get': ({ sandboxId }, { project }) => ledger.usage(project, sandboxId, new Date()),

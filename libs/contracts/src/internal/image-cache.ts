@@ -1,10 +1,12 @@
 import { z } from 'zod';
 import { diskMib, nothing, token } from '../fields';
 import { image } from '../image';
+import { jobApi } from '../public/job';
+import { upload, uploadApi } from '../public/upload';
 import { call } from './call';
 
 export const imageCacheCalls = {
-  /** The images that come with the platform. Their layers are in the object store. */
+  /** The images that come with the platform. It answers without asking any other service. */
   builtIn: call('image-cache.built-in', nothing, z.array(z.object({ name: z.string(), image }))),
   /** Imports from a registry, with the credentials of image-cache's own Docker configuration. */
   import: call(
@@ -20,5 +22,13 @@ export const imageCacheCalls = {
     'image-cache.locate',
     nothing,
     z.object({ url: z.url(), replicas: z.array(z.object({ id: token, url: z.url() })) }),
+  ),
+  /** From one replica to the one that runs the job. Null if it does not. */
+  readJob: call('image-cache.read-job', jobApi['job.read'].request, jobApi['job.read'].result.nullable()),
+  /** From one replica to the one that has the pieces before this one. */
+  writeUpload: call(
+    'image-cache.write-upload',
+    z.object({ project: token, piece: uploadApi['upload.write'].request }),
+    upload,
   ),
 };

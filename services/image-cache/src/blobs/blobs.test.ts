@@ -38,20 +38,24 @@ async function listen(handler) {
 }
 
 /** Both tiers over real HTTP, on a real directory store. */
-async function setUp({ external = async () => null, stored = true } = {}) {
+async function setUp({ external = async () => null, spare = async () => null, stored = true } = {}) {
   const dir = scratchDir(onTestFinished);
   const file = `${dir}/file`;
   fs.writeFileSync(file, content);
   const store = openObjectStore(pathToFileURL(`${dir}/store`).href);
   const [reads, puts] = [vi.spyOn(store, 'read'), vi.spyOn(store, 'putFile')];
-  const blobs = await Blobs.open({ store, dir: `${dir}/cluster`, maxBytes, external, log });
-  onTestFinished(() => blobs.close());
+  const [retain, suspects] = [vi.fn(async () => undefined), new Set<string>()];
+  const replica = async (id) => {
+    const blobs = await Blobs.open({ store, dir: `${dir}/${id}`, maxBytes, external, spare, retain, suspects, log });
+    onTestFinished(() => blobs.close());
+    const app = express();
+    blobs.serve(app, TOKEN);
+    // eslint-disable-next-line @typescript-eslint/no-unused-vars
+    app.use((error, _request, response, _next) => sendFailure(response, OffshootError.from(error)));
+    return { id, blobs, ...(await listen(app)) };
+  };
+  const { blobs, server, url } = await replica('cluster');
   if (stored) await blobs.put(file);
-  const app = express();
-  blobs.serve(app, TOKEN);
-  // eslint-disable-next-line @typescript-eslint/no-unused-vars
-  app.use((error, _request, response, _next) => sendFailure(response, OffshootError.from(error)));
-  const { server, url } = await listen(app);
 
   const node = async (options = {}) => {
     const locate = async () => url;
@@ -67,7 +71,7 @@ async function setUp({ external = async () => null, stored = true } = {}) {
       .flatMap((path) => fs.readdirSync(path, { recursive: true, withFileTypes: true }))
       .filter((entry) => entry.isFile());
   const object = `${dir}/store/blobs/${blob.digest.replace(':', '/')}`;
-  return { file, blobs, reads, puts, server, url, node, files, object };
+  return { file, blobs, reads, puts, server, url, node, files, object, store, retain, suspects, replica };
 }
 
 test('an upload is in the store when it is acknowledged, and is not sent twice', async () => {
@@ -75,11 +79,11 @@ test('an upload is in the store when it is acknowledged, and is not sent twice',
   const methods = [];
   server.on('request', ({ method }) => methods.push(method));
   const { client } = await node();
-  expect(await blobs.has(blob.digest)).toBe(false);
+  expect(await blobs.has([blob])).toBe(false);
   expect(await client.upload(file)).toEqual(blob);
   same(fs.readFileSync(object), content);
   await client.upload(file);
-  expect([methods, await blobs.has(blob.digest)]).toEqual([['HEAD', 'PUT', 'HEAD'], true]);
+  expect([methods, await blobs.has([blob])]).toEqual([['HEAD', 'PUT', 'HEAD'], true]);
 
   fs.truncateSync(object, 5);
   await client.upload(file);
@@ -118,6 +122,76 @@ test('an upload that is wrong, cut short or cannot be stored leaves nothing', as
   puts.mockRejectedValueOnce(new Error('the store is down for a moment'));
   expect(await client.upload(file)).toEqual(blob);
   expect(files()).toHaveLength(1);
+});
+
+test('the store is neither asked about a blob nor given one until it is retained', async () => {
+  const { node, file, retain, store, puts, url } = await setUp({ stored: false });
+  const sizes = vi.spyOn(store, 'size');
+  retain.mockRejectedValue(new OffshootError('unavailable', 'snapshot-store is not running'));
+  const { client } = await node({ outageMs: 0 });
+  await expect(client.has(blob)).rejects.toMatchObject({ code: 'unavailable' });
+  const put = { method: 'PUT', headers: { authorization: `Bearer ${TOKEN}` }, body: content };
+  expect((await fetch(`${url}/v1/blobs/${blob.digest}?size=${blob.sizeBytes}`, put)).status).toBe(503);
+  expect([sizes.mock.calls, puts.mock.calls]).toEqual([[], []]);
+  retain.mockResolvedValue(undefined);
+  expect(await (await node()).client.upload(file)).toEqual(blob);
+});
+
+test('a blob that a reader found damaged counts as absent, so that an upload mends it', async () => {
+  const { node, file, object, suspects } = await setUp();
+  const { client, cache } = await node();
+  fs.writeFileSync(object, Buffer.alloc(blob.sizeBytes));
+  await cache.supply(blob, 3, true);
+  expect(await client.has(blob)).toBe(false);
+  await client.upload(file);
+  same(await cache.supply(blob, 3, true), chunk(3));
+  expect([await client.has(blob), suspects.size]).toEqual([true, 0]);
+});
+
+test('a spare copy stands in for a blob that is damaged, cut short or missing', async () => {
+  const spare = async () =>
+    async function* (_blob, offset, length) {
+      yield content.subarray(offset, offset + length);
+    };
+  const { node, object, suspects } = await setUp({ spare });
+  const { cache } = await node();
+  fs.writeFileSync(object, Buffer.concat([Buffer.alloc(CHUNK), chunk(1).subarray(0, 100)]));
+  same(await cache.supply(blob, 1, false), chunk(1));
+  same(await cache.supply(blob, 0, true), chunk(0));
+  fs.rmSync(object);
+  same(await cache.supply(blob, 9, false), chunk(9));
+  expect([...suspects]).toEqual([blob.digest]);
+});
+
+test('nodes spread blobs over the replicas alike, so that the store is read once for each', async () => {
+  const { node, replica, reads, blobs, file } = await setUp();
+  const replicas = [await replica('a'), await replica('b')];
+  const many = [];
+  for (let n = 0; n < 12; n++) {
+    fs.writeFileSync(file, `blob ${n}`);
+    many.push(await blobs.put(file));
+  }
+  for (const order of [replicas, replicas.toReversed()]) {
+    const { cache } = await node({ locate: async () => order });
+    for (const [n, each] of many.entries()) expect(`${await cache.supply(each, 0, false)}`).toBe(`blob ${n}`);
+  }
+  expect(reads).toHaveBeenCalledTimes(many.length);
+  for (const each of replicas) expect(each.blobs.cache.stats().fetches).toBeGreaterThan(0);
+});
+
+test.each(['dead', 'hung'])('a %s replica is skipped, even while NATS is away', async (fault) => {
+  const { node, replica } = await setUp();
+  const replicas = [await replica('a'), await replica('b')];
+  const locate = vi.fn().mockRejectedValue(new OffshootError('unavailable', 'NATS is away')).mockResolvedValueOnce(replicas);
+  // Less than the silence after which any server is given up.
+  const { cache } = await node({ locate, outageMs: 19_000 });
+  await cache.supply(blob, 0, false);
+  const { server } = replicas.find(({ blobs }) => blobs.cache.stats().fetches > 0)!;
+  const asked = vi.fn();
+  if (fault === 'dead') server.close().closeAllConnections();
+  else server.removeAllListeners('request').on('request', ({ url }) => url !== '/healthz' && asked());
+  for (const n of [5, 9, 13]) same(await cache.supply(blob, n, false), chunk(n));
+  expect(asked).toHaveBeenCalledTimes(fault === 'hung' ? 1 : 0);
 });
 
 test('a herd of nodes reads a pack from the store in one request', async () => {

@@ -1,43 +1,49 @@
 import { createHash, randomUUID } from 'node:crypto';
 import { mkdir, open, rm } from 'node:fs/promises';
 import { join } from 'node:path';
-import { BlobCache, describeFile, type Origin } from '@offshoot/blob-cache';
+import { BlobCache, describeFile } from '@offshoot/blob-cache';
 import { blobKey, OffshootError, type BlobRef } from '@offshoot/contracts';
-import type { ObjectStore } from '@offshoot/object-store';
-import type { Logger } from '@offshoot/telemetry';
+import { counter, type Logger } from '@offshoot/telemetry';
 import type { Express } from 'express';
-import { storeOrigin } from './origin';
+import { storeOrigin, type OriginParts } from './origin';
 import { serveBlobs } from './routes';
+import type { Suspects } from './suspects';
 
 /** The delay lets a cold start finish before its pack is written. */
 const TIMING = { stallMs: 60_000, writeDelayMs: 1000 };
 
-export interface BlobsOptions {
-  store: ObjectStore;
+const damaged = counter('offshoot.image.damaged.blobs', 'Stored blobs that did not match their digests');
+
+export interface BlobsOptions extends Omit<OriginParts, 'onDoubt'> {
   /** Its folders `v1` and `incoming` are for this alone. */
   dir: string;
   maxBytes: number;
-  /** How to read a blob that the store lacks, or null if it is nowhere. */
-  external: (blob: BlobRef) => Promise<Origin | null>;
+  /** Keeps the collector off these for `forMs`, and for its grace at least. */
+  retain: (digests: string[], forMs?: number) => Promise<void>;
+  suspects: Suspects;
   log: Logger;
 }
 
-/** The cluster's blobs. Writes go straight to the object store, and reads go through a cache. */
+/**
+ * The cluster's blobs. Writes go straight to the object store, and reads go through a cache. A blob
+ * is retained before the store is asked about it, or the collector could delete it after the answer.
+ */
 export class Blobs {
   private constructor(
     readonly cache: BlobCache,
-    private readonly store: ObjectStore,
+    private readonly options: BlobsOptions,
     private readonly incoming: string,
   ) {}
 
-  static async open({ store, dir, maxBytes, external, log }: BlobsOptions): Promise<Blobs> {
+  static async open(options: BlobsOptions): Promise<Blobs> {
+    const { dir, maxBytes, suspects, log } = options;
     const incoming = join(dir, 'incoming');
     await rm(incoming, { recursive: true, force: true }).catch((err: unknown) =>
       log.warn({ err }, 'unfinished uploads could not be removed'),
     );
-    const origin = storeOrigin(store, external);
+    const origin = storeOrigin({ ...options, onDoubt: ({ digest }) => suspects.add(digest) });
     const cache = await BlobCache.open({ dir, maxBytes, origin, log, ...TIMING });
-    return new Blobs(cache, store, incoming);
+    return new Blobs(cache, options, incoming);
   }
 
   /** Stores a file durably, unless it is there. The caller still owns `path`. */
@@ -47,16 +53,37 @@ export class Blobs {
     return blob;
   }
 
-  /** Whether the object store has it. */
-  async has(digest: string): Promise<boolean> {
-    return (await this.store.size(blobKey(digest))) !== null;
+  /** As `put`, for a file that is known to be this blob. It replaces a damaged copy. */
+  async keep(blob: BlobRef, path: string): Promise<void> {
+    const { store, retain, suspects } = this.options;
+    try {
+      if (await this.has([blob])) return;
+      await store.putFile(blobKey(blob.digest), path);
+      await suspects.delete(blob.digest);
+      // A long transfer may have used up most of the grace.
+      await retain([blob.digest]);
+    } catch (error) {
+      throw storageError(error);
+    }
+  }
+
+  /** Retains them, and says whether the object store has them all, with no known damage. */
+  async has(blobs: BlobRef[], forMs = 0): Promise<boolean> {
+    await this.options.retain(blobs.map(({ digest }) => digest), forMs);
+    const isSound = async (blob: BlobRef) => (await this.isStored(blob)) && this.isCleared(blob);
+    return !(await Promise.all(blobs.map(isSound))).includes(false);
+  }
+
+  /** At this instant only. An object of the wrong size is damaged, and the next upload mends it. */
+  async isStored(blob: BlobRef): Promise<boolean> {
+    return (await this.options.store.size(blobKey(blob.digest))) === blob.sizeBytes;
   }
 
   /** Adds the routes by which nodes read and upload blobs. */
   serve(app: Express, clusterToken: string): void {
     serveBlobs(app, clusterToken, {
       cache: this.cache,
-      has: (blob) => this.isWhole(blob),
+      has: (blob) => this.has([blob]),
       receive: (blob, body) => this.receive(blob, body),
     });
   }
@@ -65,17 +92,19 @@ export class Blobs {
     return this.cache.close();
   }
 
-  /** An object of the wrong size is damaged, and the next upload mends it. */
-  private async isWhole(blob: BlobRef): Promise<boolean> {
-    return (await this.store.size(blobKey(blob.digest))) === blob.sizeBytes;
-  }
-
-  private async keep(blob: BlobRef, path: string): Promise<void> {
-    try {
-      if (!(await this.isWhole(blob))) await this.store.putFile(blobKey(blob.digest), path);
-    } catch (error) {
-      throw storageError(error);
+  /** Only a suspect is read whole, to see if it matches its digest. */
+  private async isCleared({ digest, sizeBytes }: BlobRef): Promise<boolean> {
+    const { store, suspects, log } = this.options;
+    if (sizeBytes === 0 || !(await suspects.has(digest))) return true;
+    const hash = createHash('sha256');
+    for await (const piece of (await store.read(blobKey(digest), 0, sizeBytes)) ?? []) hash.update(piece);
+    if (`sha256:${hash.digest('hex')}` === digest) {
+      await suspects.delete(digest);
+      return true;
     }
+    damaged.add();
+    log.error({ digest }, 'a blob is damaged in the object store');
+    return false;
   }
 
   /** The store sees nothing of an upload until all of it is known to be right. */

@@ -1,1 +1,2 @@
 export { Blobs, type BlobsOptions } from './blobs';
+export { sharedSuspects } from './suspects';

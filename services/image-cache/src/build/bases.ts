@@ -68,7 +68,11 @@ export class Bases {
     }
     const { name } = origin;
     const known = await this.findTemplate(name);
-    if (known) return known;
+    if (known) {
+      // The template may be removed while the build runs.
+      await progress.keep(known.image.layers);
+      return known;
+    }
     try {
       const options = { diskMib, auths: this.request.auths };
       return {

@@ -15,24 +15,19 @@ import {
   startOf,
   type Plan,
 } from '@offshoot/dockerfile';
-import type { ObjectStore } from '@offshoot/object-store';
-import { KeyedQueue } from '@offshoot/service';
 import type { Progress } from '../progress';
 import type { Uploads } from '../uploads';
 import { Bases, type BaseParts } from './bases';
 import { contextReader } from './context';
 import { withLayers, type Disk } from './disk';
-import type { GuestParts } from './guest';
 import { earlier, locating, prepareRecipe, type ReadyStage, type Start } from './recipe';
 import { Spool } from './spool';
-import { StepCache } from './step-cache';
 import { StepRunner, type RunnerParts } from './step-runner';
 
 type Request = ParsedRequestOf<'template.build'>;
 
-export interface BuilderParts extends BaseParts, GuestParts {
+export interface BuilderParts extends BaseParts, RunnerParts {
   uploads: Pick<Uploads, 'use'>;
-  store: Pick<ObjectStore, 'get' | 'put'>;
   /** For scratch files. It is the builder's alone, and is emptied at the start. */
   dir: string;
 }
@@ -78,12 +73,10 @@ async function runStages(
 
 /** Builds images from Dockerfiles and lists of steps. */
 export class Builder {
-  private readonly runnerParts: RunnerParts;
   private readonly cleared: Promise<void>;
 
   constructor(private readonly parts: BuilderParts) {
-    const { store, log, dir } = parts;
-    this.runnerParts = { ...parts, cache: new StepCache(store, log), queue: new KeyedQueue() };
+    const { log, dir } = parts;
     this.cleared = rm(dir, { recursive: true, force: true }).catch((err: unknown) =>
       log.warn({ err }, "an earlier build's scratch files remain"),
     );
@@ -122,7 +115,7 @@ export class Builder {
   private async run(project: string, request: Request, stages: ReadyStage[], progress: Progress) {
     const { vcpus = DEFAULT_SHAPE.vcpus, memoryMib = DEFAULT_SHAPE.memoryMib } = request;
     const build = { project, shape: { vcpus, memoryMib }, timeoutMs: request.stepTimeoutMs };
-    const runner = new StepRunner(this.runnerParts, build, progress);
+    const runner = new StepRunner(this.parts, build, progress);
     const disks = await runStages(stages, runner, request, progress).finally(() => runner.close());
     const target = stages.at(-1);
     if (!target) throw new Error('a plan has no stage');

@@ -5,10 +5,11 @@ import { createServer, type IncomingMessage } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { join } from 'node:path';
 import type { Bus } from '@offshoot/bus';
-import { api, OffshootError, type Image, type RequestOf } from '@offshoot/contracts';
+import { api, OffshootError, type BlobRef, type Image, type RequestOf } from '@offshoot/contracts';
 import { readTar } from '@offshoot/tar-reader';
 import { pino } from 'pino';
 import { unwatched, type Progress } from '../progress';
+import { Turns } from '../turns';
 import { Builder } from './builder';
 import { BLANK_IMAGE } from './disk';
 
@@ -29,7 +30,8 @@ export class FakeCluster {
   readonly calls: { name: string; request: unknown }[] = [];
   /** One line for each entry that a guest was sent. */
   readonly unpacked: string[] = [];
-  readonly records = new Map<string, Buffer>();
+  readonly records = new Map<string, BlobRef[]>();
+  readonly kept: BlobRef[] = [];
   readonly imports: string[] = [];
   /** What a guest answers when it is asked to pack anything. */
   packed: Buffer = Buffer.alloc(1024);
@@ -74,9 +76,10 @@ export class FakeCluster {
           return Promise.resolve(fakeImage(name, { defaults: { user: 'app', env: {} } }));
         },
       },
-      store: {
+      turns: new Turns(),
+      cache: {
         get: (key) => Promise.resolve(this.records.get(key) ?? null),
-        put: (key, body) => Promise.resolve(void this.records.set(key, Buffer.from(body))),
+        put: (key, layers) => Promise.resolve(void this.records.set(key, layers)),
       },
     });
   }
@@ -113,7 +116,8 @@ export class FakeCluster {
     { project = 'default', ...progress }: Partial<Progress> & { project?: string } = {},
   ): Promise<Image> {
     const request = api['template.build'].request.parse({ name: 'built', dockerfile, ...more });
-    return this.builder.build(project, request, { ...unwatched, ...progress });
+    const keep = (blobs: BlobRef[]) => Promise.resolve(void this.kept.push(...blobs));
+    return this.builder.build(project, request, { ...unwatched, keep, ...progress });
   }
 
   private async unpack(request: IncomingMessage): Promise<void> {

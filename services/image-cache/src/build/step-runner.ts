@@ -1,7 +1,8 @@
 import { OffshootError, type BlobRef, type BuildExit, type Shape } from '@offshoot/contracts';
 import type { Action, CopyAction, RunAction } from '@offshoot/dockerfile';
-import type { KeyedQueue } from '@offshoot/service';
+import type { LayerCache } from '../layer-cache';
 import type { Progress } from '../progress';
+import type { Turns } from '../turns';
 import { Allowance } from './allowance';
 import { deliver, gather } from './copy';
 import { identityOf, type Disk } from './disk';
@@ -10,17 +11,15 @@ import type { BuildGuest, GuestParts } from './guest';
 import { GuestPool } from './guest-pool';
 import { contextShelf, guestShelf } from './select';
 import { Spool } from './spool';
-import { stepKey, type StepCache } from './step-cache';
-import { Turn } from './turn';
+import { stepKey } from './step-key';
 
 /** The guest enforces a command's timeout. This much later, we stop believing that it will. */
 const GRACE_MS = 60_000;
 const SHOWN_OUTPUT_LENGTH = 2000;
 
 export interface RunnerParts extends GuestParts {
-  cache: StepCache;
-  /** Shared by all builds. */
-  queue: KeyedQueue;
+  cache: Pick<LayerCache, 'get' | 'put'>;
+  turns: Turns;
   dir: string;
 }
 
@@ -50,7 +49,7 @@ export class StepRunner {
   private readonly ended = new AbortController();
   private readonly signal: AbortSignal;
   private readonly guests: GuestPool;
-  private readonly turn: Turn;
+  private leaveTurn: () => void = () => undefined;
 
   constructor(
     private readonly parts: RunnerParts,
@@ -59,7 +58,6 @@ export class StepRunner {
   ) {
     this.signal = AbortSignal.any([progress.signal, this.ended.signal]);
     this.guests = new GuestPool(parts, build.shape, this.signal, (line) => progress.log(line));
-    this.turn = new Turn(parts.queue, this.signal);
   }
 
   async perform(order: StepOrder): Promise<StepResult> {
@@ -78,7 +76,7 @@ export class StepRunner {
   }
 
   async close(): Promise<void> {
-    this.turn.leave();
+    this.leaveTurn();
     await this.guests.close();
   }
 
@@ -90,13 +88,24 @@ export class StepRunner {
     work: () => Promise<StepResult>,
   ): Promise<StepResult> {
     const key = stepKey(this.build.project, disk, step);
-    if (queues && !noCache) await this.turn.take(key);
-    else if (queues) this.turn.leave();
-    const layers = noCache ? null : await this.parts.cache.get(key);
+    if (queues && !noCache) await this.takeTurn(key);
+    else if (queues) this.leaveTurn();
+    const layers = noCache ? null : await this.parts.cache.get(key, this.progress);
     if (layers) return { layers, cached: true };
     const result = await work();
-    await this.parts.cache.put(key, result.layers);
+    await this.parts.cache.put(key, result.layers, this.progress);
     return result;
+  }
+
+  /**
+   * A build gives up a step only once it has queued for its next, so a twin stays behind it all the
+   * way, finds every step cached, and boots nothing. No build holds a step while it waits for
+   * another, so none can deadlock.
+   */
+  private async takeTurn(key: string): Promise<void> {
+    const next = this.parts.turns.take(key, this.signal);
+    this.leaveTurn();
+    this.leaveTurn = await next;
   }
 
   private async execute(disk: Disk, work: (guest: BuildGuest) => Promise<void>) {

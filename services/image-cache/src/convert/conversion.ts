@@ -4,15 +4,17 @@ import { join } from 'node:path';
 import { Readable } from 'node:stream';
 import { blobPath, compressLayer, layerFiles } from '@offshoot/block-client';
 import { hasCode, OffshootError, type BlobRef } from '@offshoot/contracts';
-import type { ObjectStore } from '@offshoot/object-store';
 import { requireRoom, whileRoom } from '@offshoot/oci';
 import { applyLayer, type ReadDisk } from '@offshoot/rootfs';
 import { untilAborted, type Slots } from '@offshoot/service';
 import type { Blobs } from '../blobs';
+import type { LayerCache } from '../layer-cache';
+import { patiently } from '../patience';
 import type { Progress, Task } from '../progress';
+import type { Turns } from '../turns';
+import { chainIds, recordKey } from './chain';
 import type { LayerDaemon } from './layer-daemon';
-import { chainIds, readRecord, recordKey, writeRecord } from './records';
-import { Lease, type Claims } from './waiting';
+import { Lease } from './lease';
 
 export interface LayerSource {
   diffId: string;
@@ -27,13 +29,13 @@ export interface LayerSource {
 }
 
 export interface SharedParts {
-  store: ObjectStore;
+  cache: LayerCache;
   blobs: Blobs;
   blockdBinary: string;
   daemon: LayerDaemon;
   slots: Slots;
   starvedMs: number;
-  claims: Claims;
+  turns: Turns;
 }
 
 interface Request {
@@ -62,7 +64,7 @@ const NO_FILES: LayerSource = {
 };
 
 /**
- * One request's walk up a chain. Whoever holds a layer's claim converts it from their own source,
+ * One request's walk up a chain. Whoever holds a layer's turn converts it from their own source,
  * and the others then find its record; if the holder fails, the next one tries with its own.
  * A layer is compressed and stored while the one above it is applied.
  */
@@ -73,12 +75,14 @@ export class Conversion {
   private lower: string[] = [];
   private localTop: string | null = null;
   private readonly signal: AbortSignal;
+  private readonly progress: Progress;
 
   constructor(
     private readonly shared: SharedParts,
     private readonly request: Request,
   ) {
     this.signal = request.stop.signal;
+    this.progress = { ...request.progress, signal: this.signal };
   }
 
   async run(layers: LayerSource[]): Promise<BlobRef[]> {
@@ -107,11 +111,8 @@ export class Conversion {
 
   /** Continues from a step's record, if it has one whose blobs are all in the store. */
   private async adopt({ key, depth }: Step): Promise<boolean> {
-    const { store, blobs } = this.shared;
-    const stack = await readRecord(store, key);
+    const stack = await this.shared.cache.get(key, this.progress);
     if (stack?.length !== depth) return false;
-    const present = await Promise.all(stack.map(({ digest }) => blobs.has(digest)));
-    if (present.includes(false)) return false;
     await this.stored;
     await this.moveTo(stack, null);
     this.stored = Promise.resolve(stack);
@@ -124,9 +125,9 @@ export class Conversion {
     this.lower = [...stack.map(blobPath), ...(localTop ? [localTop] : [])];
   }
 
-  /** Returns once the layer can be built on. Its claim and its slot go back when it is stored. */
+  /** Returns once the layer can be built on. Its turn and its slot go back when it is stored. */
   private async climb(step: Step): Promise<void> {
-    const held = [await this.shared.claims.take(step.key, this.signal)];
+    const held = [await this.shared.turns.take(step.key, this.signal)];
     try {
       if (await this.adopt(step)) return this.report(step, 'cached');
       const lease = new Lease(this.shared.slots, this.shared.starvedMs, this.signal);
@@ -207,13 +208,13 @@ export class Conversion {
 
   /** The record comes last, so that it never names a blob that is not stored. */
   private async publish(step: Step, layer: string, below: BlobRef[]): Promise<BlobRef[]> {
-    const { blockdBinary, blobs, store } = this.shared;
+    const { blockdBinary, blobs, cache } = this.shared;
     const compressed = `${layer}.zfile`;
     this.signal.throwIfAborted();
     await compressLayer(blockdBinary, layer, compressed);
     this.signal.throwIfAborted();
-    const stack = [...below, await blobs.put(compressed)];
-    await writeRecord(store, step.key, stack);
+    const stack = [...below, await patiently(this.signal, () => blobs.put(compressed))];
+    await cache.put(step.key, stack, this.progress);
     await rm(compressed);
     this.report(step, 'done');
     return stack;

@@ -12,10 +12,13 @@ import { pino } from 'pino';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { Blobs } from '../blobs';
 import { blobKey } from '@offshoot/contracts';
+import { LayerCache } from '../layer-cache';
 import { unwatched } from '../progress';
+import { Turns } from '../turns';
 import { Converter, type LayerSource } from './converter';
 
 const DISK = 16 * 2 ** 20;
+const LIFETIME_MS = 3600_000;
 const log = pino({ level: 'silent' });
 const env = { PATH: `${process.env.PATH}:/usr/sbin:/sbin` };
 
@@ -31,9 +34,12 @@ async function start(concurrency?: number, starvedMs = 3_600_000) {
   mkdirSync(dir);
   writeFileSync(join(dir, 'left-by-a-crash'), '');
   const store = openObjectStore(pathToFileURL(storeDir).href);
-  const external = async () => null;
-  const blobs = await Blobs.open({ store, dir: home, maxBytes: 2 ** 26, external, log });
-  const options = { store, blobs, dir, blockdBinary: blockdBinary(), log, concurrency, starvedMs };
+  const none = async () => null;
+  const [retain, keep] = [vi.fn(async () => undefined), vi.fn(async () => undefined)];
+  const suspects = new Set<string>();
+  const blobs = await Blobs.open({ store, dir: home, maxBytes: 2 ** 26, external: none, spare: none, retain, suspects, log });
+  const cache = new LayerCache('conversions', { store, blobs, lifetimeMs: LIFETIME_MS, log });
+  const options = { cache, turns: new Turns(), blobs, dir, blockdBinary: blockdBinary(), log, concurrency, starvedMs };
   const converter = await Converter.open(options);
   onTestFinished(() => converter.close().then(() => blobs.close()));
   const processes = () =>
@@ -47,12 +53,12 @@ async function start(concurrency?: number, starvedMs = 3_600_000) {
     });
   return {
     converter,
-    store,
+    ...{ store, cache, retain, keep, suspects },
     processes,
     stored: () => filesUnder(storeDir),
     leftovers: () => [...filesUnder(dir), ...processes().filter(({ isBlockd }) => !isBlockd)],
     convert: (layers, progress = {}, project = 'p', diskBytes = DISK) =>
-      converter.convert(project, layers, diskBytes, { ...unwatched, ...progress }),
+      converter.convert(project, layers, diskBytes, { ...unwatched, keep, ...progress }),
     async cat(stack, path: string) {
       const raw = join(scratchDir(onTestFinished), 'raw');
       const layers = stack.map(({ digest }) => join(storeDir, blobKey(digest)));
@@ -131,6 +137,33 @@ test('a damaged record, or one whose blob is gone, is converted again', async ()
   expect(source.open).toHaveBeenCalledTimes(3);
 });
 
+test('a layer that a reader found damaged is checked, and replaced only if it is', async () => {
+  const rig = await start();
+  const sources = [layer('a'), layer('b')];
+  const stack = await rig.convert(sources);
+  await rig.store.put(blobKey(stack[1].digest), Buffer.alloc(stack[1].sizeBytes));
+  for (const { digest } of stack) rig.suspects.add(digest);
+  expect(await rig.convert(sources)).toEqual(stack);
+  expect(await rig.cat(stack, 'b')).toBe('b');
+  expect([sources.map(({ open }) => open.mock.calls.length), rig.suspects.size]).toEqual([[1, 2], 0]);
+});
+
+test('each use retains the layers for a lifetime, and a record goes once they have', async () => {
+  const rig = await start();
+  const stack = await rig.convert([layer('a'), layer('b')]);
+  const digests = stack.map(({ digest }) => digest);
+  expect(rig.retain).toHaveBeenLastCalledWith(digests, LIFETIME_MS);
+  vi.clearAllMocks();
+  await rig.convert([layer('a'), layer('b')]);
+  expect([rig.retain.mock.calls, rig.keep.mock.calls]).toEqual([[[digests, LIFETIME_MS]], [[stack]]]);
+
+  await rig.store.delete(blobKey(digests[1]));
+  vi.useFakeTimers({ toFake: ['Date'], now: Date.now() + 2 * LIFETIME_MS });
+  await rig.cache.sweep(unwatched.signal).finally(() => vi.useRealTimers());
+  expect(await rig.store.list('conversions/v2')).toHaveLength(1);
+  expect(rig.retain).toHaveBeenCalledOnce();
+});
+
 test('concurrent requests convert each layer once, even with one slot', async () => {
   const rig = await start(1);
   const [a, b, c] = [layer('a'), layer('b'), layer('c')];
@@ -194,14 +227,21 @@ test('a layer that fails leaves nothing, and the one below it stays', async () =
   expect(rig.leftovers()).toEqual([]);
 });
 
-test('a store that fails stops the layers above, and records nothing', async () => {
+test('a full store stops the layers above, and records nothing', async () => {
   const rig = await start();
-  vi.spyOn(rig.store, 'putFile').mockRejectedValueOnce(new Error('down'));
+  vi.spyOn(rig.store, 'putFile').mockRejectedValueOnce(new OffshootError('no_space', 'full'));
   await expect(rig.convert([layer('a'), layer('b', forever)])).rejects.toMatchObject({
-    code: 'unavailable',
+    code: 'no_space',
   });
   expect([rig.stored(), rig.leftovers()]).toEqual([[], []]);
-  expect(await rig.convert([layer('a')])).toHaveLength(1);
+});
+
+test('a store or a snapshot-store that is away is waited for', async () => {
+  const rig = await start();
+  const away = new OffshootError('unavailable', 'away');
+  for (const method of ['get', 'putFile', 'put']) vi.spyOn(rig.store, method).mockRejectedValueOnce(away);
+  rig.retain.mockRejectedValueOnce(away);
+  expect(await rig.cat(await rig.convert([layer('a')]), 'a')).toBe('a');
 });
 
 test('blockd starts when it is needed, and again if it dies; closing ends all', async () => {

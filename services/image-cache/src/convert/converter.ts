@@ -3,14 +3,14 @@ import { availableParallelism } from 'node:os';
 import { join, resolve } from 'node:path';
 import { BlockdError } from '@offshoot/block-client';
 import { OffshootError, type BlobRef } from '@offshoot/contracts';
-import type { ObjectStore } from '@offshoot/object-store';
 import { Slots } from '@offshoot/service';
 import type { Logger } from '@offshoot/telemetry';
 import type { Blobs } from '../blobs';
+import type { LayerCache } from '../layer-cache';
 import type { Progress } from '../progress';
+import type { Turns } from '../turns';
 import { Conversion, type LayerSource, type SharedParts } from './conversion';
 import { LayerDaemon } from './layer-daemon';
-import { Claims } from './waiting';
 
 export type { LayerSource };
 
@@ -23,7 +23,8 @@ const STARVED_MS = 1000;
 const DIFF_ID = /^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$/;
 
 export interface ConverterOptions {
-  store: ObjectStore;
+  cache: LayerCache;
+  turns: Turns;
   blobs: Blobs;
   /** The converter's alone: it is emptied at the start. */
   dir: string;
@@ -46,19 +47,19 @@ export class Converter {
   ) {}
 
   static async open(options: ConverterOptions): Promise<Converter> {
-    const { store, blobs, blockdBinary, log } = options;
+    const { cache, turns, blobs, blockdBinary, log } = options;
     const dir = resolve(options.dir);
     // A process that a crash orphaned may still be writing here.
     await rm(dir, { recursive: true, force: true, maxRetries: 5 });
     await mkdir(dir, { recursive: true, mode: 0o700 });
     return new Converter(dir, {
-      store,
+      cache,
+      turns,
       blobs,
       blockdBinary,
       daemon: new LayerDaemon({ binary: blockdBinary, dir, blobs: blobs.cache, log }),
       slots: new Slots(options.concurrency ?? Math.min(Math.max(4, availableParallelism()), 8)),
       starvedMs: options.starvedMs ?? STARVED_MS,
-      claims: new Claims(),
     });
   }
 

@@ -163,6 +163,8 @@ export class Externals {
         refusal ??= error;
       }
     }
+    // Another replica may have stored a newer login.
+    this.records.delete(keyOf(blob));
     throw new OffshootError(
       refusal?.code ?? 'not_found',
       `an overlaybd image can no longer be read, and must be pulled again: ${refusal?.message}`,

@@ -20,7 +20,7 @@ import type { LayerSource } from '../convert';
 import { unwatched } from '../progress';
 import { FakeRegistry } from './fake-registry';
 import { Importer } from './importer';
-import { Turns } from './turns';
+import { Turns } from '../turns';
 
 const MIB = 2 ** 20;
 const layers = (['gzip', 'zstd', 'plain', 'gzip', 'gzip'] as const).map((compression) =>
@@ -74,6 +74,7 @@ async function setUp(images: TestImage[], more = {}) {
   const parts: any = {
     converter,
     uploads,
+    turns: new Turns(),
     dir,
     insecureRegistries: [],
     env: {},

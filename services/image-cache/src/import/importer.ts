@@ -11,6 +11,7 @@ import type { Logger } from '@offshoot/telemetry';
 import { LRUCache } from 'lru-cache';
 import type { Converter, LayerSource } from '../convert';
 import type { Progress } from '../progress';
+import type { Turns } from '../turns';
 import type { Uploads } from '../uploads';
 import { planDisk } from './disk-sizes';
 import { Downloads, Spools } from './downloads';
@@ -24,7 +25,6 @@ import {
 } from './overlaybd';
 import { Registries, type RegistriesOptions } from './registry';
 import { Sources, type Source } from './sources';
-import { Turns } from './turns';
 import { MIB, unpack } from './unpack';
 
 const DOWNLOAD_AHEAD_BYTES = 4096 * MIB;
@@ -37,6 +37,7 @@ export type ImageSource = { reference: string } | { upload: string; ref?: string
 export interface ImporterParts extends OverlaybdParts, RegistriesOptions {
   converter: Pick<Converter, 'convert'>;
   uploads: Pick<Uploads, 'use'>;
+  turns: Turns;
   /** For the importer alone, which empties it. */
   dir: string;
   /** The scratch space for layers that wait for their conversion. */
@@ -50,7 +51,6 @@ type Disk = Pick<Image, 'layers' | 'diskBytes'>;
 export class Importer {
   private readonly sources: Sources;
   private readonly spools: Spools;
-  private readonly turns = new Turns();
   /** Images that did not fit the usual disk, so that their next import need not find out again. */
   private readonly oversized = new LRUCache<string, true>({ max: 16_384 });
   private cleared: Promise<unknown> | undefined;
@@ -91,22 +91,21 @@ export class Importer {
         progress.log(`${name} has ONBUILD triggers, which are not run`);
 
       const key = `${project} ${manifest.digest}`;
-      if (this.turns.busy(key)) progress.log('waiting for another import of this image');
       const adopt = (layers: Layer[]) =>
         adoptOverlaybd(
           this.parts,
           { project, source: found, layers, maxCopiedBytes: maxUnpackedBytes },
           progress,
         );
-      const disk = await this.turns.run(key, signal, () =>
+      const make = () =>
         marked
           ? adopt(marked)
           : this.convertToFit(project, found, diskMib, progress).catch((error: unknown) => {
               if (!(error instanceof UnmarkedOverlaybd)) throw error;
               progress.log('its layers are in overlaybd format, so they are not converted');
               return adopt(found.layers);
-            }),
-      );
+            });
+      const disk = await this.parts.turns.run(key, signal, make, () => progress.log('waiting for another import of this image'));
       this.parts.log.info({ project, image: name, manifest: manifest.digest }, 'imported an image');
       return { ...disk, ...settings, manifestDigest: manifest.digest };
     } catch (error) {

@@ -18,11 +18,13 @@ import {
 import { scratchDir } from '@offshoot/testing';
 import { pino } from 'pino';
 import { beforeAll, expect, onTestFinished, test } from 'vitest';
-import { unwatched } from '../progress';
+import { unwatched as watcher } from '../progress';
+import { Turns } from '../turns';
 import { Externals } from './externals';
 import { FakeRegistry } from './fake-registry';
 import { Importer } from './importer';
 
+const unwatched = { ...watcher, keep: async () => undefined };
 let lower: Layer;
 let upper: Layer;
 beforeAll(async () => {
@@ -47,6 +49,7 @@ async function setUp(layers: Layer[]) {
     converter: { convert: () => expect.unreachable() },
     blobs: { put: (path) => (copied.push(path), describeFile(path)) },
     uploads: { use: (_, digest, work) => work(join(home, digest)) },
+    turns: new Turns(),
     dir: join(home, 'scratch'),
     blockdBinary: blockdBinary(),
     log: pino({ enabled: false }),

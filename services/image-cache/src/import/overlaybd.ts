@@ -5,6 +5,7 @@ import { pipeline } from 'node:stream/promises';
 import { OffshootError, type BlobRef, type Image } from '@offshoot/contracts';
 import { peek, printable, readSpan, whileRoom, type Bytes, type Layer } from '@offshoot/oci';
 import type { Blobs } from '../blobs';
+import { patiently } from '../patience';
 import type { Progress } from '../progress';
 import type { Externals } from './externals';
 import { checkStack, type Candidate } from './overlaybd-check';
@@ -124,7 +125,10 @@ export async function adoptOverlaybd(
     }
     const diskBytes = await checkStack(candidates, { name, dir, blockdBinary, signal });
     const kept: BlobRef[] = [];
-    for (const candidate of candidates) kept.push(await candidate.keep());
+    for (const candidate of candidates) {
+      kept.push(await patiently(signal, () => candidate.keep()));
+      await progress.keep(kept);
+    }
     return { layers: kept, diskBytes };
   } finally {
     await rm(dir, { recursive: true, force: true });

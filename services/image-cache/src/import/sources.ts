@@ -19,9 +19,9 @@ import {
   type ResolvedImage,
 } from '@offshoot/oci';
 import { LRUCache } from 'lru-cache';
+import { Turns } from '../turns';
 import type { Uploads } from '../uploads';
 import type { Caller, Registries, Repository } from './registry';
-import { Turns } from './turns';
 
 const CONFIG_CACHE_BYTES = 2 * MAX_CONFIG_BYTES;
 

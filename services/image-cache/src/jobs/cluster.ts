@@ -18,7 +18,7 @@ const NODE_PATIENCE_MS = 30_000;
 const FIRST_RETRY_MS = 100;
 const MAX_RETRY_MS = 2000;
 
-type Entry = z.input<typeof snapshotStoreCalls.register.request>;
+export type Entry = z.input<typeof snapshotStoreCalls.register.request>;
 
 const isPassing = (error: unknown) => hasCode(error, 'unavailable', 'no_capacity');
 
@@ -41,8 +41,11 @@ export class Cluster {
   }
 
   /** A call that has been sent is seen through, so that a cancelled job has made nothing. */
-  register(entry: Entry, progress: Progress): Promise<Template> {
-    return this.patiently(progress, () => this.bus.call(snapshotStoreCalls.register, entry));
+  register(entry: Entry, progress: Progress, confirm: () => Promise<void>): Promise<Template> {
+    return this.patiently(progress, async () => {
+      await confirm();
+      return this.bus.call(snapshotStoreCalls.register, entry);
+    });
   }
 
   async pickNode(progress: Progress): Promise<string> {

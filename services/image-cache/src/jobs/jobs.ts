@@ -1,92 +1,115 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Bus } from '@offshoot/bus';
 import {
   derivedId,
+  hasCode,
+  imageCacheCalls,
   OffshootError,
   type Caller,
-  type ImageReport,
   type Job,
   type ParsedRequestOf,
   type ResultOf,
 } from '@offshoot/contracts';
 import type { ObjectStore } from '@offshoot/object-store';
-import { KeyedQueue } from '@offshoot/service';
-import { inSpan, type Logger } from '@offshoot/telemetry';
+import type { Redis } from '@offshoot/redis';
 import { LRUCache } from 'lru-cache';
-import { JobStore, type JobRecord } from './job-store';
-import { countsOf, LiveJob, stopping } from './live-job';
-import { descriptionOf, type Order, type Work } from './order';
+import { JobArchive } from './job-archive';
+import { JobTable, type JobRecord } from './job-table';
+import { stopping } from './live-job';
+import { adoptOlderJobs } from './older-jobs';
+import type { Order } from './order';
+import { Runner, type RunnerParts } from './runner';
 import { pageOf, Transcript } from './transcript';
 
-export const MAX_UNFINISHED = 256;
 export const MAX_ENDED = 1000;
 export const ENDED_KEPT_MS = 7 * 24 * 3600_000;
-/** A job that is cut off more often than this may be what crashes the service. */
-export const MAX_STRIKES = 3;
 const TRANSCRIPTS_KEPT = 16;
 const MAX_LIST_BYTES = 512 * 1024;
+/** How often a caller who waits for another replica's job looks at its record. */
+const POLL_MS = 200;
+/** Time enough for another replica to take the job up, and for its work to clear up. */
+const CANCEL_MS = 60_000;
+
+type Read = ParsedRequestOf<'job.read'>;
+type Page = ResultOf<'job.read'>;
 
 /** Sorts by age, and is a page's `next`. */
 const placeOf = ({ createdAt, id }: Job) => `${createdAt}/${id}`;
 
-export interface JobsParts {
+const hasNews = ({ eof, log, reports }: Page) => eof || log.length + reports.length > 0;
+
+export interface JobsParts extends Omit<RunnerParts, 'table' | 'archive'> {
   store: ObjectStore;
-  clusterToken: string;
-  work: Work;
-  log: Logger;
+  redis: Redis;
+  bus: Pick<Bus, 'call'>;
 }
 
-/** Every project's jobs. One that a restart cuts off is taken up by the next process. */
+/** Every project's jobs, whichever replica runs them. */
 export class Jobs {
-  private readonly store: JobStore;
-  private readonly live = new Map<string, { job: LiveJob; done: Promise<void> }>();
-  private readonly ended = new Map<string, JobRecord>();
+  readonly runner: Runner;
+  private readonly table: JobTable;
+  private readonly archive: JobArchive;
   private readonly transcripts = new LRUCache<string, Transcript>({ max: TRANSCRIPTS_KEPT });
-  private readonly starts = new KeyedQueue();
-  private loading: Promise<void> | undefined;
-  private isStopping = false;
+  private hasAdopted = false;
 
   constructor(private readonly parts: JobsParts) {
-    this.store = new JobStore(parts.store, parts.clusterToken, parts.log);
+    this.table = new JobTable(parts.redis, parts.log);
+    this.archive = new JobArchive(parts.store, parts.log);
+    this.runner = new Runner({ ...parts, table: this.table, archive: this.archive });
   }
 
   /** Answers once the job is stored and `waitMs` is over or the job has ended. A retry joins it. */
   async start({ project, operationId }: Caller, order: Order): Promise<Job> {
     const id = derivedId(operationId, 'job');
-    await this.load();
-    const isKnown = () => this.live.has(id) || this.ended.has(id);
-    if (!isKnown()) await this.parts.work.check(project, order);
-    await this.starts.run(project, async () => {
-      if (!isKnown()) await this.create(project, id, order);
-    });
+    if (!(await this.table.read(id))) {
+      await this.parts.work.check(project, order);
+      await this.runner.create(project, id, order);
+    }
     return this.get(project, { id, waitMs: order.request.waitMs });
   }
 
   async get(project: string, { id, waitMs }: ParsedRequestOf<'job.get'>): Promise<Job> {
-    await this.load();
-    this.recordOf(project, id);
-    if (waitMs > 0) await this.wait(id, 'ending', waitMs);
-    return this.recordOf(project, id).job;
+    for (const deadline = performance.now() + waitMs; ;) {
+      const { job } = await this.recordOf(project, id);
+      const leftMs = deadline - performance.now();
+      if (job.state !== 'running' || leftMs <= 0) return job;
+      if (this.runner.isStopping) throw stopping();
+      await (this.runner.find(id)?.ending.wait(leftMs) ?? sleep(Math.min(leftMs, POLL_MS)));
+    }
   }
 
-  async read(project: string, request: ParsedRequestOf<'job.read'>): Promise<ResultOf<'job.read'>> {
-    const { id, offset, reportOffset, waitMs } = request;
-    await this.load();
-    const page = async () => {
-      const record = this.recordOf(project, id);
-      const transcript = this.live.get(id)?.job.transcript ?? (await this.transcriptOf(record));
-      return transcript.page(record.job, offset, reportOffset);
-    };
-    const now = await page();
-    if (waitMs === 0 || now.eof || now.log.length + now.reports.length > 0) return now;
-    await this.wait(id, 'changes', waitMs);
-    return page();
+  /** Only its runner has the log and the tasks of a job that has not ended. */
+  async read(project: string, request: Read): Promise<Page> {
+    const { id, offset, reportOffset } = request;
+    for (const deadline = performance.now() + request.waitMs; ;) {
+      const record = await this.recordOf(project, id);
+      const { job } = record;
+      if (job.state !== 'running') return (await this.transcriptOf(record)).page(job, offset, reportOffset);
+      const waitMs = Math.max(0, Math.ceil(deadline - performance.now()));
+      const page = await this.askRunner(record, { ...request, waitMs });
+      if (page) return page;
+      if (this.runner.isStopping) throw stopping();
+      if (waitMs > 0) await sleep(Math.min(waitMs, POLL_MS));
+      else if ((await this.recordOf(project, id)).job.state === 'running') {
+        return { ...new Transcript(0).page(job, 0, 0), next: offset, nextReport: reportOffset };
+      }
+    }
+  }
+
+  /** Null if this replica does not run the job, or has stopped while the caller waited. */
+  async readHere({ id, offset, reportOffset, waitMs }: Read): Promise<Page | null> {
+    const live = this.runner.find(id);
+    if (!live) return null;
+    const page = () => live.transcript.page(live.record.job, offset, reportOffset);
+    const now = page();
+    if (waitMs === 0 || hasNews(now)) return now;
+    if (!this.runner.isStopping) await live.changes.wait(waitMs);
+    return this.runner.isStopping ? null : page();
   }
 
   async list(project: string, request: ParsedRequestOf<'job.list'>): Promise<ResultOf<'job.list'>> {
     const { state, limit, after } = request;
-    await this.load();
-    const rest = [...this.unfinished(), ...this.ended.values()]
-      .filter((record) => record.project === project)
-      .map(({ job }) => job)
+    const rest = (await this.table.list(project))
       .filter((job) => (state ?? job.state) === job.state && (!after || placeOf(job) < after))
       .sort((a, b) => (placeOf(a) < placeOf(b) ? 1 : -1));
     const jobs = pageOf(rest.slice(0, limit), 0, MAX_LIST_BYTES);
@@ -95,148 +118,60 @@ export class Jobs {
   }
 
   async cancel(project: string, id: string): Promise<Job> {
-    await this.load();
-    this.recordOf(project, id);
-    const live = this.live.get(id);
-    live?.job.cancel();
-    await live?.done;
-    const { job } = this.recordOf(project, id);
-    if (job.state === 'running') throw stopping();
-    return job;
+    await this.recordOf(project, id);
+    await this.table.cancel(id);
+    this.runner.find(id)?.cancel();
+    const job = await this.get(project, { id, waitMs: CANCEL_MS });
+    if (job.state !== 'running') return job;
+    throw new OffshootError('unavailable', 'the job is being cancelled, and has not ended yet');
   }
 
-  /** Takes up stored jobs if that is still to do, and removes those that have expired. */
+  /** Removes the jobs that have expired. The record goes last, so that a crash leaves no orphan. */
   async sweep(): Promise<void> {
-    await this.load();
-    const kept = new Map<string, number>();
-    const endMs = ({ job }: JobRecord) => Date.parse(job.endedAt ?? job.createdAt);
-    for (const record of [...this.ended.values()].sort((a, b) => endMs(b) - endMs(a))) {
-      const place = (kept.get(record.project) ?? 0) + 1;
-      kept.set(record.project, place);
-      if (place <= MAX_ENDED && Date.now() - endMs(record) < ENDED_KEPT_MS) continue;
-      if (this.isStopping) return;
-      await this.store.remove(record);
-      this.ended.delete(record.job.id);
-      this.transcripts.delete(record.job.id);
+    const { store, log } = this.parts;
+    if (!this.hasAdopted) await adoptOlderJobs(store, this.table, this.archive, log);
+    this.hasAdopted = true;
+    for await (const { project, id } of this.table.expired(Date.now() - ENDED_KEPT_MS, MAX_ENDED)) {
+      if (this.runner.isStopping) return;
+      const record = await this.table.read(id);
+      if (record) await this.archive.remove(record.job);
+      await this.table.remove(project, id);
+      this.transcripts.delete(id);
     }
   }
 
-  /** Stops all work, which the next process takes up. Whoever waits is told to retry. */
-  async suspend(): Promise<void> {
-    this.isStopping = true;
-    // Whoever began the load has reported its failure.
-    await this.loading?.catch(() => undefined);
-    await this.starts.idle();
-    const live = [...this.live.values()];
-    for (const { job } of live) job.suspend();
-    await Promise.all(live.map(({ done }) => done));
+  removeOrphans(): Promise<void> {
+    return this.archive.removeOlderThan(2 * ENDED_KEPT_MS);
   }
 
-  private unfinished(): JobRecord[] {
-    return [...this.live.values()].map(({ job }) => job.record);
-  }
-
-  private recordOf(project: string, id: string): JobRecord {
-    const record = this.live.get(id)?.job.record ?? this.ended.get(id);
+  private async recordOf(project: string, id: string) {
+    const record = await this.table.read(id);
     if (record?.project === project) return record;
     throw new OffshootError('not_found', `there is no job ${JSON.stringify(id)}`);
   }
 
-  private async wait(id: string, what: 'changes' | 'ending', forMs: number): Promise<void> {
-    if (!this.isStopping) await this.live.get(id)?.job[what].wait(forMs);
-    if (this.isStopping && this.live.has(id)) throw stopping();
+  /** Null if it has no runner, or gets another meanwhile: a dead one would leave us waiting. */
+  private async askRunner(record: JobRecord & { replicaId: string }, request: Read) {
+    const { replicaId, restarts, job } = record;
+    if (replicaId === this.parts.replicas.id) return this.readHere(request);
+    if (replicaId === '') return null;
+    const answer = this.parts.bus.call(imageCacheCalls.readJob, request, replicaId).catch((error: unknown) => {
+      if (!hasCode(error, 'unavailable')) throw error;
+      return null;
+    });
+    for (;;) {
+      const page = await Promise.race([answer, sleep(2 * POLL_MS, undefined)]);
+      if (page !== undefined) return page;
+      if (this.runner.isStopping || (await this.table.read(job.id))?.restarts !== restarts) return null;
+    }
   }
 
-  private async transcriptOf(record: JobRecord): Promise<Transcript> {
-    const { id } = record.job;
-    const cached = this.transcripts.get(id);
+  private async transcriptOf({ job, restarts }: JobRecord): Promise<Transcript> {
+    const cached = this.transcripts.get(job.id);
     if (cached) return cached;
-    const transcript = new Transcript(record.restarts, await this.store.readLog(id));
-    transcript.reports = await this.store.readReports(record);
-    this.transcripts.set(id, transcript);
+    const transcript = new Transcript(restarts, await this.archive.readLog(job.id));
+    transcript.reports = await this.archive.readReports(job);
+    this.transcripts.set(job.id, transcript);
     return transcript;
-  }
-
-  private async create(project: string, id: string, order: Order): Promise<void> {
-    if (this.isStopping) throw stopping();
-    if (this.unfinished().filter((each) => each.project === project).length >= MAX_UNFINISHED) {
-      throw new OffshootError(
-        'limit_exceeded',
-        `a project has at most ${MAX_UNFINISHED} unfinished jobs`,
-      );
-    }
-    const job: Job = {
-      id,
-      kind: order.kind,
-      state: 'running',
-      description: descriptionOf(order),
-      template: null,
-      images: order.kind === 'prepare' ? countsOf(new Set(order.request.images).size, []) : null,
-      error: null,
-      createdAt: new Date().toISOString(),
-      endedAt: null,
-    };
-    const sealedOrder = this.store.seal(project, id, order);
-    const record: JobRecord = { version: 1, project, job, sealedOrder, restarts: 0, strikes: 0 };
-    await this.store.saveRecord(record);
-    this.launch(record, [], () => order);
-  }
-
-  /** A failure is tried again by the next caller. */
-  private load(): Promise<void> {
-    this.loading ??= this.takeUpStored().catch((cause: unknown) => {
-      this.loading = undefined;
-      throw new OffshootError('unavailable', 'the stored jobs cannot be read', { cause });
-    });
-    return this.loading;
-  }
-
-  private async takeUpStored(): Promise<void> {
-    const records = await this.store.records();
-    for (const record of records.sort((a, b) => (placeOf(a.job) < placeOf(b.job) ? -1 : 1))) {
-      if (record.job.state !== 'running') this.ended.set(record.job.id, record);
-      else if (!this.live.has(record.job.id)) await this.resume(record);
-    }
-  }
-
-  private async resume(stored: JobRecord): Promise<void> {
-    const reports = await this.store.readReports(stored);
-    const before = stored.job.images;
-    const advanced = before !== null && reports.length > before.succeeded + before.failed;
-    const record: JobRecord = {
-      ...stored,
-      job: { ...stored.job, images: before && countsOf(before.total, reports) },
-      restarts: stored.restarts + 1,
-      strikes: advanced ? 1 : stored.strikes + 1,
-    };
-    // A full store must not hide every other job. This one then only misses a count.
-    await this.store
-      .saveRecord(record)
-      .catch((err: unknown) => this.parts.log.error({ err }, "a job's record cannot be stored"));
-    this.launch(record, reports, () => {
-      if (record.strikes <= MAX_STRIKES) return this.store.unseal(record);
-      throw new OffshootError(
-        'unavailable',
-        `image-cache crashed ${record.strikes} times during this job`,
-      );
-    });
-  }
-
-  private launch(record: JobRecord, reports: ImageReport[], order: () => Order): void {
-    const { id, kind } = record.job;
-    const job = new LiveJob(record, reports, this.store, this.parts.log);
-    const running = job.run(async (progress) => {
-      if (record.restarts > 0)
-        progress.log('image-cache has restarted, and takes this job up again');
-      return inSpan(`${kind} job`, () => this.parts.work.run(record.project, order(), progress));
-    });
-    const done = running.then(() => {
-      if (job.record.job.state === 'running') return;
-      this.ended.set(id, job.record);
-      this.transcripts.set(id, job.transcript);
-      this.live.delete(id);
-      job.wakeAll();
-    });
-    this.live.set(id, { job, done });
   }
 }

@@ -1,6 +1,6 @@
 import { api, type ImageReport, type Template } from '@offshoot/contracts';
 import { z } from 'zod';
-import type { Progress } from '../progress';
+import type { Watcher } from '../progress';
 
 /** What a job was asked to do. It is stored, which is safe since requests only ever gain fields. */
 export const order = z.discriminatedUnion('kind', [
@@ -10,7 +10,10 @@ export const order = z.discriminatedUnion('kind', [
 ]);
 export type Order = z.output<typeof order>;
 
-export interface JobProgress extends Progress {
+export interface JobProgress extends Watcher {
+  id: string;
+  /** Throws unless the job is still this replica's. It comes before what must not be done late. */
+  confirm(): Promise<void>;
   /** Those so far, including any from before a restart. */
   reports(): readonly ImageReport[];
   report(report: ImageReport): void;

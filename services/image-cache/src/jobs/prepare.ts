@@ -7,12 +7,13 @@ import {
   type Bootable,
   type ImageReport,
   type ParsedRequestOf,
+  type Template,
 } from '@offshoot/contracts';
 import { parseReference } from '@offshoot/oci';
 import type { Logger } from '@offshoot/telemetry';
 import type { Importer } from '../import';
 import type { Progress, Task } from '../progress';
-import type { Cluster } from './cluster';
+import type { Cluster, Entry } from './cluster';
 import type { JobProgress } from './order';
 import { cut } from './transcript';
 
@@ -23,7 +24,8 @@ type Request = ParsedRequestOf<'template.prepare'>;
 export interface Steps {
   import: Importer['import'];
   boot(project: string, bootable: Bootable, progress: Progress): Promise<boolean>;
-  cluster: Cluster;
+  findImage: Cluster['findImage'];
+  register(entry: Entry): Promise<Template>;
   log: Logger;
 }
 
@@ -32,7 +34,7 @@ export async function prepare(
   steps: Steps,
   project: string,
   request: Request,
-  progress: JobProgress,
+  progress: JobProgress & Progress,
 ): Promise<void> {
   const images = new Set(request.images);
   const reported = new Set(progress.reports().map(({ image }) => image));
@@ -115,7 +117,7 @@ async function obtain(
   { diskMib, auths }: Request,
   progress: Progress,
 ) {
-  const found = await steps.cluster.findImage(project, text, progress);
+  const found = await steps.findImage(project, text, progress);
   if (found) {
     const fits = (diskMib ?? Infinity) >= mibOf(found.image.diskBytes);
     const isFromRegistry = found.template.name.includes('/');
@@ -127,7 +129,7 @@ async function obtain(
   const { start = null, ready = null } = found?.image ?? {};
   const entry = { image: { ...imported, start, ready }, sizes: found?.sizes ?? {} };
   const names = { project, names: [reference], source: reference };
-  const template = await steps.cluster.register({ ...entry, ...names }, progress);
+  const template = await steps.register({ ...entry, ...names });
   return { ...entry, template, imported: true };
 }
 
@@ -139,6 +141,7 @@ function asOneTask(id: string, image: string, progress: Progress): Progress {
   show(image, 0, null);
   return {
     signal: progress.signal,
+    keep: (blobs) => progress.keep(blobs),
     log: (line) => progress.log(line.includes(image) ? line : `${image}: ${line}`),
     output: (text) => progress.output(text),
     task(task) {

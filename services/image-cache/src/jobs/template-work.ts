@@ -16,8 +16,9 @@ import type { Logger } from '@offshoot/telemetry';
 import type { Builder } from '../build';
 import type { Importer, ImageSource } from '../import';
 import type { Progress } from '../progress';
+import type { Retention } from '../retention';
 import type { Uploads } from '../uploads';
-import type { Cluster } from './cluster';
+import type { Cluster, Entry } from './cluster';
 import type { JobProgress, Order, Work } from './order';
 import { prepare } from './prepare';
 
@@ -34,7 +35,8 @@ type Build = ParsedRequestOf<'template.build'>;
 export interface WorkParts {
   importer: Pick<Importer, 'import'>;
   builder: Pick<Builder, 'check' | 'build'>;
-  uploads: Uploads;
+  uploads: Pick<Uploads, 'require' | 'hold'>;
+  retention: Pick<Retention, 'during'>;
   cluster: Cluster;
   log: Logger;
 }
@@ -96,17 +98,27 @@ export class TemplateWork implements Work {
     if (order.kind === 'build') this.parts.builder.check(order.request);
     else originOf(order.request);
     await this.parts.cluster.checkNames(project, namesOf(order));
-    this.parts.uploads.require(project, uploadsOf(order));
+    await this.parts.uploads.require(project, uploadsOf(order));
   }
 
-  async run(project: string, order: Order, progress: JobProgress): Promise<Template | null> {
+  run(project: string, order: Order, watcher: JobProgress): Promise<Template | null> {
+    return this.parts.retention.during(watcher, (progress) => this.carryOut(project, order, progress));
+  }
+
+  private async carryOut(project: string, order: Order, progress: JobProgress & Progress) {
     const { uploads, cluster, log } = this.parts;
     if (order.kind === 'prepare') {
-      const steps = { import: this.import.bind(this), boot: this.boot.bind(this), cluster, log };
+      const steps = {
+        import: this.import.bind(this),
+        boot: this.boot.bind(this),
+        findImage: cluster.findImage.bind(cluster),
+        register: (entry: Entry) => this.register(entry, progress),
+        log,
+      };
       await prepare(steps, project, order.request, progress);
       return null;
     }
-    const hold = await uploads.hold(project, uploadsOf(order));
+    const hold = await uploads.hold(project, progress.id, uploadsOf(order));
     let outcome: Parameters<typeof hold.release>[0] = 'unused';
     try {
       const template = await this.make(project, order, progress);
@@ -136,7 +148,7 @@ export class TemplateWork implements Work {
   private async make(
     project: string,
     order: Exclude<Order, { kind: 'prepare' }>,
-    progress: Progress,
+    progress: JobProgress & Progress,
   ): Promise<Template> {
     const { kind, request } = order;
     const { vcpus, memoryMib, diskMib, auths } = request;
@@ -161,7 +173,12 @@ export class TemplateWork implements Work {
     }
     const source = kind === 'pull' ? originOf(request).source : 'build';
     const names = namesOf(order);
-    return this.parts.cluster.register({ project, names, source, image, sizes }, progress);
+    return this.register({ project, names, source, image, sizes }, progress);
+  }
+
+  /** A replica that has lost the job must not move a name. */
+  private register(entry: Entry, progress: JobProgress & Progress): Promise<Template> {
+    return this.parts.cluster.register(entry, progress, () => progress.confirm());
   }
 
   private build(project: string, request: Build, progress: Progress): Promise<Image> {

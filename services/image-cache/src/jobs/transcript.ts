@@ -1,5 +1,5 @@
 import type { ImageReport, Job, JobLogEntry, JobTask, ResultOf } from '@offshoot/contracts';
-import type { SavedLog } from './job-store';
+import type { SavedLog } from './job-archive';
 
 export const MAX_LOG_BYTES = 4 * 2 ** 20;
 const MAX_ENTRY_LENGTH = 8192;

@@ -4,6 +4,8 @@ import { join } from 'node:path';
 import { OffshootError } from '@offshoot/contracts';
 import { syncPath } from '@offshoot/durable-fs';
 
+const WRITE_BYTES = 2 ** 20;
+
 /** A file that is still arriving. It holds no descriptor, since its sender may never come back. */
 export class Arrival {
   readonly path: string;
@@ -17,6 +19,8 @@ export class Arrival {
     dir: string,
     readonly project: string,
     readonly digest: string,
+    /** Among its project's arrivals. */
+    readonly name: string = randomUUID(),
   ) {
     this.path = join(dir, randomUUID());
   }
@@ -50,4 +54,17 @@ export class Arrival {
   remove(): Promise<void> {
     return rm(this.path, { force: true });
   }
+}
+
+/** Joins a socket's small pieces, so that each write is worth opening the file for. */
+export async function* gathered(body: AsyncIterable<Uint8Array> | Uint8Array[]): AsyncGenerator<Buffer> {
+  let pieces: Uint8Array[] = [];
+  let bytes = 0;
+  for await (const piece of body) {
+    pieces.push(piece);
+    if ((bytes += piece.length) < WRITE_BYTES) continue;
+    yield Buffer.concat(pieces);
+    [pieces, bytes] = [[], 0];
+  }
+  if (bytes > 0) yield Buffer.concat(pieces);
 }

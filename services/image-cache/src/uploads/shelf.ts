@@ -1,138 +1,155 @@
-import { readdir, rename, rm, stat } from 'node:fs/promises';
-import { join } from 'node:path';
-import { makeDirDurably, syncPath } from '@offshoot/durable-fs';
+import { readdir, rename, rm } from 'node:fs/promises';
+import { basename, join } from 'node:path';
+import { hasCode, OffshootError, randomId } from '@offshoot/contracts';
+import { makeDirDurably } from '@offshoot/durable-fs';
+import type { ObjectStore } from '@offshoot/object-store';
 import { KeyedQueue } from '@offshoot/service';
+import type { Logger } from '@offshoot/telemetry';
+import { patiently } from '../patience';
+import { Arrival, gathered } from './arrival';
+import type { Removed, UploadLedger } from './ledger';
 
-/** How long an upload stays after it was last written or asked about. */
-export const KEPT_MS = 3600_000;
-/** How long it stays after its job: the next image of a series often shares its layers. */
-export const SPENT_KEPT_MS = 5 * 60_000;
-/** What even an empty file counts for, which bounds their number too. */
-export const MIN_CHARGE_BYTES = 64 * 1024;
+const OBJECTS = 'uploads/v1';
+/** An object with no entry may be one that is about to get it. */
+const ORPHAN_AGE_MS = 12 * 3600_000;
 
-interface Entry {
-  project: string;
-  sizeBytes: number;
-  wantedMs: number;
-  expiresMs: number;
-  /** A job is done with it, and nobody has asked about it since. It goes first if room is short. */
-  spent: boolean;
+const nameOf = (project: string, digest: string) => `${project}.${digest.slice('sha256:'.length)}`;
+
+function parseName(name: string) {
+  const [project = '', hex = ''] = name.split('.');
+  return { project, digest: `sha256:${hex}` };
 }
 
-const keyOf = (project: string, digest: string) => `${project}.${digest.slice('sha256:'.length)}`;
+export const absent = (digest: string) =>
+  new OffshootError('not_found', `there is no upload ${digest}: it was never sent, or has expired`);
 
-/** The uploads that have arrived whole, and when each goes. None goes while it is pinned. */
+export interface ShelfParts {
+  store: ObjectStore;
+  ledger: UploadLedger;
+  /** Ends every wait for the object store or Redis. */
+  stopped: AbortSignal;
+  log: Logger;
+}
+
+/** The uploads that have arrived whole. Each is in the object store, and copied to where it is used. */
 export class Shelf {
-  private readonly entries = new Map<string, Entry>();
-  private readonly pins = new Map<string, number>();
-  private readonly charged = new Map<string, number>();
-  /** A file is added and removed in turns, so that `entries` always tells the truth. */
+  private readonly copies = new Set<string>();
+  private readonly readers = new Map<string, number>();
+  /** Copies that go once their last reader has. */
+  private readonly doomed = new Set<string>();
+  /** A copy is added and removed in turns, so that `copies` always tells the truth. */
   private readonly turns = new KeyedQueue();
 
-  constructor(private readonly dir: string) {}
+  constructor(
+    private readonly dir: string,
+    private readonly arrivalsDir: string,
+    private readonly parts: ShelfParts,
+  ) {}
 
   async load(): Promise<void> {
     await makeDirDurably(this.dir);
-    for (const key of await readdir(this.dir)) {
-      const { size, mtimeMs } = await stat(join(this.dir, key));
-      // A job that the restart cut off must have time to pin its uploads again.
-      const expiresMs = Math.max(mtimeMs + KEPT_MS, Date.now() + SPENT_KEPT_MS);
-      const project = key.slice(0, key.indexOf('.'));
-      this.enter(key, { project, sizeBytes: size, wantedMs: mtimeMs, expiresMs, spent: false });
-    }
+    for (const name of await readdir(this.dir)) this.copies.add(name);
   }
 
-  pathOf(project: string, digest: string): string {
-    return join(this.dir, keyOf(project, digest));
+  /** Stores a verified arrival, unless its twin is there already, and keeps its file as the copy. */
+  async add(arrival: Arrival): Promise<void> {
+    const { store, ledger, stopped } = this.parts;
+    const { project, digest, path, receivedBytes: sizeBytes } = arrival;
+    const name = nameOf(project, digest);
+    if ((await ledger.want(project, [digest]))[0]) return;
+    const object = `${name}.${randomId()}`;
+    await patiently(stopped, () => store.putFile(`${OBJECTS}/${object}`, path));
+    const entry = await patiently(stopped, () => ledger.add(project, digest, { sizeBytes, object }, arrival.name));
+    if (entry.object !== object) await this.deleteObject(object);
+    await this.turns.run(name, () => this.moveIn(name, path));
   }
 
-  sizeOf(project: string, digest: string): number | undefined {
-    return this.entries.get(keyOf(project, digest))?.sizeBytes;
-  }
-
-  chargedBytes(project: string): number {
-    return this.charged.get(project) ?? 0;
-  }
-
-  /** Keeps an upload for the full time from now. False if it is not here. */
-  want(project: string, digest: string): boolean {
-    const entry = this.entries.get(keyOf(project, digest));
-    const now = Date.now();
-    if (entry) Object.assign(entry, { wantedMs: now, expiresMs: now + KEPT_MS, spent: false });
-    return entry !== undefined;
-  }
-
-  /** Moves a verified file in, unless its twin is here already. */
-  add(project: string, digest: string, path: string, sizeBytes: number): Promise<void> {
-    const key = keyOf(project, digest);
-    return this.turns.run(key, async () => {
-      if (this.want(project, digest)) return;
-      await rename(path, join(this.dir, key));
-      const now = Date.now();
-      this.enter(key, {
-        project,
-        sizeBytes,
-        wantedMs: now,
-        expiresMs: now + KEPT_MS,
-        spent: false,
+  /** Fails with `not_found`. The file stays until `work` has ended. */
+  async use<T>(project: string, digest: string, work: (path: string) => Promise<T>): Promise<T> {
+    const name = nameOf(project, digest);
+    this.readers.set(name, (this.readers.get(name) ?? 0) + 1);
+    try {
+      await this.turns.run(name, async () => {
+        if (!this.copies.has(name)) await patiently(this.parts.stopped, () => this.fetch(project, digest));
       });
-      await syncPath(this.dir);
-    });
-  }
-
-  /** Returns the function that takes the pin out. */
-  pin(project: string, digest: string): () => Promise<void> {
-    const key = keyOf(project, digest);
-    this.pins.set(key, (this.pins.get(key) ?? 0) + 1);
-    return () => {
-      const left = (this.pins.get(key) ?? 1) - 1;
-      if (left > 0) this.pins.set(key, left);
-      else this.pins.delete(key);
-      return this.removeIf(key, isExpired);
-    };
-  }
-
-  /** Cuts an upload's stay to `keptMs`, unless somebody has asked about it after `sinceMs`. */
-  spend(project: string, digest: string, sinceMs: number, keptMs: number): void {
-    const entry = this.entries.get(keyOf(project, digest));
-    if (!entry || entry.wantedMs > sinceMs) return;
-    entry.spent = true;
-    entry.expiresMs = Math.min(entry.expiresMs, Date.now() + keptMs);
-  }
-
-  /** Removes a project's spent uploads, in order of arrival, until there is `enough` room. */
-  async makeRoom(project: string, enough: () => boolean): Promise<void> {
-    for (const [key, entry] of this.entries) {
-      if (enough()) return;
-      if (entry.project === project && entry.spent) await this.removeIf(key, ({ spent }) => spent);
+      return await work(join(this.dir, name));
+    } finally {
+      const left = (this.readers.get(name) ?? 1) - 1;
+      if (left > 0) this.readers.set(name, left);
+      else this.readers.delete(name);
+      if (this.doomed.has(name)) await this.removeCopy(name);
     }
   }
 
-  async sweep(): Promise<void> {
-    for (const [key, entry] of this.entries) {
-      if (isExpired(entry)) await this.removeIf(key, isExpired);
+  async discard(removed: Removed[]): Promise<void> {
+    for (const { project, digest, object } of removed) {
+      await this.removeCopy(nameOf(project, digest));
+      await this.deleteObject(object);
     }
   }
 
-  private enter(key: string, entry: Entry): void {
-    this.entries.set(key, entry);
-    this.charge(entry, 1);
+  /** Removes the copies of what other replicas have discarded. */
+  async removeStaleCopies(): Promise<void> {
+    await Promise.all(
+      [...this.copies].map(async (name) => {
+        const { project, digest } = parseName(name);
+        const [entry] = await this.parts.ledger.find(project, [digest]);
+        if (!entry) await this.removeCopy(name);
+      }),
+    );
   }
 
-  private charge({ project, sizeBytes }: Entry, sign: 1 | -1): void {
-    const bytes = sign * Math.max(sizeBytes, MIN_CHARGE_BYTES);
-    this.charged.set(project, this.chargedBytes(project) + bytes);
+  /** Removes the objects that a crash or an outage left with no entry. */
+  async removeOrphans(): Promise<void> {
+    const { store, ledger } = this.parts;
+    for await (const { key, modifiedAt } of store.scan(OBJECTS)) {
+      if (Date.now() - modifiedAt.getTime() < ORPHAN_AGE_MS) continue;
+      const { project, digest } = parseName(basename(key));
+      const [entry] = await ledger.find(project, [digest]);
+      if (entry?.object !== basename(key)) await store.delete(key);
+    }
   }
 
-  private removeIf(key: string, isDue: (entry: Entry) => boolean): Promise<void> {
-    return this.turns.run(key, async () => {
-      const entry = this.entries.get(key);
-      if (!entry || this.pins.has(key) || !isDue(entry)) return;
-      this.entries.delete(key);
-      this.charge(entry, -1);
-      await rm(join(this.dir, key), { force: true });
+  private async fetch(project: string, digest: string): Promise<void> {
+    const { store, ledger, stopped } = this.parts;
+    const [entry] = await ledger.find(project, [digest]);
+    if (!entry) throw absent(digest);
+    const { object, sizeBytes } = entry;
+    const copy = new Arrival(this.arrivalsDir, project, digest);
+    try {
+      const pieces = sizeBytes > 0 ? await store.read(`${OBJECTS}/${object}`, 0, sizeBytes, stopped) : [];
+      for await (const bytes of gathered(pieces ?? [])) await copy.append(bytes);
+      await copy.verify();
+      await this.moveIn(nameOf(project, digest), copy.path);
+    } catch (cause) {
+      if (!hasCode(cause, 'invalid_request', 'corrupt')) throw cause;
+      await ledger.forget(project, digest, entry);
+      await this.deleteObject(object);
+      throw new OffshootError('corrupt', `the upload ${digest} was damaged in the object store: send it again`, { cause });
+    } finally {
+      await copy.remove();
+    }
+  }
+
+  private async moveIn(name: string, path: string): Promise<void> {
+    await rename(path, join(this.dir, name));
+    this.copies.add(name);
+    this.doomed.delete(name);
+  }
+
+  private removeCopy(name: string): Promise<void> {
+    return this.turns.run(name, async () => {
+      if (this.readers.has(name)) return void this.doomed.add(name);
+      this.doomed.delete(name);
+      this.copies.delete(name);
+      await rm(join(this.dir, name), { force: true });
     });
+  }
+
+  /** What is left is an orphan, which goes later. */
+  private deleteObject(object: string): Promise<void> {
+    return this.parts.store
+      .delete(`${OBJECTS}/${object}`)
+      .catch((err: unknown) => this.parts.log.warn({ err }, 'an upload cannot be removed yet'));
   }
 }
-
-const isExpired = ({ expiresMs }: Entry) => expiresMs <= Date.now();

@@ -1,27 +1,43 @@
 import { mkdir, readFile, rm } from 'node:fs/promises';
 import { join } from 'node:path';
+import type { Bus } from '@offshoot/bus';
 import {
+  hasCode,
+  imageCacheCalls,
   MAX_UPLOAD_BYTES,
   OffshootError,
   type ParsedRequestOf,
   type Upload,
 } from '@offshoot/contracts';
+import type { Redis } from '@offshoot/redis';
 import { KeyedQueue } from '@offshoot/service';
-import { Arrival } from './arrival';
-import { MIN_CHARGE_BYTES, Shelf, SPENT_KEPT_MS } from './shelf';
+import { patiently } from '../patience';
+import type { Replicas } from '../replicas';
+import { Arrival, gathered } from './arrival';
+import { MIN_CHARGE_BYTES, PIN_MS, SPENT_KEPT_MS, UploadLedger } from './ledger';
+import { absent, Shelf, type ShelfParts } from './shelf';
 
 export const DEFAULT_UPLOADS_MIB = 64 * 1024;
 /** An upload that has had no bytes for this long is given up. */
 export const MAX_SILENCE_MS = 10 * 60_000;
-const MAX_ARRIVALS = 256;
 const MAX_MANIFEST_BYTES = 4 * 2 ** 20;
 const MAX_HELD = 2000;
-const WRITE_BYTES = 2 ** 20;
+const KEPT_AFTER = { used: SPENT_KEPT_MS, bad: 0, unused: null };
+
+type Piece = ParsedRequestOf<'upload.write'>;
+
+export interface UploadsParts extends Omit<ShelfParts, 'ledger'> {
+  dir: string;
+  maxProjectBytes: number;
+  redis: Redis;
+  bus: Pick<Bus, 'call'>;
+  replicas: Pick<Replicas, 'id' | 'life'>;
+}
 
 /** Uploads that stay for as long as a job may read them. */
 export interface Hold {
   /** `used` ones go soon, `bad` ones at once, and `unused` ones stay for another try. */
-  release(outcome: 'used' | 'bad' | 'unused'): Promise<void>;
+  release(outcome: keyof typeof KEPT_AFTER): Promise<void>;
 }
 
 const whole = (digest: string, sizeBytes: number): Upload => ({
@@ -31,82 +47,94 @@ const whole = (digest: string, sizeBytes: number): Upload => ({
   complete: true,
 });
 
-const absent = (digest: string) =>
-  new OffshootError('not_found', `there is no upload ${digest}: it was never sent, or has expired`);
+const nameOf = ({ digest, sizeBytes }: Piece) => `${digest} ${sizeBytes}`;
 
-/** The files that projects send for pulls and builds. Each project sees only its own. */
+/** The files that projects send for pulls and builds, through any replica. Each project sees only its own. */
 export class Uploads {
-  private readonly arrivals = new Set<Arrival>();
-  /** Those that come in pieces, by project, digest and size. */
+  /** Those that come in pieces, by project and name. */
   private readonly pieced = new Map<string, Arrival>();
+  /** Those whose room is still to give back, since Redis was away. */
+  private readonly unreleased = new Set<Arrival>();
+  private readonly holds = new Set<{ project: string; holder: string; digests: Set<string> }>();
   private readonly turns = new KeyedQueue();
+  private readonly ledger: UploadLedger;
+  private readonly shelf: Shelf;
+  private readonly arrivalsDir: string;
+  private readonly openedMs = Date.now();
 
-  private constructor(
-    private readonly shelf: Shelf,
-    private readonly arrivalsDir: string,
-    private readonly maxProjectBytes: number,
-  ) {}
+  private constructor(private readonly parts: UploadsParts) {
+    this.arrivalsDir = join(parts.dir, 'arriving');
+    this.ledger = new UploadLedger(parts.redis, parts.replicas, parts.maxProjectBytes);
+    this.shelf = new Shelf(join(parts.dir, 'v1'), this.arrivalsDir, { ...parts, ledger: this.ledger });
+  }
 
-  static async open(
-    dir: string,
-    maxProjectBytes = DEFAULT_UPLOADS_MIB * 2 ** 20,
-  ): Promise<Uploads> {
-    const shelf = new Shelf(join(dir, 'v1'));
-    await shelf.load();
-    const arrivalsDir = join(dir, 'arriving');
-    await rm(arrivalsDir, { recursive: true, force: true });
-    await mkdir(arrivalsDir, { mode: 0o700 });
-    return new Uploads(shelf, arrivalsDir, maxProjectBytes);
+  static async open(parts: UploadsParts): Promise<Uploads> {
+    const uploads = new Uploads(parts);
+    await uploads.shelf.load();
+    await rm(uploads.arrivalsDir, { recursive: true, force: true });
+    await mkdir(uploads.arrivalsDir, { mode: 0o700 });
+    return uploads;
   }
 
   /** Which of these must still be sent. The others are kept for the full time from now. */
-  missing(project: string, digests: string[]): string[] {
-    return [...new Set(digests)].filter((digest) => !this.shelf.want(project, digest));
+  async missing(project: string, digests: string[]): Promise<string[]> {
+    const distinct = [...new Set(digests)];
+    const areThere = await this.ledger.want(project, distinct);
+    return distinct.filter((_, index) => !areThere[index]);
   }
 
-  /** Throws `not_found` unless all of these are here. */
-  require(project: string, digests: string[]): void {
-    const [first] = this.missing(project, digests);
+  /** Throws `not_found` unless all of these are there. */
+  async require(project: string, digests: string[]): Promise<void> {
+    const [first] = await this.missing(project, digests);
     if (first) throw absent(first);
   }
 
-  /** Takes one piece of a file. What has arrived already is skipped. */
-  write(project: string, piece: ParsedRequestOf<'upload.write'>): Promise<Upload> {
+  /** Takes one piece of a file, or passes it to the replica that has the pieces before it. */
+  async write(project: string, piece: Piece): Promise<Upload> {
+    const { digest, sizeBytes, offset, data } = piece;
+    const { bus, replicas } = this.parts;
+    if (offset + Buffer.byteLength(data, 'base64') > sizeBytes) {
+      throw new OffshootError('invalid_request', `this piece ends past the file's ${sizeBytes} bytes`);
+    }
+    if (await this.isWhole(project, piece)) return whole(digest, sizeBytes);
+    const taker = await this.ledger.begin(project, nameOf(piece));
+    if (taker === replicas.id) return this.writeHere(project, piece);
+    await this.turns.run(`${project} ${nameOf(piece)}`, () => this.endPieces(project, nameOf(piece)));
+    try {
+      return await bus.call(imageCacheCalls.writeUpload, { project, piece }, taker);
+    } catch (error) {
+      if (!hasCode(error, 'unavailable')) throw error;
+      if ((await this.ledger.begin(project, nameOf(piece), taker)) !== replicas.id) throw error;
+      return this.writeHere(project, piece);
+    }
+  }
+
+  /** What has arrived already is skipped. */
+  writeHere(project: string, piece: Piece): Promise<Upload> {
     const { digest, sizeBytes, offset } = piece;
-    const key = `${project} ${digest} ${sizeBytes}`;
+    const name = nameOf(piece);
+    const key = `${project} ${name}`;
     return this.turns.run(key, async () => {
-      const data = Buffer.from(piece.data, 'base64');
-      if (offset + data.length > sizeBytes) {
-        throw new OffshootError(
-          'invalid_request',
-          `this piece ends past the file's ${sizeBytes} bytes`,
-        );
-      }
-      if (this.shelf.sizeOf(project, digest) === sizeBytes) {
-        await this.end(this.pieced.get(key), key);
-        this.shelf.want(project, digest);
-        return whole(digest, sizeBytes);
-      }
-      const had = this.pieced.get(key)?.receivedBytes ?? 0;
-      if (offset > had) {
-        throw new OffshootError(
-          'wrong_state',
-          `${had} bytes of ${digest} are here: go on from that offset`,
-        );
-      }
-      const arrival = this.pieced.get(key) ?? this.begin(project, digest);
+      const arrival = this.pieced.get(key) ?? new Arrival(this.arrivalsDir, project, digest, name);
       this.pieced.set(key, arrival);
+      const had = arrival.receivedBytes;
+      let goesOn = had > 0;
       try {
+        // A twin may have ended while this piece waited for its turn.
+        if (had === 0 && (await this.isWhole(project, piece))) return whole(digest, sizeBytes);
+        if (offset > had) {
+          throw new OffshootError('wrong_state', `${had} bytes of ${digest} are here: go on from that offset`);
+        }
+        goesOn = false;
         await this.reserve(arrival, sizeBytes);
-        await arrival.append(data.subarray(had - offset));
-        if (arrival.receivedBytes === sizeBytes) await this.shelve(arrival);
-      } catch (error) {
-        await this.end(arrival, key);
-        throw error;
+        await arrival.append(Buffer.from(piece.data, 'base64').subarray(had - offset));
+        const { receivedBytes } = arrival;
+        if (receivedBytes === sizeBytes) await this.shelve(arrival);
+        goesOn = receivedBytes < sizeBytes;
+        return { digest, sizeBytes, receivedBytes, complete: !goesOn };
+      } finally {
+        if (!goesOn) await this.endPieces(project, name);
       }
-      const { receivedBytes } = arrival;
-      if (receivedBytes === sizeBytes) await this.end(arrival, key);
-      return { digest, sizeBytes, receivedBytes, complete: receivedBytes === sizeBytes };
     });
   }
 
@@ -117,8 +145,9 @@ export class Uploads {
     body: AsyncIterable<Uint8Array>,
     announcedBytes = 0,
   ): Promise<Upload> {
-    const arrival = this.begin(project, digest);
+    const arrival = new Arrival(this.arrivalsDir, project, digest);
     try {
+      await this.ledger.begin(project, arrival.name);
       await this.reserve(arrival, announcedBytes);
       for await (const bytes of gathered(body)) {
         await this.reserve(arrival, arrival.receivedBytes + bytes.length);
@@ -132,89 +161,85 @@ export class Uploads {
   }
 
   /** Fails with `not_found`. The file stays until `work` has ended. */
-  async use<T>(project: string, digest: string, work: (path: string) => Promise<T>): Promise<T> {
-    if (this.shelf.sizeOf(project, digest) === undefined) throw absent(digest);
-    const unpin = this.shelf.pin(project, digest);
-    try {
-      return await work(this.shelf.pathOf(project, digest));
-    } finally {
-      await unpin();
-    }
+  use<T>(project: string, digest: string, work: (path: string) => Promise<T>): Promise<T> {
+    return this.shelf.use(project, digest, work);
   }
 
-  /** Holds these uploads, and those that a manifest among them names. */
-  async hold(project: string, digests: string[]): Promise<Hold> {
+  /** Holds these uploads for the job `holder`, and those that a manifest among them names. */
+  async hold(project: string, holder: string, digests: string[]): Promise<Hold> {
+    if (digests.length === 0) return { release: () => Promise.resolve() };
     const sinceMs = Date.now();
-    const pins = new Map(digests.map((digest) => [digest, this.shelf.pin(project, digest)]));
-    // A map's iterator also visits what is added meanwhile.
-    for (const held of pins.keys()) {
-      for (const digest of await this.namedIn(project, held)) {
-        if (pins.has(digest) || pins.size >= MAX_HELD) continue;
-        if (this.shelf.sizeOf(project, digest) === undefined) continue;
-        pins.set(digest, this.shelf.pin(project, digest));
+    const hold = { project, holder, digests: new Set<string>() };
+    for (let found = digests; found.length > 0;) {
+      const added = [...new Set(found)].filter((digest) => !hold.digests.has(digest)).slice(0, MAX_HELD - hold.digests.size);
+      const entries = await patiently(this.parts.stopped, async () => {
+        await this.ledger.pin(project, holder, added);
+        return this.ledger.find(project, added);
+      });
+      found = [];
+      for (const [index, digest] of added.entries()) {
+        hold.digests.add(digest);
+        if ((entries[index]?.sizeBytes ?? Infinity) > MAX_MANIFEST_BYTES) continue;
+        found = found.concat(await this.namedIn(project, digest));
       }
     }
+    this.holds.add(hold);
     return {
       release: async (outcome) => {
-        for (const [digest, unpin] of pins) {
-          if (outcome === 'unused') this.shelf.want(project, digest);
-          else this.shelf.spend(project, digest, sinceMs, outcome === 'used' ? SPENT_KEPT_MS : 0);
-          await unpin();
-        }
+        this.holds.delete(hold);
+        await this.shelf.discard(
+          await this.ledger.unpin(project, holder, [...hold.digests], sinceMs, KEPT_AFTER[outcome]),
+        );
       },
     };
   }
 
-  /** Removes what has expired, and the pieces of uploads that were given up. */
+  /** Renews what jobs hold. Removes what has expired, and the pieces of uploads that were given up. */
   async sweep(): Promise<void> {
-    await this.shelf.sweep();
-    for (const [key, arrival] of this.pieced) {
-      const isIdle = !this.turns.busy(key) && Date.now() - arrival.lastWriteMs > MAX_SILENCE_MS;
-      if (isIdle) await this.end(arrival, key);
+    for (const { project, holder, digests } of this.holds) await this.ledger.pin(project, holder, [...digests]);
+    for (const arrival of [...this.unreleased]) {
+      const key = `${arrival.project} ${arrival.name}`;
+      this.unreleased.delete(arrival);
+      if (!this.pieced.has(key)) await this.end(arrival);
     }
+    for (const [key, { project, name, lastWriteMs }] of this.pieced) {
+      const isIdle = !this.turns.busy(key) && Date.now() - lastWriteMs > MAX_SILENCE_MS;
+      if (isIdle) await this.endPieces(project, name);
+    }
+    // A job that a restart cut off must have time to pin its uploads again.
+    if (Date.now() - this.openedMs < PIN_MS) return;
+    for await (const removed of this.ledger.expire()) await this.shelf.discard(removed);
+    await this.shelf.removeStaleCopies();
+  }
+
+  removeOrphans(): Promise<void> {
+    return this.shelf.removeOrphans();
+  }
+
+  private async isWhole(project: string, { digest, sizeBytes }: Piece): Promise<boolean> {
+    const [entry] = await this.ledger.find(project, [digest]);
+    return entry?.sizeBytes === sizeBytes && (await this.missing(project, [digest])).length === 0;
   }
 
   private async namedIn(project: string, digest: string): Promise<string[]> {
-    if ((this.shelf.sizeOf(project, digest) ?? Infinity) > MAX_MANIFEST_BYTES) return [];
-    // The job itself reports a file that cannot be read.
-    const text = await readFile(this.shelf.pathOf(project, digest), 'latin1').catch(() => '');
+    const text = await this.use(project, digest, (path) => readFile(path, 'latin1'));
     return /^.{0,3}\s*\{/.test(text) ? (text.match(/sha256:[0-9a-f]{64}/g) ?? []) : [];
   }
 
-  private arrivalsOf(project: string): Arrival[] {
-    return [...this.arrivals].filter((each) => each.project === project);
-  }
-
-  private begin(project: string, digest: string): Arrival {
-    if (this.arrivalsOf(project).length >= MAX_ARRIVALS) {
-      throw new OffshootError(
-        'limit_exceeded',
-        `a project has at most ${MAX_ARRIVALS} unfinished uploads`,
-      );
-    }
-    const arrival = new Arrival(this.arrivalsDir, project, digest);
-    this.arrivals.add(arrival);
-    return arrival;
-  }
-
   private async reserve(arrival: Arrival, sizeBytes: number): Promise<void> {
-    const { project } = arrival;
-    const maxBytes = Math.min(MAX_UPLOAD_BYTES, this.maxProjectBytes);
+    const { maxProjectBytes } = this.parts;
+    const maxBytes = Math.min(MAX_UPLOAD_BYTES, maxProjectBytes);
     if (sizeBytes > maxBytes) {
       throw new OffshootError('too_large', `an upload holds at most ${maxBytes} bytes`);
     }
     const charge = Math.max(sizeBytes, MIN_CHARGE_BYTES);
     if (charge <= arrival.reservedBytes) return;
-    const fits = () =>
-      this.arrivalsOf(project).reduce(
-        (sum, each) => sum + (each === arrival ? charge : each.reservedBytes),
-        this.shelf.chargedBytes(project),
-      ) <= this.maxProjectBytes;
-    await this.shelf.makeRoom(project, fits);
-    if (!fits()) {
+    const { fits, removed } = await this.ledger.reserve(arrival.project, arrival.name, charge);
+    await this.shelf.discard(removed);
+    if (!fits) {
       throw new OffshootError(
         'limit_exceeded',
-        `a project's uploads hold at most ${this.maxProjectBytes} bytes in all; each goes once its job is done, or after an hour`,
+        `a project's uploads hold at most ${maxProjectBytes} bytes in all; each goes once its job is done, or after an hour`,
       );
     }
     arrival.reservedBytes = charge;
@@ -222,26 +247,20 @@ export class Uploads {
 
   private async shelve(arrival: Arrival): Promise<void> {
     await arrival.verify();
-    await this.shelf.add(arrival.project, arrival.digest, arrival.path, arrival.receivedBytes);
+    // Its room is lost if this replica has seemed dead meanwhile.
+    arrival.reservedBytes = 0;
+    await patiently(this.parts.stopped, () => this.reserve(arrival, arrival.receivedBytes));
+    await this.shelf.add(arrival);
   }
 
-  private async end(arrival: Arrival | undefined, key = ''): Promise<void> {
-    if (!arrival) return;
-    this.pieced.delete(key);
-    this.arrivals.delete(arrival);
+  private async endPieces(project: string, name: string): Promise<void> {
+    const arrival = this.pieced.get(`${project} ${name}`);
+    this.pieced.delete(`${project} ${name}`);
+    if (arrival) await this.end(arrival);
+  }
+
+  private async end(arrival: Arrival): Promise<void> {
+    await this.ledger.end(arrival.project, arrival.name).catch(() => this.unreleased.add(arrival));
     await arrival.remove();
   }
-}
-
-/** Joins a socket's small pieces, so that each write is worth opening the file for. */
-async function* gathered(body: AsyncIterable<Uint8Array>): AsyncGenerator<Buffer> {
-  let pieces: Uint8Array[] = [];
-  let bytes = 0;
-  for await (const piece of body) {
-    pieces.push(piece);
-    if ((bytes += piece.length) < WRITE_BYTES) continue;
-    yield Buffer.concat(pieces);
-    [pieces, bytes] = [[], 0];
-  }
-  if (bytes > 0) yield Buffer.concat(pieces);
 }

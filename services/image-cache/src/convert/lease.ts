@@ -1,23 +1,5 @@
 import { untilAborted, type Slots } from '@offshoot/service';
 
-/** One holder for each key. */
-export class Claims {
-  private readonly held = new Map<string, Promise<void>>();
-
-  /** Resolves with the function that gives the key back. */
-  async take(key: string, signal: AbortSignal): Promise<() => void> {
-    for (let other = this.held.get(key); other; other = this.held.get(key)) {
-      await untilAborted(other, signal);
-    }
-    let release!: () => void;
-    this.held.set(key, new Promise<void>((resolve) => (release = resolve)));
-    return () => {
-      this.held.delete(key);
-      release();
-    };
-  }
-}
-
 /** A slot that goes to the next in line while its holder is kept waiting for input. */
 export class Lease {
   private giveBack: (() => void) | undefined;

@@ -1,16 +1,18 @@
-// The real jobs, on a store in memory and fakes of the importer, the builder and the other services.
-import { api, OffshootError, randomId } from '@offshoot/contracts';
-import { createLogger } from '@offshoot/telemetry';
-import { scratchDir, waitFor } from '@offshoot/testing';
-import { afterEach, beforeEach, describe, expect, it, vi } from 'vitest';
-import { untilAborted } from '@offshoot/service';
-import { Uploads } from '../uploads';
+// The real jobs, on real Redis and NATS, a store in memory, and fakes of the importer, the builder and the other services.
+import { api, imageCacheCalls, OffshootError, randomId } from '@offshoot/contracts';
+import { waitFor } from '@offshoot/testing';
+import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, it, vi } from 'vitest';
+import { repeat, untilAborted } from '@offshoot/service';
+import { useTestReplicas } from '../test-replicas';
 import { Cluster, Jobs, TemplateWork } from './index';
-import { ENDED_KEPT_MS, MAX_STRIKES, MAX_UNFINISHED } from './jobs';
+import { MAX_UNFINISHED } from './job-table';
+import { ENDED_KEPT_MS } from './jobs';
+import { MAX_STRIKES } from './runner';
+import { SealedOrders } from './sealed-orders';
 import { MAX_IMPORTS } from './template-work';
 import { MAX_LOG_BYTES } from './transcript';
 
-const log = createLogger('test', 'fatal');
+const servers = useTestReplicas({ beforeAll, afterAll, afterEach });
 const MIB = 2 ** 20;
 const fakeImage = (diskMib = 8192) => ({
   ...{
@@ -45,36 +47,48 @@ const templateOf = (name) => ({
 });
 const hang = ({ signal }) => untilAborted(new Promise(() => undefined), signal);
 
-let objects, catalogue, uploads, importer, builder, calls, jobs, crash;
-const everyJobs = [];
+let objects, catalogue, importer, builder, calls, jobs, first;
+const stops = [];
 
-/** Starts the service. Once `crash` is called, that one can change nothing more. */
-function restart(clusterToken = 'token') {
-  crash?.();
-  let alive = true;
-  crash = () => (alive = false);
-  const fakeStore = {
-    put: async (key, body) => void (alive && objects.set(key, body)),
-    get: async (key) => objects.get(key) ?? null,
-    delete: async (key) => void (alive && objects.delete(key)),
-    list: async (folder) => [...objects.keys()].filter((key) => key.startsWith(`${folder}/`)),
-  };
+const fakeStore = {
+  put: async (key, body) => void objects.set(key, body),
+  get: async (key) => objects.get(key) ?? null,
+  delete: async (key) => void objects.delete(key),
+  list: async (folder) => [...objects.keys()].filter((key) => key.startsWith(`${folder}/`)),
+};
+const fakeUploads = {
+  async require(_project, digests) {
+    if (digests.length > 0) throw new OffshootError('not_found', 'there is no upload');
+  },
+  hold: async () => ({ release: async () => undefined }),
+};
+
+/** Once it is killed, it can change nothing more. */
+async function replica(id, { clusterToken = 'token', leaseMs = undefined } = {}) {
+  const parts = await servers.join(id, leaseMs);
+  const { bus, log } = parts;
   const fakeBus = { call: async ({ name }, request) => calls[name.split('.')[1]](request) };
   const work = new TemplateWork({
-    importer,
-    builder,
-    uploads,
-    cluster: new Cluster(fakeBus, 1),
-    log,
+    ...{ importer, builder, uploads: fakeUploads, cluster: new Cluster(fakeBus, 1), log },
+    retention: { during: (watcher, work) => work(watcher) },
   });
-  jobs = new Jobs({ store: fakeStore, clusterToken, work, log });
-  everyJobs.push(jobs);
-  return jobs.sweep();
+  const jobs = new Jobs({ ...parts, store: fakeStore, clusterToken, work });
+  bus.serve(imageCacheCalls.readJob, (request) => jobs.readHere(request), id);
+  await jobs.sweep();
+  await jobs.runner.review();
+  const reviews = repeat('reviews', 50, log, () => jobs.runner.review());
+  stops.push(() => Promise.all([reviews.stop(), jobs.runner.suspend()]));
+  return { ...parts, jobs, reviews };
 }
 
-beforeEach(async ({ onTestFinished }) => {
-  [objects, catalogue] = [new Map(), new Map()];
-  uploads = await Uploads.open(scratchDir(onTestFinished));
+async function restart(clusterToken?) {
+  await first?.kill();
+  first = await replica('a', { clusterToken });
+  jobs = first.jobs;
+}
+
+beforeEach(async () => {
+  [objects, catalogue, first] = [new Map(), new Map(), undefined];
   importer = { import: vi.fn(async (_project, _source, { diskMib }) => fakeImage(diskMib)) };
   builder = { check: vi.fn(), build: vi.fn(async () => fakeImage()) };
   calls = {
@@ -91,7 +105,7 @@ beforeEach(async ({ onTestFinished }) => {
 });
 afterEach(async () => {
   vi.useRealTimers();
-  for (const each of everyJobs.splice(0)) await each.suspend();
+  await Promise.all(stops.splice(0).map((stop) => stop()));
 });
 
 const start = (kind, request, { operationId = randomId(), project = 'p' } = {}) =>
@@ -190,7 +204,7 @@ describe('pulls and builds', () => {
     );
     calls['check-names'].mockRejectedValue(new OffshootError('already_exists', 'taken'));
     await expect(start('pull', { image: 'a', name: 'base' })).rejects.toThrow('taken');
-    expect(objects.size).toBe(0);
+    expect((await jobs.list('p', { limit: 1 })).jobs).toEqual([]);
   });
 
   it('waits for a service that is away', async () => {
@@ -278,14 +292,13 @@ describe('a restart', () => {
     hangOnce();
     const { id } = await start('pull', { image: 'r.test/a', auths });
     await untilImports(1);
-    const { sealedOrder } = JSON.parse(objects.get(`jobs/records/${id}`));
-    expect(`${[...objects.values()]}${Buffer.from(sealedOrder, 'base64')}`).not.toMatch(
-      /sesame|someone/,
-    );
+    const stored = () => first.redis.hgetall(`image-cache:v1:job:${id}`);
+    const fields = await stored();
+    expect(`${Object.values(fields)}${Buffer.from(fields.order, 'base64')}`).not.toMatch(/sesame|someone/);
     await restart();
     expect((await ended(id)).state).toBe('succeeded');
     expect(importer.import.mock.calls[1][2].auths).toEqual(auths);
-    expect(JSON.parse(objects.get(`jobs/records/${id}`)).sealedOrder).toBeNull();
+    expect(await stored()).not.toHaveProperty('order');
   });
 
   it('fails a job, as retryable, that another cluster token cannot open', async () => {
@@ -301,7 +314,7 @@ describe('a restart', () => {
     const { id } = await start('pull', { image: 'a' });
     for (let stops = 0; stops <= MAX_STRIKES; stops++) {
       const waiting = expect(ended(id)).rejects.toMatchObject({ code: 'unavailable' });
-      await jobs.suspend();
+      await jobs.runner.suspend();
       await waiting;
       await restart();
     }
@@ -315,9 +328,109 @@ describe('a restart', () => {
 
   it('passes over a record that cannot be read', async () => {
     const { id } = await finish('pull', { image: 'a' });
-    objects.set('jobs/records/newer', Buffer.from('{"version": 99}'));
-    await restart();
+    const newer = await finish('pull', { image: 'b' });
+    await first.redis.hset(`image-cache:v1:job:${newer.id}`, 'job', '{"version": 99}');
     expect((await jobs.list('p', { limit: 10 })).jobs).toMatchObject([{ id }]);
+  });
+
+  it('goes on with the jobs that an earlier release kept in the object store', async () => {
+    const done = { ...(await finish('pull', { image: 'a' })), id: 'done' };
+    const images = { total: 2, succeeded: 0, failed: 0 };
+    const cut = { ...done, id: 'cut', kind: 'prepare', state: 'running', images, endedAt: null };
+    const request = api['template.prepare'].request.parse({ images: ['r.test/x', 'r.test/y'] });
+    const sealedOrder = new SealedOrders('token').seal('p', 'cut', { kind: 'prepare', request });
+    const report = { image: 'r.test/x', state: 'succeeded', imported: true, booted: true, templateId: 'x', error: null, durationMs: 1 };
+    const entries = [{ source: 'platform', text: 'old' }];
+    for (const [key, value] of Object.entries({
+      'records/done': { project: 'p', job: done, sealedOrder: null, restarts: 0, strikes: 0 },
+      'logs/done': { start: 0, entries, tasks: [] },
+      'records/cut': { project: 'p', job: cut, sealedOrder, restarts: 0, strikes: 0 },
+      'reports/cut.0': { reports: [report] },
+    })) {
+      objects.set(`jobs/${key}`, Buffer.from(JSON.stringify({ version: 1, ...value })));
+    }
+    importer.import.mockClear();
+    await restart();
+    expect(await read('done')).toMatchObject({ job: done, log: entries, eof: true });
+    expect(await ended('cut')).toMatchObject({ state: 'succeeded', images: { succeeded: 2 } });
+    expect([imported(), await fakeStore.list('jobs/records')]).toEqual([['r.test/y:latest'], []]);
+  });
+});
+
+describe('two replicas', () => {
+  const LEASE = { leaseMs: 1000 };
+  /** Each run of an import says so, and waits to be let go. */
+  function gatedImports() {
+    const runs = [];
+    importer.import.mockImplementation(async (_project, _source, _options, progress) => {
+      progress.log(`run ${runs.length}`);
+      progress.task({ id: 'layer', label: 'layer', doneBytes: 1, totalBytes: 2, state: 'running' });
+      await untilAborted(new Promise((go) => runs.push({ go, progress })), progress.signal);
+      return fakeImage();
+    });
+    return runs;
+  }
+
+  it('run a job once that both are given, and show and cancel it through either', async () => {
+    const runs = gatedImports();
+    const both = [first, await replica('b')];
+    const order = { kind: 'pull', request: api['template.pull'].request.parse({ image: 'a' }) };
+    const [{ id }] = await Promise.all(both.map(({ jobs }) => jobs.start({ project: 'p', operationId: 'twin' }, order)));
+    await untilImports(1);
+    jobs = both.find(({ jobs }) => jobs.runner.count === 0).jobs;
+    const page = await read(id);
+    expect(page).toMatchObject({ log: [{ text: 'run 0' }], tasks: [{ doneBytes: 1 }] });
+    runs[0].progress.log('more');
+    expect((await read(id, { offset: page.next, waitMs: 60_000 })).log).toMatchObject([{ text: 'more' }]);
+    expect((await jobs.list('p', { limit: 9, state: 'running' })).jobs).toMatchObject([{ id }]);
+    expect((await jobs.cancel('p', id)).state).toBe('cancelled');
+    expect([(await readAll(id)).log.length, runs.length]).toEqual([2, 1]);
+  });
+
+  it.each(['drains', 'dies'])('hand a job over when its own %s, under a waiting reader', async (how) => {
+    const runs = gatedImports();
+    await first.kill();
+    const [leaving, staying] = [await replica('a', LEASE), await replica('b', LEASE)];
+    jobs = leaving.jobs;
+    const { id } = await start('pull', { image: 'a' });
+    await untilImports(1);
+    jobs = staying.jobs;
+    const { next } = await read(id);
+    const [reading, ending] = [read(id, { offset: next, waitMs: 60_000 }), ended(id)];
+    await (how === 'dies' ? leaving.kill() : leaving.jobs.runner.suspend());
+    await reading;
+    await untilImports(2);
+    expect((await read(id, { offset: next })).log.at(-1).text).toBe('run 1');
+    runs[1].go();
+    expect((await ending).state).toBe('succeeded');
+  });
+
+  it('let a replica that comes back too late name nothing and end nothing', async () => {
+    const runs = gatedImports();
+    await first.kill();
+    const [stalled, other] = [await replica('a', LEASE), await replica('b', LEASE)];
+    jobs = stalled.jobs;
+    const { id } = await start('pull', { image: 'a' });
+    await untilImports(1);
+    await Promise.all([stalled.reviews.stop(), stalled.renewals.stop()]);
+    await untilImports(2);
+    runs[0].go();
+    await waitFor(() => stalled.jobs.runner.count === 0);
+    expect([calls.register.mock.calls, objects.size, (await read(id)).job.state]).toEqual([[], 0, 'running']);
+    runs[1].go();
+    expect((await other.jobs.get('p', { id, waitMs: 60_000 })).state).toBe('succeeded');
+  });
+
+  it('go on with a job while Redis is away, and end it when Redis is back', async () => {
+    const runs = gatedImports();
+    const other = await replica('b', LEASE);
+    const { id } = await start('pull', { image: 'a' });
+    await untilImports(1);
+    await servers.redis.kill();
+    runs[0].go();
+    await expect(other.jobs.get('p', { id, waitMs: 0 })).rejects.toMatchObject({ code: 'unavailable' });
+    await servers.redis.restart();
+    expect([(await ended(id)).state, runs.length]).toEqual(['succeeded', 1]);
   });
 });
 
