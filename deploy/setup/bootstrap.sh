@@ -15,8 +15,8 @@ for_tests=false
 for argument; do
   case $argument in
   --tests) for_tests=true ;;
-  --firecracker) ;;
-  *) die "unknown option $argument (the options are --tests and --firecracker)" ;;
+  --firecracker | --compose) ;;
+  *) die "unknown option $argument (the options are --tests, --firecracker and --compose)" ;;
   esac
 done
 

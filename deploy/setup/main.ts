@@ -24,7 +24,7 @@ import { ensureBlobs } from './image-blobs';
 import { ensureInitramfs } from './initramfs';
 import { ensureKernel } from './kernel';
 import { say, withProgress } from './progress';
-import { run } from './run';
+import { run, succeeds } from './run';
 
 /** A step that is usually a quick check is announced only once it proves to have work. */
 const QUIET = { quietMs: 2000 };
@@ -101,6 +101,9 @@ async function main(): Promise<void> {
   await withProgress('bundling the services', () => ensureBundles(checkoutRoot()), QUIET);
   await writeManifest(manifest);
   await minio;
+  if (process.argv.includes('--compose') && !(await succeeds('docker', ['compose', 'version']))) {
+    await ensureCondaProgram('docker-compose');
+  }
 }
 
 try {

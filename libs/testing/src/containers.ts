@@ -10,13 +10,12 @@ const IMAGES: Record<Name, [variable: string, image: string]> = {
   s3: ['S3_IMAGE', 'offshoot-s3'],
 };
 const WAYS = ['auto', 'containers', 'local'];
-const announced = new Set<string>();
 
 /**
  * The image to run a server from, or null for the local program. An image is never pulled, so a
- * test needs no network. Says once which way it took.
+ * test needs no network.
  */
-export async function chooseImage(name: Name, env = process.env): Promise<string | null> {
+export async function chooseImage(name: Name, env = process.env): Promise<{ image: string | null; news: string }> {
   const way = env.OFFSHOOT_TEST_SERVERS || 'auto';
   if (!WAYS.includes(way)) throw new Error(`OFFSHOOT_TEST_SERVERS is one of ${WAYS.join(', ')}`);
   const [variable, fallback] = IMAGES[name];
@@ -25,10 +24,7 @@ export async function chooseImage(name: Name, env = process.env): Promise<string
   if (obstacle && way === 'containers') {
     throw new Error(`OFFSHOOT_TEST_SERVERS asks for containers, but ${obstacle}`);
   }
-  const news = obstacle ? `a local program, since ${obstacle}` : `a container of ${image}`;
-  if (!announced.has(name)) process.stderr.write(`test server ${name}: ${news}\n`);
-  announced.add(name);
-  return obstacle ? null : image;
+  return obstacle ? { image: null, news: `a local program, since ${obstacle}` } : { image, news: `a container of ${image}` };
 }
 
 async function obstacleTo(image: string): Promise<string | null> {

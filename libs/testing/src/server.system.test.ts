@@ -34,7 +34,7 @@ test('NATS has JetStream, and keeps a stream across a restart', async () => {
 test('a way that is asked for is taken or refused', async () => {
   const choose = (way: string) =>
     chooseImage('s3', { OFFSHOOT_TEST_SERVERS: way, S3_IMAGE: 'offshoot-no-such-image' });
-  expect([await choose('local'), await choose('auto')]).toEqual([null, null]);
+  for (const way of ['local', 'auto']) expect((await choose(way)).image).toBe(null);
   await expect(choose('containers')).rejects.toThrow(/asks for containers, but .*Docker engine/);
   await expect(choose('docker')).rejects.toThrow('is one of auto, containers, local');
 });

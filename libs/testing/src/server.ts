@@ -34,8 +34,13 @@ export interface TestServer {
 
 export type RunningServer = Omit<TestServer, 'url'> & { port: number };
 
+const announced = new Set<string>();
+
+/** In a container where that can be had, else as a local program. It says once which. */
 export async function startServer(kind: ServerKind): Promise<RunningServer> {
-  const image = await chooseImage(kind.name);
+  const { image, news } = await chooseImage(kind.name);
+  if (!announced.has(kind.name)) process.stderr.write(`test server ${kind.name}: ${news}\n`);
+  announced.add(kind.name);
   // Another process may take a port between its choice and its use.
   for (let attempt = 1; ; attempt++) {
     const port = await freePort();

@@ -1,0 +1,11 @@
+#!/bin/sh
+# Usage: with-settings.sh COMMAND...
+# Runs a command with the settings that init.sh left for this container. A variable that the
+# container has already wins, even an empty one.
+set -eu
+for file in /etc/offshoot/*/*env; do
+  while IFS= read -r line; do
+    printenv "${line%%=*}" >/dev/null || export "$line"
+  done <"$file"
+done
+exec "$@"
