@@ -1,0 +1,34 @@
+import { readdirSync } from 'node:fs';
+import { textOf } from './shell';
+
+export interface ProcessInfo {
+  pid: number;
+  parent: number;
+  name: string;
+  state: string;
+  /** In clock ticks since boot. It is the same in every PID namespace. */
+  startTime: string;
+}
+
+export function parseStat(stat: string): ProcessInfo | undefined {
+  const [, pid, name = '', rest = ''] = /^(\d+) \((.*)\) (.*)/s.exec(stat) ?? [];
+  const [state = '', parent, ...more] = rest.split(' ');
+  if (pid === undefined || state === 'Z' || state === 'X') return undefined;
+  return { pid: Number(pid), parent: Number(parent), name, state, startTime: more[17] ?? '' };
+}
+
+/** The run has a PID namespace of its own, so these are its processes and no others. */
+export function allProcesses(): ProcessInfo[] {
+  return readdirSync('/proc')
+    .filter((entry) => /^\d+$/.test(entry))
+    .flatMap((pid) => parseStat(textOf(`/proc/${pid}/stat`)) ?? []);
+}
+
+export function descendants(roots: number[], all = allProcesses()): ProcessInfo[] {
+  const children = all.filter(({ parent }) => roots.includes(parent));
+  if (children.length === 0) return [];
+  const pids = children.map(({ pid }) => pid);
+  return [...children, ...descendants(pids, all)];
+}
+
+export const isVmm = ({ name }: ProcessInfo) => /^(qemu|firecracker)/.test(name);
