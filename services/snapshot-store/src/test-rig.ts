@@ -5,6 +5,7 @@ import type { AddressInfo } from 'node:net';
 import { afterAll, beforeAll, onTestFinished } from 'vitest';
 import { Bus } from '@offshoot/bus';
 import {
+  api,
   blobKey,
   forwarded,
   imageCacheCalls,
@@ -132,7 +133,10 @@ export class Rig {
     request: RequestOf<Name>,
     { project = 'default', operationId = randomId() } = {},
   ): Promise<ResultOf<Name>> {
-    const sent = { caller: { project, operationId }, request: parseRequest(name, request) };
+    const sent = {
+      caller: { project, operationId },
+      request: parseRequest(api[name].request, request),
+    };
     return (await this.call(forwarded[name], sent)) as ResultOf<Name>;
   }
 
@@ -203,7 +207,9 @@ export class Rig {
     });
     bus.serve(schedulerCalls.review, ({ sandboxId, snapshots }) => ({
       sandbox: fakeSandbox({ id: sandboxId, state: 'paused' }),
-      discard: snapshots.map((each) => each.manifest.id).filter((id) => this.needless(id, snapshots)),
+      discard: snapshots
+        .map((each) => each.manifest.id)
+        .filter((id) => this.needless(id, snapshots)),
       again: this.reviewAgain,
     }));
     const nodes = Object.entries(this.nodes);
