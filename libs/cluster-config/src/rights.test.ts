@@ -14,7 +14,7 @@ const groups = Object.entries(contracts).filter(([name]) => name.endsWith('Calls
 function sourceOf(service: string): string {
   const dir = join(checkoutRoot(), 'services', service, 'src');
   return readdirSync(dir, { recursive: true, encoding: 'utf8' })
-    .filter((path) => path.endsWith('.ts') && !/\.test\.ts$|fake|simulat/.test(path))
+    .filter((path) => path.endsWith('.ts') && !/\btests?\b|fake|simulat/.test(path))
     .map((path) => readFileSync(join(dir, path), 'utf8'))
     .join('\n');
 }
