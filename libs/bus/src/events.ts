@@ -6,7 +6,7 @@ import {
   lifecycleEvent,
   type LifecycleEvent,
 } from '@offshoot/contracts';
-import { inSpan, SpanKind, type Logger } from '@offshoot/telemetry';
+import { gauge, inSpan, SpanKind, type Logger } from '@offshoot/telemetry';
 import {
   AckPolicy,
   ErrorCode,
@@ -133,6 +133,15 @@ export async function consumeEvents(
 
   let isStopped = false;
   let messages: ConsumerMessages | undefined = await patiently(subscribe);
+  gauge(
+    'offshoot.events.pending',
+    'Lifecycle events that the service has yet to handle',
+    async () => {
+      const consumer = await nats.jetstream().consumers.get(EVENT_STREAM, service);
+      const { num_pending, num_ack_pending } = await consumer.info(true);
+      return num_pending + num_ack_pending;
+    },
+  );
   // A server that comes back may have forgotten the pull, the consumer or the whole stream.
   void (async () => {
     for await (const { type } of nats.status()) if (type === Events.Reconnect) messages?.stop();

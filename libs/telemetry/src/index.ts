@@ -1,5 +1,5 @@
 export { createLogger, LOG_LEVELS, type Logger } from './logger';
-export { counter, durations, gauge } from './metrics';
+export { counter, durations, gauge, total } from './metrics';
 export { recentSpans } from './recent-spans';
 export { telemetrySettings } from './settings';
 export { startTelemetry, type Telemetry } from './start';

@@ -29,6 +29,9 @@ export interface SpanOptions {
   project?: string;
 }
 
+let active = 0;
+export const activeRequests = (): number => active;
+
 const currentRecord = () => context.active().getValue(RECORD) as SpanRecord | undefined;
 
 /** Runs one step in a span of its own, and measures it. `name` is a label, so it must hold no id. */
@@ -58,6 +61,7 @@ export async function inSpan<T>(
     callsAnswered: 0,
   };
   keep(record);
+  active += Number(record.serves);
   try {
     return await context.with(trace.setSpan(within, span).setValue(RECORD, record), work);
   } catch (thrown) {
@@ -69,6 +73,7 @@ export async function inSpan<T>(
     throw thrown;
   } finally {
     span.end();
+    active -= Number(record.serves);
     record.endMs = performance.now();
     const elapsedMs = record.endMs - record.startMs;
     if (record.serves) countRequest(name, record.error?.code ?? 'ok', elapsedMs);

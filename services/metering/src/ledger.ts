@@ -1,6 +1,7 @@
 import type { Bus } from '@offshoot/bus';
 import { OffshootError, run, token, type LifecycleEvent, type Run } from '@offshoot/contracts';
 import { untilAborted, untilAvailable } from '@offshoot/service';
+import { counter } from '@offshoot/telemetry';
 import type { KV } from 'nats';
 import { z } from 'zod';
 
@@ -8,6 +9,8 @@ const BUCKET = 'offshoot_ledger';
 const KEY_EXISTS = 10_071;
 const OPEN_MS = 60_000;
 const READ_MS = 60_000;
+
+const metered = counter('offshoot.metering.running.seconds', 'Running time of the runs that ended');
 
 /** A stored format: one run of one sandbox, under the key `<project>.<sandbox>.<run number>`. */
 const ledgerEntry = z.object({
@@ -42,7 +45,8 @@ export class Ledger {
 
   /** JetStream may have no leader yet, or be making the bucket for another replica. */
   static async open({ nats, streamReplicas: replicas }: Pick<Bus, 'nats' | 'streamReplicas'>) {
-    const open = () => nats.jetstream().views.kv(BUCKET, { history: 1, replicas }).catch(unavailable);
+    const open = () =>
+      nats.jetstream().views.kv(BUCKET, { history: 1, replicas }).catch(unavailable);
     return new Ledger(await untilAvailable(OPEN_MS, open));
   }
 
@@ -67,13 +71,16 @@ export class Ledger {
       const code = (error as { api_error?: { err_code?: number } }).api_error?.err_code;
       if (code !== KEY_EXISTS) throw error;
     }
+    if (run.endedAt !== null) metered.add(runningMsOf([run], Infinity) / 1000);
   }
 
   /** A run that has not ended counts until `now`. */
   async usage(project: string, sandboxId: string | undefined, now: Date) {
     // Text that is no id, such as a wildcard, must not become part of a subject.
     const isId = sandboxId === undefined || token.safeParse(sandboxId).success;
-    const entries = isId ? await this.read(`${project}.${sandboxId ?? '*'}.*`).catch(unavailable) : [];
+    const entries = isId
+      ? await this.read(`${project}.${sandboxId ?? '*'}.*`).catch(unavailable)
+      : [];
     const runs = new Map<string, Run[]>();
     for (const { sandboxId, run } of entries) {
       if (!runs.get(sandboxId)?.push(run)) runs.set(sandboxId, [run]);

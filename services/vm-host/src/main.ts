@@ -8,6 +8,7 @@ import { guestAccess } from './guest/access';
 import { guestHandlers } from './guest/handlers';
 import { serveStreams } from './guest/stream-routes';
 import { Lifecycle } from './lifecycle';
+import { measureNode } from './measures';
 import { openHost } from './open-host';
 import { Reporter } from './reporter';
 import { Roster } from './roster';
@@ -82,6 +83,7 @@ await runService('vm-host', schema, async (context) => {
       ...sharing.status(),
     },
   });
+  measureNode(() => describe('ready').status, cache);
   const loseAll = (cause: string) => Promise.all(roster.all().map((t) => roster.lose(t, cause)));
 
   let stopping = false;
