@@ -90,7 +90,8 @@ if step == 'prepare' then
 end
 if step == 'store' or step == 'found' then
   call('HSET', entry, 'manifest', manifest, 'sandbox', sandbox)
-  call('SMOVE', 'pending', 'stored', id)
+  call('SREM', 'pending', id)
+  call('SADD', 'stored', id)
   call('HDEL', 'unreadable', objectOf(id))
   setRoots(objectOf(id), digests)
   if sandboxId ~= '' then changed(sandboxId) end
