@@ -1,7 +1,7 @@
 # The image of every service and of the CLI. Its context is the checkout. See docs/compose.md.
 
 # Debian 12, with Node.js 20.19 or newer on PATH.
-ARG BASE_IMAGE=node:20-bookworm-slim
+ARG BASE_IMAGE=node:20.20.2-bookworm-slim
 
 FROM ${BASE_IMAGE} AS runtime
 COPY deploy/docker/packages.txt /tmp/
@@ -15,7 +15,7 @@ WORKDIR /opt/offshoot
 ENTRYPOINT []
 CMD ["offshoot", "--help"]
 
-# Takes what the checkout has built already: run `npx tsx deploy/docker/stage.ts` first.
+# Takes what the checkout has built already: deploy/docker/stage.ts gathers it.
 FROM runtime AS prebuilt
 COPY target/image /opt/offshoot
 

@@ -19,8 +19,7 @@ x-patience: &patience
   retries: 6
   start_period: 5m
 
-x-offshoot: &offshoot
-  # The service `init` builds it.
+x-offshoot: &offshoot # The service `init` builds it.
   image: ${OFFSHOOT_IMAGE:-offshoot}
   pull_policy: never
 
@@ -58,7 +57,21 @@ x-node: &node
     OFFSHOOT_NODE_DIR: /data
     OFFSHOOT_POOL_SIZE:
   # FUSE, namespaces and cgroups; then a uid for each VM, with its files and its end.
-  cap_add: [SYS_ADMIN, NET_ADMIN, SYS_CHROOT, SETPCAP, SETUID, SETGID, CHOWN, DAC_OVERRIDE, FOWNER, MKNOD, KILL, SYS_PTRACE]
+  cap_add:
+    [
+      SYS_ADMIN,
+      NET_ADMIN,
+      SYS_CHROOT,
+      SETPCAP,
+      SETUID,
+      SETGID,
+      CHOWN,
+      DAC_OVERRIDE,
+      FOWNER,
+      MKNOD,
+      KILL,
+      SYS_PTRACE,
+    ]
   devices: [/dev/fuse]
   cgroup: private
   # It pauses its guests before it ends, which needs the services below.
@@ -103,7 +116,7 @@ services:
 
   nats:
     <<: *confined
-    image: ${NATS_IMAGE:-nats:2.11-alpine}
+    image: ${NATS_IMAGE:-nats:2.11.9-alpine}
     entrypoint: [nats-server]
     command: [-c, '/etc/offshoot/nats/${NATS_CONFIG:-server.conf}', -m, '8222']
     working_dir: /srv/data
@@ -118,7 +131,7 @@ services:
 
   redis:
     <<: *confined
-    image: ${REDIS_IMAGE:-redis:7.4-alpine}
+    image: ${REDIS_IMAGE:-redis:7.4.7-alpine}
     entrypoint: [redis-server]
     # The file has `appendfsync always`.
     command: [/etc/offshoot/redis/server.conf]

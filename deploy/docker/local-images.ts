@@ -1,6 +1,6 @@
 // Usage: tsx deploy/docker/local-images.ts [servers|all]
 // Makes images from this machine's programs, for a Docker engine that reaches no registry. Prints
-// the variables that name them, as compose's .env file and the tests take them.
+// the variables that name them, as Compose's .env file and the tests take them.
 import { mkdtemp, readFile, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
@@ -75,19 +75,6 @@ async function baseImage(): Promise<string> {
   });
 }
 
-async function productImage(): Promise<string> {
-  const [image, cwd] = ['offshoot-local/offshoot', checkoutRoot()];
-  const base = await baseImage();
-  await withProgress(`making ${image}`, async () => {
-    await run(process.execPath, ['--import', 'tsx', 'deploy/docker/stage.ts'], { cwd });
-    const options = ['--file=deploy/Dockerfile', '--target=prebuilt', '--network=none'];
-    await run('docker', ['build', ...options, `--build-arg=BASE_IMAGE=${base}`, '-t', image, '.'], {
-      cwd,
-    });
-  });
-  return image;
-}
-
 async function makeImages(which: string): Promise<Record<string, string>> {
   if (!['servers', 'all'].includes(which)) throw new Error('the choices are servers and all');
   const nats = installed('nats-server');
@@ -99,10 +86,13 @@ async function makeImages(which: string): Promise<Record<string, string>> {
     S3_IMAGE: await serverImage('s3', [await ensureCondaProgram('minio'), installed('curl')]),
   };
   if (which === 'servers') return servers;
-  const OFFSHOOT_IMAGE = await productImage();
+  await run(process.execPath, ['--import', 'tsx', 'deploy/docker/stage.ts'], {
+    cwd: checkoutRoot(),
+  });
+  const product = { BASE_IMAGE: await baseImage(), BUILD_TARGET: 'prebuilt' };
   const jaeger = ['ENV JAEGER_LISTEN_HOST=0.0.0.0', 'ENTRYPOINT ["jaeger"]'];
   const TRACES_IMAGE = await serverImage('traces', [await ensureJaeger()], jaeger);
-  return { ...servers, OFFSHOOT_IMAGE, TRACES_IMAGE };
+  return { ...servers, ...product, TRACES_IMAGE };
 }
 
 try {

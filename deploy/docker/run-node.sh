@@ -14,9 +14,13 @@ done
 # which has no type, is exempt.
 if [ -e $CGROUPS/cgroup.type ]; then
   mkdir -p $CGROUPS/main
-  for pid in $(cat $CGROUPS/cgroup.procs); do
-    # It may have ended meanwhile.
-    echo "$pid" 2>/dev/null >$CGROUPS/main/cgroup.procs || true
+  # A health check may enter the group at any moment, until it hands them down.
+  for _ in 1 2 3 4 5; do
+    for pid in $(cat $CGROUPS/cgroup.procs); do
+      # It may have ended meanwhile.
+      echo "$pid" 2>/dev/null >$CGROUPS/main/cgroup.procs || true
+    done
+    ! echo '+cpu +memory +pids' >$CGROUPS/cgroup.subtree_control || break
   done
 fi
 

@@ -12,17 +12,22 @@ const PACKAGES = {
   'docker-compose': 'docker-compose',
 };
 
+type Name = keyof typeof PACKAGES;
+
+/** Throws unless the program is there or can be installed, so that set-up can say so at once. */
+export function checkCondaProgram(name: Name): void {
+  if (findProgram(name) ?? findProgram('micromamba')) return;
+  throw new Error(
+    `the tests need ${name}, which Debian lacks. Put \`${name}\` on PATH, or else ` +
+      `\`micromamba\`, with which set-up installs conda-forge's ${PACKAGES[name]}`,
+  );
+}
+
 /** Finds a program, or installs conda-forge's build into the cache. Returns its path. */
-export async function ensureCondaProgram(name: keyof typeof PACKAGES): Promise<string> {
+export async function ensureCondaProgram(name: Name): Promise<string> {
   const found = findProgram(name);
   if (found) return found;
-  const micromamba = findProgram('micromamba');
-  if (!micromamba) {
-    throw new Error(
-      `the tests need ${name}. Put it on PATH, or install micromamba, with which set-up ` +
-        `takes conda-forge's ${PACKAGES[name]}`,
-    );
-  }
+  checkCondaProgram(name);
   const dir = await ensureArtifact({
     dir: testProgramDir(name),
     check(built) {
@@ -31,7 +36,7 @@ export async function ensureCondaProgram(name: keyof typeof PACKAGES): Promise<s
     build: (workDir) =>
       withProgress(`installing conda-forge's ${PACKAGES[name]}`, async () => {
         const prefix = join(workDir, 'prefix');
-        await run(micromamba, [
+        await run('micromamba', [
           ...['create', '--yes', '--quiet', '--no-deps', '--prefix', prefix],
           ...['--override-channels', '--channel', 'conda-forge', PACKAGES[name]],
         ]);

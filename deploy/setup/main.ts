@@ -12,7 +12,7 @@ import {
 import { virtualizationFlag } from '@offshoot/vmm';
 import { ensureBaseImage } from './base-image';
 import { ensureBundles } from './bundle';
-import { ensureCondaProgram } from './conda';
+import { checkCondaProgram, ensureCondaProgram } from './conda';
 import {
   cachedFirecracker,
   ensureFirecracker,
@@ -71,6 +71,8 @@ async function writeManifest(manifest: AssetsManifest): Promise<void> {
 async function main(): Promise<void> {
   // A wrong value is refused before minutes of building.
   firecrackerOverride();
+  const forTests = process.argv.includes('--tests');
+  if (forTests) checkCondaProgram('minio');
   const cache = cacheDir();
 
   const blockd = withProgress('compiling blockd and the guest agent', compile, QUIET).then(
@@ -85,7 +87,7 @@ async function main(): Promise<void> {
     blobs: await ensureBlobs(cache, dir, await blockd),
   }));
   const firecracker = obtainFirecracker(cache, process.argv.includes('--firecracker'));
-  const minio = process.argv.includes('--tests') ? ensureCondaProgram('minio') : undefined;
+  const minio = forTests ? ensureCondaProgram('minio') : undefined;
   // One failure does not cut the others short: what they finish is kept for the next run.
   await Promise.allSettled([blockd, kernel, initramfs, baseImage, firecracker, minio]);
 

@@ -23,7 +23,8 @@ export class ComposeProject {
     const inherited = Object.entries(engine.env).filter(
       ([name]) => !/^(OFFSHOOT_(?!TIMEOUT_SCALE)|COMPOSE_)/.test(name),
     );
-    this.env = { ...Object.fromEntries(inherited), ...variables, OFFSHOOT_HOME: scratch };
+    const own = { OFFSHOOT_HOME: scratch, OFFSHOOT_IMAGE: this.name };
+    this.env = { ...Object.fromEntries(inherited), ...variables, ...own };
   }
 
   /** Runs a command on the host, and returns its stdout, trimmed. A failure throws. */
@@ -39,12 +40,19 @@ export class ComposeProject {
 
   compose(...words: string[]): Promise<string> {
     const standalone = findProgram('docker-compose');
-    const options = ['-f', 'deploy/compose.yaml', '--env-file', '/dev/null', '-p', this.name];
+    const files = ['-f', 'deploy/compose.yaml', '-f', 'e2e/deploy/compose.closed.yaml'];
+    const options = [...files, '--env-file', '/dev/null', '-p', this.name];
     return this.run(...(standalone ? [standalone] : ['docker', 'compose']), ...options, ...words);
   }
 
+  /** The first time, this builds the product's image. */
   async up(): Promise<void> {
-    await this.compose('up', '--wait', '--no-build', '--pull', 'never');
+    await this.compose('up', '--wait', '--pull', 'never');
+  }
+
+  async remove(): Promise<void> {
+    await this.compose('down', '--volumes', '--timeout', '30');
+    await this.run('docker', 'image', 'rm', '--force', this.name);
   }
 
   /** Points `cli` at the cluster. */

@@ -59,7 +59,8 @@ async function startEngine(): Promise<Engine> {
   };
   await writeFile(join(dir, 'daemon.json'), JSON.stringify(config));
   const log = await open(join(dir, 'log'), 'w');
-  const command = [dockerd, `--config-file=${dir}/daemon.json`];
+  // Ctrl-C spares it, so that a test can still clear up, but it never outlives this process.
+  const command = ['setpriv', '--pdeathsig=TERM', dockerd, `--config-file=${dir}/daemon.json`];
   const daemon = spawn('unshare', ['--net', '--mount', 'sh', '-c', ISOLATE, 'sh', ...command], {
     detached: true,
     env: { PATH: `${process.env.PATH}:/usr/sbin:/sbin` },

@@ -12,6 +12,8 @@ import { makeImages, withEngine } from './engine';
 /** Not the defaults, which a developer's own cluster may hold. */
 const PORTS = { GATEWAY_PORT: '17700', NATS_PORT: '14222', TRACES_PORT: '26686' };
 
+const SANDBOX_TIMEOUT_SECONDS = 7200;
+
 /** Answers with a word that is in its memory alone, and with how often it has been asked. */
 const WITNESS = `mkfifo /tmp/ask /tmp/answer; n=0
 while read -r _ </tmp/ask; do n=$((n + 1)); echo "$1 $n" >/tmp/answer; done`;
@@ -36,21 +38,28 @@ async function step<T>(claim: string, work: () => Promise<T>): Promise<T> {
 async function exercise(project: ComposeProject, scratch: string, smallImage: string) {
   const readyNodes = async () =>
     (await project.cliJson<NodeStatus[]>('node', 'ls')).filter(({ state }) => state === 'ready');
-  await step('every container is healthy, and two nodes are ready', async () => {
-    await project.up();
-    await project.logIn();
-    await waitFor(async () => (await readyNodes()).length === 2);
-  });
+  const bothReady = () => waitFor(async () => (await readyNodes()).length === 2);
+  await step(
+    'the image is built, every container is healthy, and two nodes are ready',
+    async () => {
+      await project.up();
+      await project.logIn();
+      await bothReady();
+    },
+  );
 
   const word = randomUUID();
   let asked = 0;
-  const id = await step('a sandbox starts', () => project.cli('create', 'base'));
-  const inspect = () => project.cliJson<Sandbox>('inspect', id);
-  const witnessLives = async () =>
-    assert.equal(await project.cli('exec', id, '--', 'sh', '-c', ASK), `${word} ${++asked}`);
+  const id = await step('a sandbox starts', () =>
+    project.cli('create', 'base', '--timeout', `${SANDBOX_TIMEOUT_SECONDS}`),
+  );
+  const inspect = (which = id) => project.cliJson<Sandbox>('inspect', which);
+  const ask = (which: string) => project.cli('exec', which, '--', 'sh', '-c', ASK);
+  const witnessLives = async () => assert.equal(await ask(id), `${word} ${++asked}`);
   await project.cli('exec', '--detach', id, '--', 'sh', '-c', WITNESS, 'sh', word);
   await witnessLives();
   const origin = (await inspect()).nodeId;
+  const other = origin === 'node-1' ? 'node-2' : 'node-1';
 
   await step('a platform reaches it over NATS, and so does the CLI in a container', async () => {
     const script = ['--import', 'tsx', '--input-type=module', '-e', LIST_OVER_NATS];
@@ -58,21 +67,15 @@ async function exercise(project: ComposeProject, scratch: string, smallImage: st
     assert.equal(await project.compose('run', '--rm', '-T', 'cli', 'ls', '--quiet'), id);
   });
 
-  await step('its process outlives a crash of vm-host', async () => {
-    const pidOfOrigin = async () => (await readyNodes()).find((node) => node.id === origin)?.pid;
-    const pid = await pidOfOrigin();
-    await project.compose('exec', '-T', origin, 'sh', '-c', `kill -KILL ${pid}`);
-    await waitFor(async () => ![pid, undefined].includes(await pidOfOrigin()));
-    await witnessLives();
-  });
-
   await step('paused durably, it resumes on the other node while its own is down', async () => {
     await project.cli('pause', id, '--durable');
     assert.equal((await inspect()).durability, 'store');
     await project.compose('stop', origin);
     await project.cli('resume', id);
-    assert.notEqual((await inspect()).nodeId, origin);
+    assert.equal((await inspect()).nodeId, other);
     await witnessLives();
+    await project.compose('start', origin);
+    await bothReady();
   });
 
   await step('the trace viewer has that resume, from the gateway to the node', async () => {
@@ -88,6 +91,28 @@ async function exercise(project: ComposeProject, scratch: string, smallImage: st
     });
   });
 
+  await step('a spread fork puts a copy with its process on each node', async () => {
+    const copies = (await project.cli('fork', id, '--count', '2', '--spread')).split('\n');
+    const nodes = await Promise.all(copies.map(async (copy) => (await inspect(copy)).nodeId));
+    assert.deepEqual(nodes.sort(), ['node-1', 'node-2']);
+    for (const copy of copies) assert.equal(await ask(copy), `${word} ${asked + 1}`);
+    await project.cli('rm', ...copies);
+  });
+
+  await step('a drain moves it with its process', async () => {
+    assert.equal(await project.cli('node', 'drain', other), `${id} ${origin}`);
+    await witnessLives();
+    await project.cli('node', 'undrain', other);
+  });
+
+  await step("a restart of its node's container pauses it, and it resumes there", async () => {
+    await project.compose('restart', '--no-deps', origin);
+    await bothReady();
+    assert.equal((await inspect()).state, 'paused');
+    await project.cli('resume', id, '--node', origin);
+    await witnessLives();
+  });
+
   await step('an image is converted, and runs', async () => {
     const archive = join(scratch, 'image.tar');
     await project.run('docker', 'save', '--output', archive, smallImage);
@@ -98,12 +123,33 @@ async function exercise(project: ComposeProject, scratch: string, smallImage: st
   await step('`down` pauses the sandbox, and after `up` the same key resumes it', async () => {
     await project.compose('down');
     await project.up();
-    await waitFor(async () => (await readyNodes()).length === 2);
+    await bothReady();
     assert.equal((await inspect()).state, 'paused');
-    await project.cli('resume', id);
+    await project.cli('resume', id, '--node', origin);
     await witnessLives();
-    await project.cli('rm', id);
   });
+
+  await step('its process outlives a crash of vm-host', async () => {
+    const pidOfOrigin = async () => (await readyNodes()).find((node) => node.id === origin)?.pid;
+    const pid = await pidOfOrigin();
+    await project.compose('exec', '-T', origin, 'sh', '-c', `kill -KILL ${pid}`);
+    await waitFor(async () => ![pid, undefined].includes(await pidOfOrigin()));
+    await witnessLives();
+  });
+
+  await step(
+    "killed, its node's container loses it, and its last pause brings it back",
+    async () => {
+      await project.compose('kill', origin);
+      await project.compose('start', origin);
+      await waitFor(async () => (await inspect()).state === 'lost');
+      await project.cli('resume', id, '--recover');
+      // It was asked twice since that pause.
+      asked -= 2;
+      await witnessLives();
+      await project.cli('rm', id);
+    },
+  );
 }
 
 await withEngine(async (engine) => {
@@ -116,7 +162,7 @@ await withEngine(async (engine) => {
     console.error(await project.compose('logs', '--tail', '15').catch(String));
     throw error;
   } finally {
-    await project.compose('down', '--volumes', '--timeout', '30');
+    await project.remove();
     await rm(scratch, { recursive: true, force: true });
   }
   await step('no container, volume or network is left', async () => {

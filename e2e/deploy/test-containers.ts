@@ -1,15 +1,23 @@
 // `npm run test:containers [-- VITEST_ARG...]`: the integration tests, with Testcontainers.
 import { execFileSync, spawn } from 'node:child_process';
 import { once } from 'node:events';
+import { basename } from 'node:path';
 import { checkoutRoot } from '@offshoot/assets';
 import { makeImages, withEngine } from './engine';
 
 const cwd = checkoutRoot();
 
+function filesWith(pattern: string): string[] {
+  const search = ['-rlE', '--include=*.ts', pattern, 'libs', 'services', 'e2e'];
+  return execFileSync('grep', search, { cwd }).toString().trim().split('\n');
+}
+
+/** The system tests that start one of the three servers, themselves or through a fixture. */
 function integrationTests(): string[] {
-  const search = ['-rlE', '--include=*.test.ts', '\\bstart(Nats|Redis|S3)\\b'];
-  const found = execFileSync('grep', [...search, 'libs', 'services', 'e2e'], { cwd });
-  return found.toString().trim().split('\n');
+  const starts = '\\bstart(Nats|Redis|S3)\\(';
+  const fixtures = filesWith(starts).map((path) => `/${basename(path, '.ts')}';`);
+  const own = fixtures.filter((name) => name.startsWith('/test-'));
+  return filesWith([starts, ...own].join('|')).filter((path) => path.endsWith('.system.test.ts'));
 }
 
 await withEngine(async (engine) => {

@@ -1,30 +1,36 @@
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { checkoutRoot } from '@offshoot/assets';
 import type { RunningServer, ServerKind } from './server';
 import { waitFor } from './wait';
 
 type Name = ServerKind['name'];
 
-/** The same images, and the same variables, as in deploy/compose.yaml. */
-const IMAGES: Record<Name, [variable: string, image: string]> = {
-  nats: ['NATS_IMAGE', 'nats:2.11-alpine'],
-  redis: ['REDIS_IMAGE', 'redis:7.4-alpine'],
-  s3: ['S3_IMAGE', 'offshoot-s3'],
-};
 const WAYS = ['auto', 'containers', 'local'];
+
+/** The image that deploy/compose.yaml would run in this environment. */
+function imageOf(name: Name, env: NodeJS.ProcessEnv): string {
+  const variable = `${name.toUpperCase()}_IMAGE`;
+  const compose = readFileSync(join(checkoutRoot(), 'deploy/compose.yaml'), 'utf8');
+  const image = env[variable] || new RegExp(`{${variable}:-(.+)}`).exec(compose)?.[1];
+  if (!image) throw new Error(`deploy/compose.yaml has no default for ${variable}`);
+  return image;
+}
 
 /**
  * The image to run a server from, or null for the local program. An image is never pulled, so a
  * test needs no network.
  */
-export async function chooseImage(name: Name, env = process.env): Promise<{ image: string | null; news: string }> {
+export async function chooseImage(name: Name, env = process.env) {
   const way = env.OFFSHOOT_TEST_SERVERS || 'auto';
   if (!WAYS.includes(way)) throw new Error(`OFFSHOOT_TEST_SERVERS is one of ${WAYS.join(', ')}`);
-  const [variable, fallback] = IMAGES[name];
-  const image = env[variable] || fallback;
+  const image = imageOf(name, env);
   const obstacle = way === 'local' ? 'that was asked for' : await obstacleTo(image);
-  if (obstacle && way === 'containers') {
+  if (!obstacle) return { image, news: `a container of ${image}` };
+  if (way === 'containers') {
     throw new Error(`OFFSHOOT_TEST_SERVERS asks for containers, but ${obstacle}`);
   }
-  return obstacle ? { image: null, news: `a local program, since ${obstacle}` } : { image, news: `a container of ${image}` };
+  return { image: null, news: `a local program, since ${obstacle}` };
 }
 
 async function obstacleTo(image: string): Promise<string | null> {
