@@ -1,16 +1,16 @@
-import { hasCode, sharedBoot } from '@offshoot/contracts';
+import { hasCode, OffshootError, sharedBoot } from '@offshoot/contracts';
 import pLimit from 'p-limit';
 import { inBatches } from './batches';
 import { Boots } from './boots';
 import { Catalogue } from './catalogue';
-import { imageKey, namedImage } from './images';
 import { NamesIndex } from './names-index';
-import { decode, decodeSnapshot, oldEntry, parseDeletionKey } from './objects';
+import { decode, decodeImage, decodeSnapshot, oldEntry, parseDeletionKey } from './objects';
 import { inTurn, type Parts } from './parts';
 import { script } from './redis-index';
 
 const BATCH = 500;
 const PARALLEL_READS = 16;
+const READS_OF_ONE = 3;
 
 /** An object that has left the index meanwhile gets no stamp, since nothing would remove it. */
 const STAMP = script(`
@@ -60,9 +60,9 @@ export class Intake {
   }
 
   private async check(key: string, stamp: string, take: (key: string, body: Buffer) => unknown) {
-    const { store, index, log } = this.parts;
+    const { index, log } = this.parts;
     try {
-      const body = await store.get(key);
+      const body = await this.read(key);
       if (!body) return;
       await take(key, body);
       await index.run(STAMP, key, stamp);
@@ -70,6 +70,24 @@ export class Intake {
       if (!hasCode(err, 'corrupt')) throw err;
       if (await index.command<number>('HSET', 'unreadable', key, 1)) {
         log.error({ err, key }, 'a stored object cannot be read, and is left alone');
+      }
+    }
+  }
+
+  /**
+   * A store reports a bad disk under one object as it does its own outage. So an object that keeps
+   * failing while the store answers counts as damaged, or it would hold up a rebuild for ever.
+   */
+  private async read(key: string): Promise<Buffer | null> {
+    const { store } = this.parts;
+    for (let attempt = 1; ; attempt++) {
+      try {
+        return await store.get(key);
+      } catch (cause) {
+        if (!hasCode(cause, 'unavailable')) throw cause;
+        await store.check();
+        if (attempt < READS_OF_ONE) continue;
+        throw new OffshootError('corrupt', `the store cannot read ${key}`, { cause });
       }
     }
   }
@@ -100,11 +118,10 @@ export class Intake {
 
   private async takeImage(key: string, body: Buffer): Promise<void> {
     const { store, index } = this.parts;
-    const schema = namedImage.refine(({ project, name }) => imageKey(project, name) === key);
-    const { project } = decode(schema, key, body);
+    const { project } = decodeImage(key, body);
     await this.unchanging(`project:${project}`, key, body, async (latest) => {
       // A snapshot has the name, so whoever wrote this was never told that it had worked.
-      if (!(await new NamesIndex(index).putImage(decode(schema, key, latest)))) {
+      if (!(await new NamesIndex(index).putImage(decodeImage(key, latest)))) {
         await store.delete(key);
       }
     });

@@ -7,6 +7,7 @@ import {
   type SnapshotManifest,
 } from '@offshoot/contracts';
 import { z } from 'zod';
+import { imageKey, namedImage, type NamedImage } from './images';
 
 export const snapshotKey = (id: string) => `snapshots/${id}.json`;
 export const oldEntryKey = (id: string) => `catalogue/${id}.json`;
@@ -45,6 +46,23 @@ export function decodeSnapshot(key: string, body: Buffer): StoredSnapshot {
     .transform(({ content }) => content)
     .pipe(storedSnapshot)
     .refine(({ snapshot }) => snapshotKey(snapshot.manifest.id) === key, 'of another snapshot');
+  return decode(checked, key, body);
+}
+
+/** The checksum is of the other fields, as compact JSON. */
+export const encodeImage = (entry: NamedImage): Buffer =>
+  Buffer.from(JSON.stringify({ ...entry, sha256: checksum(entry) }));
+
+/** Fails with `corrupt`. The first release wrote no checksum. */
+export function decodeImage(key: string, body: Buffer): NamedImage {
+  const isIntact = ({ sha256, ...entry }: Record<string, unknown>) =>
+    sha256 === undefined || sha256 === checksum(entry);
+  const checked = z
+    .record(z.string(), z.unknown())
+    .refine(isIntact, 'wrong checksum')
+    .transform((fields): unknown => fields)
+    .pipe(namedImage)
+    .refine(({ project, name }) => imageKey(project, name) === key, 'of another name');
   return decode(checked, key, body);
 }
 

@@ -3,13 +3,15 @@ import { describe, expect, test } from 'vitest';
 import {
   blobKey,
   externalKey,
+  OffshootError,
   snapshotStoreCalls as calls,
   type SharedBoot,
 } from '@offshoot/contracts';
 import { fakeImage, fakeManifest, waitFor } from '@offshoot/testing';
+import { imageKey } from './images';
 import { blobOf, holdAt, HOUR_MS, named, pause, portable, useServers, type Rig } from './test-rig';
 
-const { openRig, s3 } = useServers();
+const { openRig, redis, s3 } = useServers();
 const fails = (work: Promise<unknown>, code: string) =>
   expect(work).rejects.toMatchObject({ code });
 const fetched = (rig: Rig, snapshotId: string) => rig.call(calls.fetch, { snapshotId });
@@ -51,6 +53,39 @@ describe('an upload', () => {
     rig.respond = respond;
     await rig.upload(blob);
     expect((await rig.store.get(blobKey(blob.digest)))?.equals(bytes)).toBe(true);
+  });
+
+  /** Leaves the first of a blob's two parts in the store, as a replica that died did. */
+  async function interrupt(rig: Rig) {
+    const bytes = randomBytes(9 * 2 ** 20);
+    const { respond } = rig;
+    rig.respond = async (response, sent) => {
+      if (rig.reads.length === 1) return respond(response, sent);
+      rig.respond = respond;
+      await rig.replicas[0]!.crash();
+      response.destroy();
+    };
+    await fails(rig.upload(blobOf(bytes)), 'unavailable');
+    await Promise.all([rig.expireTurns(), rig.addReplica()]);
+    expect(await rig.has(blobOf(bytes))).toBe(false);
+    return bytes;
+  }
+
+  test('whose replica died is finished by another, which leaves no parts behind', async () => {
+    const rig = await openRig(1);
+    const bytes = await interrupt(rig);
+    await rig.upload(blobOf(bytes));
+    expect((await rig.store.get(blobKey(blobOf(bytes).digest)))?.equals(bytes)).toBe(true);
+    expect(await rig.store.abortStaleUploads(0)).toBe(0);
+  });
+
+  test('that nobody continues is aborted after the grace period', async () => {
+    const rig = await openRig(1);
+    await interrupt(rig);
+    const aborted = async () => (await rig.collect()).lastRound?.abortedUploads;
+    expect(await aborted()).toBe(0);
+    rig.pass(HOUR_MS);
+    expect([await aborted(), await aborted()]).toEqual([1, 0]);
   });
 });
 
@@ -97,6 +132,23 @@ describe('a snapshot', () => {
       await s3().restart();
     }
     await waitFor(() => rig.publish(portable('one', pause(1))));
+  });
+
+  test('is never reported missing while Redis is away, and is still known afterwards', async () => {
+    const rig = await openRig();
+    const snapshot = portable('one', named('warm'));
+    await rig.call(calls.commit, snapshot.manifest);
+    const { indexedAt } = await rig.status();
+    await redis().kill();
+    try {
+      const asked = [fetched(rig, 'one'), names(rig), rig.call(calls.complete, snapshot)];
+      await Promise.all(asked.map((each) => fails(each, 'unavailable')));
+    } finally {
+      await redis().restart();
+    }
+    expect(await waitFor(rig.status)).toMatchObject({ indexedAt, snapshots: { pending: 1 } });
+    await waitFor(() => rig.publish(snapshot));
+    expect(await waitFor(() => fetched(rig, 'one'))).toEqual(snapshot);
   });
 
   test('goes when a review says so, and a node that is away holds up only its own', async () => {
@@ -176,7 +228,10 @@ describe('a snapshot', () => {
       await retried(() => rig.publish(snapshot));
       expect(await retried(() => fetched(rig, id))).toEqual([snapshot]);
       await retried(() => rig.operate('template.delete', { name: id }, { operationId: id }));
-      const after = async () => [await rig.store.list('snapshots'), await rig.store.list('deleted')];
+      const after = async () => [
+        await rig.store.list('snapshots'),
+        await rig.store.list('deleted'),
+      ];
       await waitFor(async () => expect(await after()).toEqual([[], []]));
       victim.onStep = () => undefined;
       await replaced;
@@ -243,6 +298,37 @@ describe('an empty Redis', () => {
     release();
     expect(await during).toEqual(before);
     expect(await rig.call(calls.missing, ['p1', 'unstored'])).toEqual(['unstored']);
+  });
+
+  test('waits for a store that is away, and passes over only the damaged objects', async () => {
+    const rig = await openRig();
+    for (const name of ['sound', 'altered', 'failing']) {
+      await register(rig, name, fakeImage({ defaults: { env: { MODE: name } } }));
+    }
+    for (const id of ['one', 'two']) await rig.publish(portable(id, pause(1, id)));
+    const [altered, failing] = [imageKey('default', 'altered'), imageKey('default', 'failing')];
+    const text = String(await rig.store.get(altered));
+    await rig.store.put(altered, Buffer.from(text.replace('MODE', 'MODF')));
+    await rig.store.put('snapshots/one.json', randomBytes(100));
+    for (const replica of rig.replicas) {
+      replica.onStep = (step) => {
+        if (step === `before get ${failing}`) throw new OffshootError('unavailable', 'HTTP 500');
+      };
+    }
+    await s3().kill();
+    await rig.redis.flushall();
+    await fails(names(rig), 'unavailable').finally(() => s3().restart());
+
+    expect(await waitFor(() => names(rig))).toEqual(['base', 'sound']);
+    const unreadable = ['snapshots/one.json', altered, failing].sort();
+    expect(await rig.status()).toMatchObject({ unreadable });
+    const { sandboxes } = await rig.call(calls.storedSandboxes, {});
+    expect(sandboxes.map(({ sandbox }) => sandbox.id)).toEqual(['two']);
+
+    await rig.store.put(altered, Buffer.from(text));
+    for (const replica of rig.replicas) replica.onStep = () => undefined;
+    expect((await rig.collect()).unreadable).toEqual(['snapshots/one.json']);
+    expect(await names(rig)).toEqual(['altered', 'base', 'failing', 'sound']);
   });
 
   test('takes in entries of the older format, and lists sandboxes a page at a time', async () => {

@@ -14,7 +14,7 @@ import { describe, nameOf, type Listed, type ListedImage } from './describe';
 import { idOf, imageKey, type ImageContent, type NamedImage } from './images';
 import { isTaggedName, looksLikeReference, plainName, referenceOf, withoutTag } from './names';
 import { NamesIndex } from './names-index';
-import { deletionKey } from './objects';
+import { deletionKey, encodeImage } from './objects';
 import { inTurn, type Parts } from './parts';
 import { retain } from './retain';
 
@@ -171,7 +171,7 @@ export class Templates {
         : { version: 1, project, name, id, source, createdAt: now(), image, sizes };
     await index.command('HDEL', 'checked', key);
     lost.throwIfAborted();
-    await store.put(key, Buffer.from(JSON.stringify(entry)));
+    await store.put(key, encodeImage(entry));
     if (await this.names.putImage(entry)) return entry;
     // A snapshot's commit waits for no turn, so that it never waits for the object store.
     await store.delete(key);

@@ -182,6 +182,7 @@ export class Rig {
     redis.duplicate = () => connections[connections.push(duplicate()) - 1] as Redis;
     this.watchScripts(redis, step);
     const store = watchStore(this.store, step);
+    store.abortStaleUploads = (ms) => this.store.abortStaleUploads(Math.max(0, ms - this.skewMs));
     const running = startSnapshotStore(partsOf({ store, redis, bus, log, options: OPTIONS }));
     onTestFinished(() => replica.crash());
     await running;
@@ -312,7 +313,7 @@ export function useServers() {
     if (replicas > 0) await waitFor(rig.status);
     return rig;
   }
-  return { openRig, s3: () => servers[2] };
+  return { openRig, redis: () => servers[1], s3: () => servers[2] };
 }
 
 /** Holds replicas at the first step that matches, until `release`. */

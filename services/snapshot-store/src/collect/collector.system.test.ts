@@ -156,7 +156,8 @@ test('an unreadable object stops deletion, unless the index knows what it names'
   await expect(fetching).rejects.toMatchObject({ code: 'corrupt' });
   expect([await left(rig), await rig.store.list('snapshots')]).toEqual([['one'], [key]]);
   await rig.store.delete(key);
-  expect(await rig.collectFully()).toMatchObject({ blocked: [], unreadable: [] });
+  await rig.store.put('boots/any.json', Buffer.from('{'));
+  expect(await rig.collectFully()).toMatchObject({ blocked: [], unreadable: ['boots/any.json'] });
   expect(await left(rig)).toEqual([]);
 });
 

@@ -103,8 +103,8 @@ export class Collector {
     const { index } = this.parts;
     const unknown: string[] = [];
     for (const key of await index.command<string[]>('HKEYS', 'unreadable')) {
-      // Such an entry is of layers on its node, whose holdings cover the blobs under them.
-      if (key.startsWith('catalogue/')) continue;
+      // An older entry's blobs are among its node's holdings, and a boot snapshot is made anew.
+      if (/^(catalogue|boots)\//.test(key)) continue;
       if ((await index.command<number>('HEXISTS', 'roots', key)) === 0) unknown.push(key);
     }
     return unknown.sort();
