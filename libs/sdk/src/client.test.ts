@@ -81,6 +81,13 @@ describe('call', () => {
     expect(requests).toHaveLength(1);
   });
 
+  it('waits for room no longer than `queueMs` says', async () => {
+    const { client, requests } = await fakeGateway((_, r) => refuse(r, 'no_capacity', true));
+    const creating = client.call('sandbox.create', { template: 'base', queueMs: 0 });
+    await expect(creating).rejects.toMatchObject({ code: 'no_capacity', retryable: true });
+    expect(requests).toHaveLength(1);
+  });
+
   it('gives up on a server that is slow to fail', async () => {
     const slowly = (_, response) => setTimeout(() => refuse(response, 'no_capacity', true), 60);
     const { client, requests } = await fakeGateway(slowly, { retryForMs: 30 });

@@ -67,7 +67,7 @@ function createClient(
   /** Retries `attempt` until it succeeds, the caller aborts, the client closes or time is up. */
   async function perform<T>(
     { traceparent, signal }: StreamOptions,
-    { retry = true, limitMs }: { retry?: boolean; limitMs?: number },
+    { retry = true, limitMs, queued }: { retry?: boolean; limitMs?: number; queued?: boolean },
     attempt: (headers: Headers, signal: AbortSignal) => Promise<T>,
   ): Promise<T> {
     if (closed) throw closed;
@@ -82,8 +82,11 @@ function createClient(
     signal?.addEventListener('abort', abort);
     inFlight.add(stop);
     try {
-      return await retrying(retry ? retryForMs : 0, stop.signal, () =>
-        attempt(headers, stop.signal),
+      return await retrying(
+        retry ? retryForMs : 0,
+        stop.signal,
+        () => attempt(headers, stop.signal),
+        queued ? 'no_capacity' : undefined,
       );
     } finally {
       inFlight.delete(stop);
@@ -117,7 +120,9 @@ function createClient(
       const waitMs = Number((request as { waitMs?: number } | undefined)?.waitMs) || 0;
       const limitMs =
         name === 'sandbox.exec' ? undefined : CALL_LIMIT_MS + Math.min(Math.max(waitMs, 0), DAY_MS);
-      return perform(options, { limitMs }, async (headers, signal) => {
+      // The caller has said how long to wait for room, and a retry would wait as long again.
+      const queued = (request as { queueMs?: number } | undefined)?.queueMs !== undefined;
+      return perform(options, { limitMs, queued }, async (headers, signal) => {
         const reply = await transport.send(name, body, { ...headers, ...keyed }, signal);
         return decodeReply(reply, api[name].result) as ResultOf<typeof name>;
       });

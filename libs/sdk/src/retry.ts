@@ -11,12 +11,14 @@ export async function delay(ms: number, signal?: AbortSignal): Promise<void> {
 
 /**
  * Repeats `attempt` while it fails with a retryable error. The time counts from the first of a
- * series of failures, so that a long call whose connection breaks late is retried too.
+ * series of failures, so that a long call whose connection breaks late is retried too. An error of
+ * `finalCode` is passed on at once.
  */
 export async function retrying<T>(
   forMs: number,
   signal: AbortSignal,
   attempt: () => Promise<T>,
+  finalCode?: OffshootError['code'],
 ): Promise<T> {
   let deadline: number | undefined;
   for (let delayMs = FIRST_DELAY_MS; ; delayMs = Math.min(delayMs * 2, MAX_DELAY_MS)) {
@@ -26,7 +28,8 @@ export async function retrying<T>(
       return await attempt();
     } catch (error) {
       signal.throwIfAborted();
-      if (!(error instanceof OffshootError && error.retryable)) throw error;
+      if (!(error instanceof OffshootError && error.retryable) || error.code === finalCode)
+        throw error;
       const now = performance.now();
       // Only a connection that broke starts a new series: otherwise a server that is slow to
       // fail would be retried for ever.

@@ -28,7 +28,10 @@ export interface ConnectOptions {
   ca?: string;
   /** The door for calls. It is NATS if `natsUrl` is given or no HTTP URL is known. */
   transport?: 'http' | 'nats';
-  /** How long retryable errors are retried: 30 s by default, and 0 for never. */
+  /**
+   * How long retryable errors are retried: 30 s by default, and 0 for never. A request that gives
+   * `queueMs` is not retried after `no_capacity`.
+   */
   retryForMs?: number;
 }
 

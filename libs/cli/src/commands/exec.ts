@@ -94,7 +94,7 @@ async function run(text: string, argv: string[], flags: CommandFlags & ShapeFlag
   if (home && !isServing(readRun(home))) await up({ detach: true });
   const client = await openClient();
   const template = await templateFor(client, text, flags.disk);
-  const shape = { ...sizesOf(flags), labels: flags.label };
+  const shape = { ...sizesOf(flags), labels: flags.label, queueMs: flags.queue };
   await withThrowawaySandbox(client, { template, ...shape }, (id) =>
     execute(client, startRequest(id, program, flags), flags),
   );

@@ -23,17 +23,21 @@ import type { Lifetime, Pairs, SizeFlags } from '../flags';
 import { note, printResult, table, type JsonFlag } from '../output';
 import { templateFor } from './template';
 
-interface PolicyFlags {
+interface QueueFlag {
+  /** In milliseconds. */
+  queue?: number;
+}
+
+interface PolicyFlags extends QueueFlag {
   onLost?: Sandbox['onLost'];
   checkpointEvery?: Lifetime;
-  queue?: number;
 }
 
 interface DurableFlags extends JsonFlag {
   durable?: boolean;
 }
 
-export interface ShapeFlags extends SizeFlags, PolicyFlags {
+export interface ShapeFlags extends SizeFlags, QueueFlag {
   label?: Pairs;
 }
 
@@ -75,17 +79,16 @@ const addPolicyFlags = (command: Command) =>
         'recover',
       ]),
     )
-    .option('--checkpoint-every <S>', 'seconds between checkpoints, or "none"', checkpointInterval)
-    .addOption(queueFlag());
+    .option('--checkpoint-every <S>', 'seconds between checkpoints, or "none"', checkpointInterval);
 
-export const policiesOf = ({ onLost, checkpointEvery, queue }: PolicyFlags) => ({
+const policiesOf = ({ onLost, checkpointEvery, queue }: PolicyFlags) => ({
   onLost,
   checkpointEveryMs: lifetimeMs(checkpointEvery),
   queueMs: queue,
 });
 
 export const addShapeFlags = (command: Command) =>
-  addPolicyFlags(addSizeFlags(command).addOption(labelFlag('set a label')));
+  addSizeFlags(command).addOption(labelFlag('set a label')).addOption(queueFlag());
 
 const printSandbox = (flags: JsonFlag, sandbox: Sandbox) =>
   printResult(flags, sandbox, [sandbox.id]);
@@ -95,7 +98,10 @@ const labelText = ({ labels }: Sandbox) =>
     .map(([name, value]) => `${name}=${value}`)
     .join(',') || null;
 
-async function create(text: string, flags: ShapeFlags & LifetimeFlags & { env?: Pairs }) {
+async function create(
+  text: string,
+  flags: ShapeFlags & PolicyFlags & LifetimeFlags & { env?: Pairs },
+) {
   const { label: labels, env, onTimeout } = flags;
   const timeoutMs = lifetimeMs(flags.timeout);
   const client = await openClient();
@@ -170,7 +176,7 @@ async function fork(
 }
 
 export function addSandboxCommands(program: Command): void {
-  addShapeFlags(program.command('create <TEMPLATE>'))
+  addPolicyFlags(addShapeFlags(program.command('create <TEMPLATE>')))
     .description('start a sandbox from a template or an image, and print its id')
     .option(
       '--env <NAME[=VALUE]>',
@@ -228,7 +234,7 @@ export function addStateCommands(program: Command): void {
     .action(
       async (
         id: string,
-        flags: LifetimeFlags & { recover?: boolean; node?: string; queue?: number },
+        flags: LifetimeFlags & QueueFlag & { recover?: boolean; node?: string },
       ) => {
         const { recover, node: nodeId, queue: queueMs } = flags;
         const request = { id, recover, nodeId, queueMs, timeoutMs: lifetimeMs(flags.timeout) };
@@ -262,6 +268,7 @@ export function addStateCommands(program: Command): void {
     .addOption(labelFlag('set a label'))
     .addOption(timeoutFlag("the parent's"))
     .addOption(onTimeoutFlag())
+    .addOption(queueFlag())
     .option('--spread', 'spread the copies evenly over the nodes')
     .addOption(reserved('--step <N>', 'history'))
     .addOption(jsonFlag())
