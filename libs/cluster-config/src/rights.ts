@@ -44,6 +44,7 @@ export const RIGHTS: Record<Owner, Rights> = {
       vmHostCalls.drop,
       vmHostCalls.forkPoint,
       vmHostCalls.leases,
+      vmHostCalls.locate,
       vmHostCalls.pause,
       vmHostCalls.snapshot,
       vmHostCalls.start,

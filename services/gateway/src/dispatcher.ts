@@ -119,7 +119,8 @@ export class Dispatcher {
     }
     const result = await send();
     // The first command usually follows at once, and need not ask where the sandbox is.
-    if (name === 'sandbox.create') this.router.remember(result as Sandbox);
+    if (name === 'sandbox.create' || name === 'sandbox.resume')
+      this.router.remember(result as Sandbox);
     if (name === 'sandbox.fork') {
       for (const child of (result as ResultOf<typeof name>).sandboxes) this.router.remember(child);
     }

@@ -29,6 +29,7 @@ for n, beat in ipairs(input.beats) do
   elseif not doubts then
     redis.call('ZADD', '${keys.agenda}', expiresMs, 'node ' .. id)
   end
+  redis.call('HDEL', key, 'mourned')
   if returned then
     redis.call('SADD', '${keys.nodeIds}', id)
     if seenMs then redis.call('HSET', key, 'leftMs', seenMs) end

@@ -53,7 +53,9 @@ redis.call('ZADD', '${keys.agenda}', now, 'node ' .. input.id)`;
 const CHECKED = `
 local doubts, expiresMs = unpack(redis.call('HMGET', input.key, 'doubts', 'expiresMs'))
 if input.dead then
-  if isDead(input.id) then redis.call('ZREM', '${keys.agenda}', 'node ' .. input.id) end
+  if not isDead(input.id) then return end
+  if expiresMs then redis.call('HSET', input.key, 'mourned', 1) end
+  redis.call('ZREM', '${keys.agenda}', 'node ' .. input.id)
 elseif expiresMs and tonumber(doubts) == input.doubts then
   redis.call('HDEL', input.key, 'doubts')
   redis.call('ZADD', '${keys.agenda}', expiresMs, 'node ' .. input.id)

@@ -1,13 +1,14 @@
 import type { Bus } from '@offshoot/bus';
 import {
   hasCode,
+  OffshootError,
   vmHostCalls,
   type Bootable,
-  type OffshootError,
   type SnapshotAt,
 } from '@offshoot/contracts';
 import { annotate, counter, inSpan } from '@offshoot/telemetry';
-import type { Node, Nodes } from './nodes';
+import type { Knocks } from './knocks';
+import { silenceOf, type Node, type Nodes } from './nodes';
 import { NoRoom, rank, whyNot, type Needs } from './placement';
 import type { Ticket } from './queue';
 import { leaseOf, type Change, type SandboxRecord } from './record';
@@ -46,18 +47,23 @@ export class Placer {
     private readonly records: Records,
     private readonly nodes: Nodes,
     private readonly settler: Settler,
+    private readonly knocks: Knocks,
   ) {}
 
   /** Runs in the sandbox's turn. Fails with `NoRoom` if waiting may help. */
   async start(record: SandboxRecord, start: Start): Promise<SandboxRecord> {
-    const { from, clone } = start;
+    const { from, clone, leftId } = start;
     const tried = new Set<string>();
     const faults: OffshootError[] = [];
     for (;;) {
       const placed = await inSpan('place', () => this.place(record, start, tried));
-      if (placed instanceof Error) throw faults.at(-1) ?? placed;
-      const { intent, incarnation } = placed;
+      if (placed instanceof Error) throw faults.at(-1) ?? this.explain(placed, tried);
+      const { intent, incarnation, answers } = placed;
       const { id, nodeId, project } = intent.sandbox;
+      if (!(await answers())) {
+        record = await this.settler.withdraw(intent);
+        continue;
+      }
       const request = { ...leaseOf(intent), incarnation, project, from, clone };
       const attributes = { 'offshoot.sandbox.id': id, 'offshoot.node.id': nodeId };
       try {
@@ -67,11 +73,16 @@ export class Placer {
       } catch (error) {
         const refused = hasCode(error, 'no_capacity', 'unavailable', 'incompatible', 'no_space');
         placements.add(1, { outcome: refused ? 'refused' : 'failed' });
+        // A guest that only moves can stay where it was, whatever is wrong elsewhere.
+        const retrying = refused || (leftId ?? nodeId) !== nodeId;
         // No other node is tried until this one has said that the epoch will never run.
-        record = await this.settler.afterFailure(intent, error, { retrying: refused });
+        record = await this.settler.afterFailure(intent, error, { retrying });
         if (record.sandbox.state === 'running') return record;
-        if (!refused || record.snapshots.latest?.id !== intent.snapshots.latest?.id) throw error;
-        if (error.code !== 'no_capacity' && faults.push(error) >= MAX_FAULTS) throw error;
+        if (!retrying || record.snapshots.latest?.id !== intent.snapshots.latest?.id) throw error;
+        if (!hasCode(error, 'no_capacity')) faults.push(OffshootError.from(error));
+        if (faults.length < MAX_FAULTS) continue;
+        if (leftId === undefined || tried.has(leftId)) throw error;
+        start = { ...start, firstId: leftId };
         continue;
       }
       placements.add(1, { outcome: 'started' });
@@ -148,11 +159,24 @@ export class Placer {
     const admission = { nodeId, ticket: ticket.id, returning: nodeId === leftId };
     count(1);
     try {
+      // The knock travels while Redis syncs the intent, so it adds no round trip.
+      const { promptly, answered } = this.knocks.knock(nodeId);
+      const answers = async () =>
+        (await promptly) ?? ((await this.candidates(needs, tried)) instanceof Error && answered);
+      if (this.knocks.wasMissed(nodeId) && !(await answers())) return null;
       const change = { ...start.intent(record), nodeId };
-      return await this.records.admit(record, change, admission, { ifFork });
+      const admitted = await this.records.admit(record, change, admission, { ifFork });
+      return admitted && { ...admitted, answers };
     } finally {
       count(-1);
     }
+  }
+
+  /** A node that has room but does not answer is no sign of a full cluster. */
+  private explain(refusal: OffshootError, tried: Set<string>): OffshootError {
+    const mute = [...tried].find((id) => this.knocks.wasMissed(id));
+    if (mute === undefined || !(refusal instanceof NoRoom)) return refusal;
+    return new NoRoom('unavailable', silenceOf(mute).message);
   }
 
   private withUnwritten(node: Node): Node {

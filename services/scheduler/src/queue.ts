@@ -13,11 +13,6 @@ const POLL_MS_PER_PLACE = 25;
 const LONGEST_POLL_MS = 2000;
 
 const JOIN = `
-for _ = 1, 1000 do
-  local first = redis.call('ZRANGE', '${keys.queue}', 0, 0)[1]
-  if not first or isPresent(first) then break end
-  redis.call('ZREM', '${keys.queue}', first)
-end
 redis.call('ZADD', '${keys.queue}', 'NX', input.arrivedMs, input.ticket)
 return aheadOf(input.ticket)`;
 

@@ -103,10 +103,10 @@ export function accountsFor({ sandbox, loss }: SandboxRecord, nodeId: string, { 
 }
 
 /** Makes what a resume promised true. */
-function completeResume(record: SandboxRecord): void {
+function completeResume(record: SandboxRecord, cause: string | null): void {
   const { sandbox, resuming } = record;
   if (!resuming) return;
-  const { updatedAt: at, recovery, cause } = sandbox;
+  const { updatedAt: at, recovery } = sandbox;
   record.snapshots = resuming.snapshots ?? record.snapshots;
   sandbox.timeoutMs = resuming.timeoutMs;
   if (!resuming.rewinds) return;
@@ -143,7 +143,7 @@ export function applyChange(
   let { run } = before;
 
   if (state === 'running') {
-    completeResume(record);
+    completeResume(record, before.sandbox.cause);
     if (run === null || restartTimeout) {
       const { timeoutMs } = next;
       const fresh = timeoutMs === null ? null : new Date(now.getTime() + timeoutMs).toISOString();
@@ -153,6 +153,11 @@ export function applyChange(
     record.run = run ??= { number: next.sequence, startedAt: updatedAt, endedAt: null };
     record.moving = null;
   } else if (isAtRest(state)) {
+    // It ran, and its node paused it, before the end of the resume was heard of.
+    if (state === 'paused' && notes?.snapshots) {
+      completeResume(record, before.sandbox.cause);
+      record.snapshots = notes.snapshots;
+    }
     next.deadline = null;
     // The node's clock may be behind ours, and a run never ends before it began.
     const endedAt = stoppedAt ?? updatedAt;

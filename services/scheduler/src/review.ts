@@ -67,6 +67,9 @@ async function update(parts: Parts, record: SandboxRecord, listed: Listed[]) {
   }
   let snapshots = learn(record, listed);
   if (await isStuck(parts, snapshots)) snapshots = { ...snapshots, uploading: null };
+  if (record.checkpointing !== null && record.checkpointing === snapshots.latest?.id) {
+    return parts.records.save(record, { notes: { snapshots, checkpointing: null } });
+  }
   return saveSnapshots(parts, record, snapshots);
 }
 

@@ -11,7 +11,8 @@ export const luaKey = (key: (part: string) => string, variable: string) =>
 
 /**
  * What every script may use. All judgements of time are by Redis's clock, so that replicas agree,
- * and silence counts against a node only while some replica was there to hear it.
+ * and silence counts against a node only while some replica was there to hear it. A node that
+ * has been mourned stays dead until it is heard, and a dead replica's tickets hold up nobody.
  */
 const prelude = ({ suspectMs, outageMs, graceMs }: Limits) => `
 local input = cjson.decode(ARGV[1])
@@ -23,14 +24,19 @@ local function listenedMs()
   return now - since[2]
 end
 local function isDead(nodeId)
-  local expiresMs = redis.call('HGET', ${luaKey(keys.node, 'nodeId')}, 'expiresMs')
-  return not expiresMs or (now > tonumber(expiresMs) and listenedMs() > ${graceMs})
+  local expiresMs, mourned = unpack(redis.call('HMGET', ${luaKey(keys.node, 'nodeId')}, 'expiresMs', 'mourned'))
+  return not expiresMs or mourned ~= false or (now > tonumber(expiresMs) and listenedMs() > ${graceMs})
 end
 local function isUnheard(seenMs) return now - seenMs > ${suspectMs} end
 local function isPresent(holder)
   return holder and redis.call('EXISTS', ${luaKey(keys.replica, "string.match(holder, '%S*')")}) == 1
 end
 local function aheadOf(ticket)
+  for _ = 1, 1000 do
+    local first = redis.call('ZRANGE', '${keys.queue}', 0, 0)[1]
+    if not first or isPresent(first) then break end
+    redis.call('ZREM', '${keys.queue}', first)
+  end
   return redis.call('ZRANK', '${keys.queue}', ticket) or redis.call('ZCARD', '${keys.queue}')
 end
 `;

@@ -156,6 +156,12 @@ export class Settler {
     });
   }
 
+  /** Takes back the intent of a start that was never sent, and keeps the turn. */
+  withdraw(intent: SandboxRecord): Promise<SandboxRecord> {
+    const change = changeToMatch(intent, { state: 'gone', cause: '', at: null });
+    return this.records.save(intent, { ...change, quiet: true }, { hold: true });
+  }
+
   /** A pause that only its node has is lost while that node is dead. */
   private async followOrigin(record: SandboxRecord): Promise<SandboxRecord> {
     const { sandbox, snapshots } = record;

@@ -1,11 +1,14 @@
 import { heartbeat } from '@offshoot/contracts';
 import { viaRedis } from '@offshoot/redis';
+import { UnusableError } from '@offshoot/service';
 import { z } from 'zod';
 import type { Heartbeats } from './heartbeats';
 import { reindex } from './indexes';
 import { formerKeys, keys } from './keys';
 import { parseRecord } from './records';
 import type { Scripts } from './scripts';
+
+const VERSION = 2;
 
 const formerNode = z.object({ version: z.literal(1), heartbeat });
 
@@ -16,6 +19,12 @@ for _, command in ipairs(input.commands) do redis.call(unpack(command)) end`;
 /** Brings version 1 of the indexes up to date. It is safe to repeat, and to run twice at once. */
 export async function upgrade(scripts: Scripts, heartbeats: Heartbeats): Promise<void> {
   const { redis } = scripts;
+  const found = Number(await viaRedis(redis.hget(keys.cluster, 'version')));
+  if (found > VERSION) {
+    throw new UnusableError(
+      `Redis has the scheduler's format ${found}, which needs a later release`,
+    );
+  }
   const nodes = await viaRedis(redis.hgetall(formerKeys.nodes));
   const nodeIds = Object.keys(nodes);
   if (nodeIds.length > 0) {
@@ -43,5 +52,5 @@ export async function upgrade(scripts: Scripts, heartbeats: Heartbeats): Promise
       redis.del(formerKeys.nodes, ...formerKeys.others, ...nodeIds.map(formerKeys.onNode)),
     );
   }
-  await viaRedis(redis.hset(keys.cluster, 'version', 2));
+  await viaRedis(redis.hset(keys.cluster, 'version', VERSION));
 }

@@ -81,7 +81,7 @@ export const vmHostCalls = {
     z.object({ snapshotId: token }),
     z.object({ snapshot: portableSnapshot, staged: z.array(digest) }),
   ),
-  /** Where the node serves its staged blobs. */
+  /** Where the node serves its staged blobs. It answers at once, so it is a sign of life too. */
   locate: call('vm-host.locate', nothing, z.object({ url: z.url() })),
   /** The blobs that the node needs, or needed in the last `withinMs`, sorted, a page at a time. */
   holdings: call(
