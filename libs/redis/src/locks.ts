@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { OffshootError, randomId } from '@offshoot/contracts';
-import { KeyedQueue } from '@offshoot/service';
+import { KeyedQueue, untilAborted } from '@offshoot/service';
 import { viaRedis, type Redis } from './redis';
 
 const FIRST_POLL_MS = 5;
@@ -35,15 +35,26 @@ export class Locks {
     private readonly leaseMs: number,
   ) {}
 
-  /** Waits for the turn, or until `signal` aborts. */
+  /** An abort ends the wait for the turn. Work that has begun is waited for. */
   run<T>(name: string, work: Work<T>, signal?: AbortSignal): Promise<T> {
-    return this.local.run(name, async () => {
+    let hasBegun = false;
+    const result = this.local.run(name, async () => {
       const token = randomId();
       for (let waitMs = FIRST_POLL_MS; ; waitMs = Math.min(2 * waitMs, LONGEST_POLL_MS)) {
         signal?.throwIfAborted();
-        if (await this.script(TAKE, name, token)) return this.holding(name, token, work);
+        if (await this.script(TAKE, name, token)) break;
         await sleep(waitMs);
       }
+      return this.holding(name, token, (lost) => {
+        signal?.throwIfAborted();
+        hasBegun = true;
+        return work(lost);
+      });
+    });
+    if (!signal) return result;
+    return untilAborted(result, signal).catch((error: unknown) => {
+      if (hasBegun) return result;
+      throw error;
     });
   }
 
