@@ -27,6 +27,10 @@ test('twins that reach two gateways at once run once, and another request is ref
   for (const { once } of [first, second]) {
     await expect(once('twins', run, 'other')).rejects.toMatchObject({ code: 'idempotency_conflict' });
   }
+  // Work may take many turns.
+  const renewals = [first, second].map(({ redis }) => vi.spyOn(redis, 'eval'));
+  const isRenewal = (call) => call.at(-1) === call.at(-2);
+  await waitFor(() => renewals.flatMap(({ mock }) => mock.calls).filter(isRenewal).length > 5);
   finish({ id: 1 });
   expect(await Promise.all(twins)).toEqual(Array(4).fill({ id: 1 }));
   expect(run).toHaveBeenCalledOnce();
@@ -44,4 +48,13 @@ test('after a failure, or the death of its gateway, a retry runs under the same 
   first.redis.disconnect();
   expect(await second.once('retried', run)).toBe('done');
   expect(new Set(run.mock.calls.flat()).size).toBe(1);
+});
+
+test('a first try waits for one round trip to Redis, with one write', async () => {
+  const { redis, once } = await gateway();
+  const sent = vi.spyOn(redis, 'sendCommand');
+  const names = () => sent.mock.calls.map(([{ name }]) => name);
+  const answer = once('first', async () => names());
+  expect(names()).toEqual(['set', 'get']);
+  expect(await answer).toEqual(['set', 'get']);
 });

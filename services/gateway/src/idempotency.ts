@@ -1,12 +1,24 @@
 import { createHash } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { OffshootError, randomId } from '@offshoot/contracts';
-import { Locks, viaRedis, type Redis } from '@offshoot/redis';
+import { viaRedis, type Redis } from '@offshoot/redis';
 import { z } from 'zod';
 
-const KEPT_SECONDS = 24 * 3600;
+const KEPT_MS = 24 * 3600_000;
 const MAX_KEY_LENGTH = 256;
 /** How long a retry waits for a gateway that died with its first try. */
 const TURN_MS = 4000;
+const RENEWALS_PER_TURN = 4;
+const POLL_MS = 50;
+
+/**
+ * Sets the time to live of a claim that still reads ARGV[1], and has at most ARGV[2] left, to ARGV[3].
+ * Whoever set it to the full time within the last turn is at work. So the claim is its own lock, and
+ * a first try costs one round trip and one synced write.
+ */
+const TOUCH = `
+if redis.call('GET', KEYS[1]) ~= ARGV[1] or redis.call('PTTL', KEYS[1]) > tonumber(ARGV[2]) then return 0 end
+return redis.call('PEXPIRE', KEYS[1], ARGV[3])`;
 
 /** A stored format. */
 const claim = z.object({
@@ -45,13 +57,13 @@ export function fingerprintOf(name: string, request: unknown): string {
  */
 export class Idempotency {
   private readonly running = new Map<string, Promise<unknown>>();
-  private readonly turns: Locks;
+  private readonly turnMs: number;
 
   constructor(
     private readonly redis: Redis,
     timeoutScale = 1,
   ) {
-    this.turns = new Locks(redis, '', TURN_MS * timeoutScale);
+    this.turnMs = Math.ceil(Math.min(TURN_MS * timeoutScale, KEPT_MS / 2));
   }
 
   async once(keyed: Keyed, run: Run): Promise<unknown> {
@@ -67,43 +79,53 @@ export class Idempotency {
     const twin = `${slot} ${fingerprint}`;
     const running =
       this.running.get(twin) ??
-      this.claimAndRun(slot, twin, keyed, run).finally(() => this.running.delete(twin));
+      this.claimAndRun(slot, keyed, run).finally(() => this.running.delete(twin));
     this.running.set(twin, running);
     return running;
   }
 
-  private claimAndRun(slot: string, twin: string, keyed: Keyed, run: Run): Promise<unknown> {
-    const { fingerprint } = keyed;
-    const fresh = JSON.stringify({ version: 1, fingerprint, operationId: randomId() });
-    // Sent along with the request for the turn, so that Redis can sync both at once.
-    const claimed = viaRedis(this.redis.set(slot, fresh, 'EX', KEPT_SECONDS, 'NX'));
-    const answered = this.turns.run(twin, async () => {
-      const [, stored] = await Promise.all([claimed, viaRedis(this.redis.get(slot))]);
-      return this.runUnlessDone(slot, stored ?? fresh, keyed, run);
-    });
-    return Promise.all([claimed, answered]).then(([, result]) => result);
-  }
-
-  private async runUnlessDone(
-    slot: string,
-    stored: string,
-    { fingerprint, toStore = (result) => result }: Keyed,
-    run: Run,
-  ): Promise<unknown> {
-    const held = claim.parse(JSON.parse(stored));
-    if (held.fingerprint !== fingerprint) {
-      throw new OffshootError(
-        'idempotency_conflict',
-        'this Idempotency-Key was used for a different request',
-      );
-    }
+  private async claimAndRun(slot: string, keyed: Keyed, run: Run): Promise<unknown> {
+    const { fingerprint, toStore = (result) => result } = keyed;
+    const { stored, held } = await this.untilOursOrDone(slot, fingerprint);
     if (held.result !== undefined) return held.result;
 
-    const result = await run(held.operationId);
-    const completed = JSON.stringify({ ...held, result: toStore(result) });
-    // Not awaited: the turn is given up after it on the same connection, and a retry that misses it
-    // has the operation id.
-    this.redis.set(slot, completed, 'EX', KEPT_SECONDS).catch(() => undefined);
-    return result;
+    // Should a touch fail, a twin waits a turn longer, or runs too, under the same operation id.
+    const touch = (toMs: number) => void this.touch(slot, stored, KEPT_MS, toMs).catch(() => undefined);
+    const renewals = setInterval(touch, this.turnMs / RENEWALS_PER_TURN, KEPT_MS);
+    try {
+      const result = await run(held.operationId);
+      const completed = JSON.stringify({ ...held, result: toStore(result) });
+      // Not awaited: a twin waits for it, and without it still has the operation id.
+      this.redis.set(slot, completed, 'PX', KEPT_MS).catch(() => undefined);
+      return result;
+    } catch (error) {
+      touch(KEPT_MS - this.turnMs);
+      throw error;
+    } finally {
+      clearInterval(renewals);
+    }
+  }
+
+  /** Waits for as long as a live gateway works on the same request. */
+  private async untilOursOrDone(slot: string, fingerprint: string) {
+    const { redis } = this;
+    const fresh = JSON.stringify({ version: 1, fingerprint, operationId: randomId() });
+    for (; ; await sleep(POLL_MS)) {
+      const [, found] = await viaRedis(Promise.all([redis.set(slot, fresh, 'PX', KEPT_MS, 'NX'), redis.get(slot)]));
+      const stored = found ?? fresh;
+      const held = claim.parse(JSON.parse(stored));
+      if (held.fingerprint !== fingerprint) {
+        throw new OffshootError(
+          'idempotency_conflict',
+          'this Idempotency-Key was used for a different request',
+        );
+      }
+      const isSettled = stored === fresh || held.result !== undefined;
+      if (isSettled || (await this.touch(slot, stored, KEPT_MS - this.turnMs, KEPT_MS))) return { stored, held };
+    }
+  }
+
+  private async touch(slot: string, stored: string, atMostMs: number, toMs: number): Promise<boolean> {
+    return (await viaRedis(this.redis.eval(TOUCH, 1, slot, stored, atMostMs, toMs))) === 1;
   }
 }

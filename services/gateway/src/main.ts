@@ -27,7 +27,7 @@ await runService(
     const dispatcher = new Dispatcher(
       bus,
       authenticate,
-      new Idempotency(redis),
+      new Idempotency(redis, scale),
       router,
       new Traces(bus, scale),
     );
