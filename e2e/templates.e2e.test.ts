@@ -75,7 +75,7 @@ async function out(...words) {
 const failure = (pattern) => ({ code: 1, stdout: '', stderr: expect.stringMatching(pattern) });
 const call = (name, request) => stack.client.call(name, request);
 const uploadFiles = () =>
-  ['v1', 'arriving'].flatMap((name) =>
+  ['copies', 'arriving'].flatMap((name) =>
     fs.readdirSync(join(stack.home, 'image-cache/uploads', name)),
   );
 

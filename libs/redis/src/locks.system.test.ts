@@ -18,7 +18,11 @@ async function replica(leaseMs = LONG_MS) {
 /** Resolves once it has the lock. */
 const hold = (locks, name, signal?) =>
   new Promise((held) => {
-    const done = locks.run(name, (lost) => new Promise((release) => held({ lost, release, done })), signal);
+    const done = locks.run(
+      name,
+      (lost) => new Promise((release) => held({ lost, release, done })),
+      signal,
+    );
   });
 
 test('holders on several replicas never overlap, and a failure gives the lock back', async () => {

@@ -14,7 +14,8 @@ async function gateway() {
   onTestFinished(() => redis.disconnect());
   // The shorter turn spares the wait for a dead gateway's.
   const idempotency = new Idempotency(redis, 0.5);
-  const once = (key, run, fingerprint = 'same') => idempotency.once({ project: 'p', key, fingerprint }, run);
+  const once = (key, run, fingerprint = 'same') =>
+    idempotency.once({ project: 'p', key, fingerprint }, run);
   return { redis, once };
 }
 
@@ -25,7 +26,9 @@ test('twins that reach two gateways at once run once, and another request is ref
   const twins = [first, second, first, second].map(({ once }) => once('twins', run));
   await waitFor(() => run.mock.calls.length > 0);
   for (const { once } of [first, second]) {
-    await expect(once('twins', run, 'other')).rejects.toMatchObject({ code: 'idempotency_conflict' });
+    await expect(once('twins', run, 'other')).rejects.toMatchObject({
+      code: 'idempotency_conflict',
+    });
   }
   // Work may take many turns.
   const renewals = [first, second].map(({ redis }) => vi.spyOn(redis, 'eval'));

@@ -90,7 +90,8 @@ export class Idempotency {
     if (held.result !== undefined) return held.result;
 
     // Should a touch fail, a twin waits a turn longer, or runs too, under the same operation id.
-    const touch = (toMs: number) => void this.touch(slot, stored, KEPT_MS, toMs).catch(() => undefined);
+    const touch = (toMs: number) =>
+      void this.touch(slot, stored, KEPT_MS, toMs).catch(() => undefined);
     const renewals = setInterval(touch, this.turnMs / RENEWALS_PER_TURN, KEPT_MS);
     try {
       const result = await run(held.operationId);
@@ -111,7 +112,9 @@ export class Idempotency {
     const { redis } = this;
     const fresh = JSON.stringify({ version: 1, fingerprint, operationId: randomId() });
     for (; ; await sleep(POLL_MS)) {
-      const [, found] = await viaRedis(Promise.all([redis.set(slot, fresh, 'PX', KEPT_MS, 'NX'), redis.get(slot)]));
+      const [, found] = await viaRedis(
+        Promise.all([redis.set(slot, fresh, 'PX', KEPT_MS, 'NX'), redis.get(slot)]),
+      );
       const stored = found ?? fresh;
       const held = claim.parse(JSON.parse(stored));
       if (held.fingerprint !== fingerprint) {
@@ -121,11 +124,17 @@ export class Idempotency {
         );
       }
       const isSettled = stored === fresh || held.result !== undefined;
-      if (isSettled || (await this.touch(slot, stored, KEPT_MS - this.turnMs, KEPT_MS))) return { stored, held };
+      if (isSettled || (await this.touch(slot, stored, KEPT_MS - this.turnMs, KEPT_MS)))
+        return { stored, held };
     }
   }
 
-  private async touch(slot: string, stored: string, atMostMs: number, toMs: number): Promise<boolean> {
+  private async touch(
+    slot: string,
+    stored: string,
+    atMostMs: number,
+    toMs: number,
+  ): Promise<boolean> {
     return (await viaRedis(this.redis.eval(TOUCH, 1, slot, stored, atMostMs, toMs))) === 1;
   }
 }

@@ -13,9 +13,8 @@ const record = z.object({ version: z.literal(1), layers: z.array(blobRef) });
 
 const lookups = counter('offshoot.image.lookups', 'Looks for a cached conversion or build step');
 
-/** Names a record after all that can affect its layers. */
-export const recordId = (identity: string): string =>
-  createHash('sha256').update(identity).digest('hex');
+/** Records lie in one folder, so that a sweep can list them. */
+const idOf = (key: string) => createHash('sha256').update(key).digest('hex');
 
 export interface LayerCacheParts {
   store: ObjectStore;
@@ -42,10 +41,11 @@ export class LayerCache {
   }
 
   /** The layers are in the store, and stay there until the work of `progress` has ended. */
-  async get(id: string, progress: Progress): Promise<BlobRef[] | null> {
+  async get(key: string, progress: Progress): Promise<BlobRef[] | null> {
     const { blobs, lifetimeMs } = this.parts;
+    const id = idOf(key);
     const layers = await patiently(progress.signal, async () => {
-      const found = await this.records.get(id);
+      const found = (await this.records.get(id)) ?? (await this.adoptOlder(key));
       // With no layers, only its own date can show that it is in use.
       if (found?.layers.length === 0) await this.records.put(id, found);
       return found && (await blobs.has(found.layers, lifetimeMs)) ? found.layers : null;
@@ -56,11 +56,12 @@ export class LayerCache {
   }
 
   /** The layers must have been stored a moment ago, or be kept by `progress`. */
-  async put(id: string, layers: BlobRef[], progress: Progress): Promise<void> {
+  async put(key: string, layers: BlobRef[], progress: Progress): Promise<void> {
     const { blobs, lifetimeMs } = this.parts;
     await progress.keep(layers);
     await patiently(progress.signal, async () => {
-      if (await blobs.has(layers, lifetimeMs)) await this.records.put(id, { version: 1, layers });
+      if (await blobs.has(layers, lifetimeMs))
+        await this.records.put(idOf(key), { version: 1, layers });
     });
   }
 
@@ -75,5 +76,15 @@ export class LayerCache {
       const stored = await Promise.all(layers.map((layer) => blobs.isStored(layer)));
       if (layers.length === 0 || stored.includes(false)) await this.records.delete(id);
     }
+  }
+
+  /** Earlier releases stored a record under its key itself. */
+  private async adoptOlder(key: string): Promise<z.infer<typeof record> | null> {
+    const { store } = this.parts;
+    const body = await store.get(key);
+    if (!body) return null;
+    await store.put(`${this.folder}/${idOf(key)}.json`, body);
+    await store.delete(key);
+    return this.records.get(idOf(key));
   }
 }

@@ -1,4 +1,4 @@
-import { recordId } from '../layer-cache';
+import { createHash } from 'node:crypto';
 import { identityOf, type Disk } from './disk';
 
 /** Raise it whenever the same step would give other files. */
@@ -12,5 +12,6 @@ const sorted = (_key: string, value: unknown) =>
 
 /** Names the record of the layers that doing `step` adds to `parent`. Projects share none. */
 export function stepKey(project: string, parent: Disk, step: object): string {
-  return recordId(JSON.stringify([VERSION, project, identityOf(parent), step], sorted));
+  const hash = createHash('sha256').update(JSON.stringify([identityOf(parent), step], sorted));
+  return `build-steps/v${VERSION}/${project}/${hash.digest('hex')}.json`;
 }

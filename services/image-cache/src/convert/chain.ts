@@ -1,5 +1,4 @@
 import { createHash } from 'node:crypto';
-import { recordId } from '../layer-cache';
 
 /** Raise it whenever the same tars would give a different filesystem. Old results are then unused. */
 const CONVERTER_VERSION = 1;
@@ -16,5 +15,5 @@ export function chainIds(diffIds: string[]): string[] {
 
 /** Its record lists the whole stack, as a layer fits only the blobs that it was made on. */
 export function recordKey(project: string, chainId: string, diskBytes: number): string {
-  return recordId(JSON.stringify([CONVERTER_VERSION, project, diskBytes, chainId]));
+  return `conversions/v${CONVERTER_VERSION}/${sha256(project)}/${diskBytes}/${chainId.replace(':', '-')}`;
 }

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { blockdBinary } from '@offshoot/assets';
 import { flattenLayers } from '@offshoot/block-client';
-import { OffshootError } from '@offshoot/contracts';
+import { blobKey, OffshootError } from '@offshoot/contracts';
 import { openObjectStore } from '@offshoot/object-store';
 import { digestOf, tarOf, type Entry } from '@offshoot/test-images';
 import { scratchDir, waitFor } from '@offshoot/testing';
@@ -11,7 +11,6 @@ import { execFileSync } from 'node:child_process';
 import { pino } from 'pino';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { Blobs } from '../blobs';
-import { blobKey } from '@offshoot/contracts';
 import { LayerCache } from '../layer-cache';
 import { unwatched } from '../progress';
 import { Turns } from '../turns';
@@ -37,9 +36,27 @@ async function start(concurrency?: number, starvedMs = 3_600_000) {
   const none = async () => null;
   const [retain, keep] = [vi.fn(async () => undefined), vi.fn(async () => undefined)];
   const suspects = new Set<string>();
-  const blobs = await Blobs.open({ store, dir: home, maxBytes: 2 ** 26, external: none, spare: none, retain, suspects, log });
+  const blobs = await Blobs.open({
+    store,
+    dir: home,
+    maxBytes: 2 ** 26,
+    external: none,
+    spare: none,
+    retain,
+    suspects,
+    log,
+  });
   const cache = new LayerCache('conversions', { store, blobs, lifetimeMs: LIFETIME_MS, log });
-  const options = { cache, turns: new Turns(), blobs, dir, blockdBinary: blockdBinary(), log, concurrency, starvedMs };
+  const options = {
+    cache,
+    turns: new Turns(),
+    blobs,
+    dir,
+    blockdBinary: blockdBinary(),
+    log,
+    concurrency,
+    starvedMs,
+  };
   const converter = await Converter.open(options);
   onTestFinished(() => converter.close().then(() => blobs.close()));
   const processes = () =>
@@ -137,6 +154,22 @@ test('a damaged record, or one whose blob is gone, is converted again', async ()
   expect(source.open).toHaveBeenCalledTimes(3);
 });
 
+test("an earlier release's record is used, and moved to where a sweep finds it", async () => {
+  const rig = await start();
+  const source = layer('a');
+  const stack = await rig.convert([source]);
+  const [key] = await rig.store.list('conversions/v2');
+  const folder = `conversions/v1/${digestOf(Buffer.from('p')).slice('sha256:'.length)}/${DISK}`;
+  await rig.store.put(`${folder}/${source.diffId.replace(':', '-')}`, await rig.store.get(key));
+  await rig.store.delete(key);
+  expect(await rig.convert([source])).toEqual(stack);
+  expect(source.open).toHaveBeenCalledOnce();
+  expect([await rig.store.list(folder), await rig.store.list('conversions/v2')]).toEqual([
+    [],
+    [key],
+  ]);
+});
+
 test('a layer that a reader found damaged is checked, and replaced only if it is', async () => {
   const rig = await start();
   const sources = [layer('a'), layer('b')];
@@ -145,7 +178,10 @@ test('a layer that a reader found damaged is checked, and replaced only if it is
   for (const { digest } of stack) rig.suspects.add(digest);
   expect(await rig.convert(sources)).toEqual(stack);
   expect(await rig.cat(stack, 'b')).toBe('b');
-  expect([sources.map(({ open }) => open.mock.calls.length), rig.suspects.size]).toEqual([[1, 2], 0]);
+  expect([sources.map(({ open }) => open.mock.calls.length), rig.suspects.size]).toEqual([
+    [1, 2],
+    0,
+  ]);
 });
 
 test('each use retains the layers for a lifetime, and a record goes once they have', async () => {
@@ -155,7 +191,10 @@ test('each use retains the layers for a lifetime, and a record goes once they ha
   expect(rig.retain).toHaveBeenLastCalledWith(digests, LIFETIME_MS);
   vi.clearAllMocks();
   await rig.convert([layer('a'), layer('b')]);
-  expect([rig.retain.mock.calls, rig.keep.mock.calls]).toEqual([[[digests, LIFETIME_MS]], [[stack]]]);
+  expect([rig.retain.mock.calls, rig.keep.mock.calls]).toEqual([
+    [[digests, LIFETIME_MS]],
+    [[stack]],
+  ]);
 
   await rig.store.delete(blobKey(digests[1]));
   vi.useFakeTimers({ toFake: ['Date'], now: Date.now() + 2 * LIFETIME_MS });
@@ -239,7 +278,8 @@ test('a full store stops the layers above, and records nothing', async () => {
 test('a store or a snapshot-store that is away is waited for', async () => {
   const rig = await start();
   const away = new OffshootError('unavailable', 'away');
-  for (const method of ['get', 'putFile', 'put']) vi.spyOn(rig.store, method).mockRejectedValueOnce(away);
+  for (const method of ['get', 'putFile', 'put'])
+    vi.spyOn(rig.store, method).mockRejectedValueOnce(away);
   rig.retain.mockRejectedValueOnce(away);
   expect(await rig.cat(await rig.convert([layer('a')]), 'a')).toBe('a');
 });

@@ -74,7 +74,6 @@ async function replica(id, { clusterToken = 'token', leaseMs = undefined } = {})
   });
   const jobs = new Jobs({ ...parts, store: fakeStore, clusterToken, work });
   bus.serve(imageCacheCalls.readJob, (request) => jobs.readHere(request), id);
-  await jobs.sweep();
   await jobs.runner.review();
   const reviews = repeat('reviews', 50, log, () => jobs.runner.review());
   stops.push(() => Promise.all([reviews.stop(), jobs.runner.suspend()]));
@@ -294,7 +293,9 @@ describe('a restart', () => {
     await untilImports(1);
     const stored = () => first.redis.hgetall(`image-cache:v1:job:${id}`);
     const fields = await stored();
-    expect(`${Object.values(fields)}${Buffer.from(fields.order, 'base64')}`).not.toMatch(/sesame|someone/);
+    expect(`${Object.values(fields)}${Buffer.from(fields.order, 'base64')}`).not.toMatch(
+      /sesame|someone/,
+    );
     await restart();
     expect((await ended(id)).state).toBe('succeeded');
     expect(importer.import.mock.calls[1][2].auths).toEqual(auths);
@@ -339,7 +340,15 @@ describe('a restart', () => {
     const cut = { ...done, id: 'cut', kind: 'prepare', state: 'running', images, endedAt: null };
     const request = api['template.prepare'].request.parse({ images: ['r.test/x', 'r.test/y'] });
     const sealedOrder = new SealedOrders('token').seal('p', 'cut', { kind: 'prepare', request });
-    const report = { image: 'r.test/x', state: 'succeeded', imported: true, booted: true, templateId: 'x', error: null, durationMs: 1 };
+    const report = {
+      image: 'r.test/x',
+      state: 'succeeded',
+      imported: true,
+      booted: true,
+      templateId: 'x',
+      error: null,
+      durationMs: 1,
+    };
     const entries = [{ source: 'platform', text: 'old' }];
     for (const [key, value] of Object.entries({
       'records/done': { project: 'p', job: done, sealedOrder: null, restarts: 0, strikes: 0 },
@@ -375,35 +384,42 @@ describe('two replicas', () => {
     const runs = gatedImports();
     const both = [first, await replica('b')];
     const order = { kind: 'pull', request: api['template.pull'].request.parse({ image: 'a' }) };
-    const [{ id }] = await Promise.all(both.map(({ jobs }) => jobs.start({ project: 'p', operationId: 'twin' }, order)));
+    const [{ id }] = await Promise.all(
+      both.map(({ jobs }) => jobs.start({ project: 'p', operationId: 'twin' }, order)),
+    );
     await untilImports(1);
     jobs = both.find(({ jobs }) => jobs.runner.count === 0).jobs;
     const page = await read(id);
     expect(page).toMatchObject({ log: [{ text: 'run 0' }], tasks: [{ doneBytes: 1 }] });
     runs[0].progress.log('more');
-    expect((await read(id, { offset: page.next, waitMs: 60_000 })).log).toMatchObject([{ text: 'more' }]);
+    expect((await read(id, { offset: page.next, waitMs: 60_000 })).log).toMatchObject([
+      { text: 'more' },
+    ]);
     expect((await jobs.list('p', { limit: 9, state: 'running' })).jobs).toMatchObject([{ id }]);
     expect((await jobs.cancel('p', id)).state).toBe('cancelled');
     expect([(await readAll(id)).log.length, runs.length]).toEqual([2, 1]);
   });
 
-  it.each(['drains', 'dies'])('hand a job over when its own %s, under a waiting reader', async (how) => {
-    const runs = gatedImports();
-    await first.kill();
-    const [leaving, staying] = [await replica('a', LEASE), await replica('b', LEASE)];
-    jobs = leaving.jobs;
-    const { id } = await start('pull', { image: 'a' });
-    await untilImports(1);
-    jobs = staying.jobs;
-    const { next } = await read(id);
-    const [reading, ending] = [read(id, { offset: next, waitMs: 60_000 }), ended(id)];
-    await (how === 'dies' ? leaving.kill() : leaving.jobs.runner.suspend());
-    await reading;
-    await untilImports(2);
-    expect((await read(id, { offset: next })).log.at(-1).text).toBe('run 1');
-    runs[1].go();
-    expect((await ending).state).toBe('succeeded');
-  });
+  it.each(['drains', 'dies'])(
+    'hand a job over when its own %s, under a waiting reader',
+    async (how) => {
+      const runs = gatedImports();
+      await first.kill();
+      const [leaving, staying] = [await replica('a', LEASE), await replica('b', LEASE)];
+      jobs = leaving.jobs;
+      const { id } = await start('pull', { image: 'a' });
+      await untilImports(1);
+      jobs = staying.jobs;
+      const { next } = await read(id);
+      const [reading, ending] = [read(id, { offset: next, waitMs: 60_000 }), ended(id)];
+      await (how === 'dies' ? leaving.kill() : leaving.jobs.runner.suspend());
+      await reading;
+      await untilImports(2);
+      expect((await read(id, { offset: next })).log.at(-1).text).toBe('run 1');
+      runs[1].go();
+      expect((await ending).state).toBe('succeeded');
+    },
+  );
 
   it('let a replica that comes back too late name nothing and end nothing', async () => {
     const runs = gatedImports();
@@ -416,7 +432,11 @@ describe('two replicas', () => {
     await untilImports(2);
     runs[0].go();
     await waitFor(() => stalled.jobs.runner.count === 0);
-    expect([calls.register.mock.calls, objects.size, (await read(id)).job.state]).toEqual([[], 0, 'running']);
+    expect([calls.register.mock.calls, objects.size, (await read(id)).job.state]).toEqual([
+      [],
+      0,
+      'running',
+    ]);
     runs[1].go();
     expect((await other.jobs.get('p', { id, waitMs: 60_000 })).state).toBe('succeeded');
   });
@@ -428,7 +448,9 @@ describe('two replicas', () => {
     await untilImports(1);
     await servers.redis.kill();
     runs[0].go();
-    await expect(other.jobs.get('p', { id, waitMs: 0 })).rejects.toMatchObject({ code: 'unavailable' });
+    await expect(other.jobs.get('p', { id, waitMs: 0 })).rejects.toMatchObject({
+      code: 'unavailable',
+    });
     await servers.redis.restart();
     expect([(await ended(id)).state, runs.length]).toEqual(['succeeded', 1]);
   });

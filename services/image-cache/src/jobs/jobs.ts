@@ -50,7 +50,7 @@ export class Jobs {
   private readonly table: JobTable;
   private readonly archive: JobArchive;
   private readonly transcripts = new LRUCache<string, Transcript>({ max: TRANSCRIPTS_KEPT });
-  private hasAdopted = false;
+  private adoption: Promise<void> | undefined;
 
   constructor(private readonly parts: JobsParts) {
     this.table = new JobTable(parts.redis, parts.log);
@@ -84,7 +84,8 @@ export class Jobs {
     for (const deadline = performance.now() + request.waitMs; ;) {
       const record = await this.recordOf(project, id);
       const { job } = record;
-      if (job.state !== 'running') return (await this.transcriptOf(record)).page(job, offset, reportOffset);
+      if (job.state !== 'running')
+        return (await this.transcriptOf(record)).page(job, offset, reportOffset);
       const waitMs = Math.max(0, Math.ceil(deadline - performance.now()));
       const page = await this.askRunner(record, { ...request, waitMs });
       if (page) return page;
@@ -109,6 +110,7 @@ export class Jobs {
 
   async list(project: string, request: ParsedRequestOf<'job.list'>): Promise<ResultOf<'job.list'>> {
     const { state, limit, after } = request;
+    await this.adoptOlder();
     const rest = (await this.table.list(project))
       .filter((job) => (state ?? job.state) === job.state && (!after || placeOf(job) < after))
       .sort((a, b) => (placeOf(a) < placeOf(b) ? 1 : -1));
@@ -128,9 +130,7 @@ export class Jobs {
 
   /** Removes the jobs that have expired. The record goes last, so that a crash leaves no orphan. */
   async sweep(): Promise<void> {
-    const { store, log } = this.parts;
-    if (!this.hasAdopted) await adoptOlderJobs(store, this.table, this.archive, log);
-    this.hasAdopted = true;
+    await this.adoptOlder();
     for await (const { project, id } of this.table.expired(Date.now() - ENDED_KEPT_MS, MAX_ENDED)) {
       if (this.runner.isStopping) return;
       const record = await this.table.read(id);
@@ -144,8 +144,20 @@ export class Jobs {
     return this.archive.removeOlderThan(2 * ENDED_KEPT_MS);
   }
 
+  /** Succeeds once for each process. Until then, a job that Redis lacks may yet exist. */
+  private adoptOlder(): Promise<void> {
+    const { store, log } = this.parts;
+    return (this.adoption ??= adoptOlderJobs(store, this.table, this.archive, log).catch(
+      (error: unknown) => {
+        this.adoption = undefined;
+        throw error;
+      },
+    ));
+  }
+
   private async recordOf(project: string, id: string) {
-    const record = await this.table.read(id);
+    const read = () => this.table.read(id);
+    const record = (await read()) ?? (await this.adoptOlder().then(read));
     if (record?.project === project) return record;
     throw new OffshootError('not_found', `there is no job ${JSON.stringify(id)}`);
   }
@@ -155,14 +167,17 @@ export class Jobs {
     const { replicaId, restarts, job } = record;
     if (replicaId === this.parts.replicas.id) return this.readHere(request);
     if (replicaId === '') return null;
-    const answer = this.parts.bus.call(imageCacheCalls.readJob, request, replicaId).catch((error: unknown) => {
-      if (!hasCode(error, 'unavailable')) throw error;
-      return null;
-    });
+    const answer = this.parts.bus
+      .call(imageCacheCalls.readJob, request, replicaId)
+      .catch((error: unknown) => {
+        if (!hasCode(error, 'unavailable')) throw error;
+        return null;
+      });
     for (;;) {
       const page = await Promise.race([answer, sleep(2 * POLL_MS, undefined)]);
       if (page !== undefined) return page;
-      if (this.runner.isStopping || (await this.table.read(job.id))?.restarts !== restarts) return null;
+      if (this.runner.isStopping || (await this.table.read(job.id))?.restarts !== restarts)
+        return null;
     }
   }
 

@@ -15,7 +15,7 @@ const ORPHAN_AGE_MS = 12 * 3600_000;
 
 const nameOf = (project: string, digest: string) => `${project}.${digest.slice('sha256:'.length)}`;
 
-function parseName(name: string) {
+export function parseName(name: string) {
   const [project = '', hex = ''] = name.split('.');
   return { project, digest: `sha256:${hex}` };
 }
@@ -59,7 +59,9 @@ export class Shelf {
     if ((await ledger.want(project, [digest]))[0]) return;
     const object = `${name}.${randomId()}`;
     await patiently(stopped, () => store.putFile(`${OBJECTS}/${object}`, path));
-    const entry = await patiently(stopped, () => ledger.add(project, digest, { sizeBytes, object }, arrival.name));
+    const entry = await patiently(stopped, () =>
+      ledger.add(project, digest, { sizeBytes, object }, arrival.name),
+    );
     if (entry.object !== object) await this.deleteObject(object);
     await this.turns.run(name, () => this.moveIn(name, path));
   }
@@ -70,7 +72,8 @@ export class Shelf {
     this.readers.set(name, (this.readers.get(name) ?? 0) + 1);
     try {
       await this.turns.run(name, async () => {
-        if (!this.copies.has(name)) await patiently(this.parts.stopped, () => this.fetch(project, digest));
+        if (!this.copies.has(name))
+          await patiently(this.parts.stopped, () => this.fetch(project, digest));
       });
       return await work(join(this.dir, name));
     } finally {
@@ -117,7 +120,8 @@ export class Shelf {
     const { object, sizeBytes } = entry;
     const copy = new Arrival(this.arrivalsDir, project, digest);
     try {
-      const pieces = sizeBytes > 0 ? await store.read(`${OBJECTS}/${object}`, 0, sizeBytes, stopped) : [];
+      const pieces =
+        sizeBytes > 0 ? await store.read(`${OBJECTS}/${object}`, 0, sizeBytes, stopped) : [];
       for await (const bytes of gathered(pieces ?? [])) await copy.append(bytes);
       await copy.verify();
       await this.moveIn(nameOf(project, digest), copy.path);
@@ -125,7 +129,11 @@ export class Shelf {
       if (!hasCode(cause, 'invalid_request', 'corrupt')) throw cause;
       await ledger.forget(project, digest, entry);
       await this.deleteObject(object);
-      throw new OffshootError('corrupt', `the upload ${digest} was damaged in the object store: send it again`, { cause });
+      throw new OffshootError(
+        'corrupt',
+        `the upload ${digest} was damaged in the object store: send it again`,
+        { cause },
+      );
     } finally {
       await copy.remove();
     }

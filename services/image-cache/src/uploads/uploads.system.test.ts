@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import { readdirSync, readFileSync } from 'node:fs';
+import { existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { imageCacheCalls } from '@offshoot/contracts';
@@ -18,8 +18,18 @@ let home, dir, store, uploads;
 async function replica(id) {
   const parts = await servers.join(id);
   const stopped = new AbortController().signal;
-  const opened = await Uploads.open({ ...parts, store, stopped, dir: join(home, id), maxProjectBytes: LIMIT });
-  parts.bus.serve(imageCacheCalls.writeUpload, ({ project, piece }) => opened.writeHere(project, piece), id);
+  const opened = await Uploads.open({
+    ...parts,
+    store,
+    stopped,
+    dir: join(home, id),
+    maxProjectBytes: LIMIT,
+  });
+  parts.bus.serve(
+    imageCacheCalls.writeUpload,
+    ({ project, piece }) => opened.writeHere(project, piece),
+    id,
+  );
   await parts.bus.nats.flush();
   return Object.assign(opened, { kill: parts.kill });
 }
@@ -33,7 +43,7 @@ beforeEach(async ({ onTestFinished }) => {
 });
 afterEach(() => vi.useRealTimers());
 
-const files = () => ['v1', 'arriving'].flatMap((name) => readdirSync(join(dir, name)));
+const files = () => ['copies', 'arriving'].flatMap((name) => readdirSync(join(dir, name)));
 const send = async (data, project = 'p') =>
   (await uploads.receive(project, digestOf(data), [data])).digest;
 const read = (digest, project = 'p') =>
@@ -49,6 +59,17 @@ const later = (ms) => {
   vi.setSystemTime(Date.now() + ms);
   return uploads.sweep();
 };
+
+it('takes over the uploads that an earlier release kept in its folder, unless they are damaged', async () => {
+  const [sound, damaged] = [randomBytes(1000), randomBytes(1000)];
+  const older = join(home, 'b', 'v1');
+  mkdirSync(older, { recursive: true });
+  writeFileSync(join(older, digestOf(sound).replace('sha256:', 'p.')), sound);
+  writeFileSync(join(older, digestOf(damaged).replace('sha256:', 'p.')), 'other bytes');
+  const upgraded = await replica('b');
+  expect(await upgraded.missing('p', [sound, damaged].map(digestOf))).toEqual([digestOf(damaged)]);
+  expect([await read(digestOf(sound)), existsSync(older)]).toEqual([sound, false]);
+});
 
 describe('arriving', () => {
   it('takes pieces that repeat and overlap, and refuses a gap', async () => {
@@ -198,7 +219,9 @@ describe('replicas', () => {
     const [other, data] = [await replica('b'), randomBytes(LIMIT)];
     await write(data, 0, 100);
     await uploads.kill();
-    await expect(write(data, 100, 200, undefined, other)).rejects.toMatchObject({ code: 'wrong_state' });
+    await expect(write(data, 100, 200, undefined, other)).rejects.toMatchObject({
+      code: 'wrong_state',
+    });
     expect(await write(data, 0, LIMIT, undefined, other)).toMatchObject({ complete: true });
   });
 
@@ -210,7 +233,11 @@ describe('replicas', () => {
         return replicas[n].receive('p', digestOf(data), [data], data.length);
       }),
     );
-    expect(outcomes.map(({ reason }) => reason?.code ?? 'ok').sort()).toEqual([...Array(4).fill('limit_exceeded'), 'ok', 'ok']);
+    expect(outcomes.map(({ reason }) => reason?.code ?? 'ok').sort()).toEqual([
+      ...Array(4).fill('limit_exceeded'),
+      'ok',
+      'ok',
+    ]);
   });
 
   it("leave alone what another's job holds, and in the end keep no copy and no object", async () => {
@@ -222,7 +249,11 @@ describe('replicas', () => {
     expect(await store.list('uploads/v1')).toHaveLength(1);
     await hold.release('bad');
     await uploads.sweep();
-    expect([files(), readdirSync(join(home, 'b/v1')), await store.list('uploads/v1')]).toEqual([[], [], []]);
+    expect([files(), readdirSync(join(home, 'b/copies')), await store.list('uploads/v1')]).toEqual([
+      [],
+      [],
+      [],
+    ]);
   });
 
   it('ask again for an upload that the store has damaged, and remove an object with no entry', async () => {

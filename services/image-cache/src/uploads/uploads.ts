@@ -1,4 +1,5 @@
-import { mkdir, readFile, rm } from 'node:fs/promises';
+import { createReadStream, existsSync } from 'node:fs';
+import { mkdir, readdir, readFile, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Bus } from '@offshoot/bus';
 import {
@@ -15,7 +16,7 @@ import { patiently } from '../patience';
 import type { Replicas } from '../replicas';
 import { Arrival, gathered } from './arrival';
 import { MIN_CHARGE_BYTES, PIN_MS, SPENT_KEPT_MS, UploadLedger } from './ledger';
-import { absent, Shelf, type ShelfParts } from './shelf';
+import { absent, parseName, Shelf, type ShelfParts } from './shelf';
 
 export const DEFAULT_UPLOADS_MIB = 64 * 1024;
 /** An upload that has had no bytes for this long is given up. */
@@ -61,11 +62,15 @@ export class Uploads {
   private readonly shelf: Shelf;
   private readonly arrivalsDir: string;
   private readonly openedMs = Date.now();
+  private adoption = Promise.resolve();
 
   private constructor(private readonly parts: UploadsParts) {
     this.arrivalsDir = join(parts.dir, 'arriving');
     this.ledger = new UploadLedger(parts.redis, parts.replicas, parts.maxProjectBytes);
-    this.shelf = new Shelf(join(parts.dir, 'v1'), this.arrivalsDir, { ...parts, ledger: this.ledger });
+    this.shelf = new Shelf(join(parts.dir, 'copies'), this.arrivalsDir, {
+      ...parts,
+      ledger: this.ledger,
+    });
   }
 
   static async open(parts: UploadsParts): Promise<Uploads> {
@@ -73,11 +78,17 @@ export class Uploads {
     await uploads.shelf.load();
     await rm(uploads.arrivalsDir, { recursive: true, force: true });
     await mkdir(uploads.arrivalsDir, { mode: 0o700 });
+    uploads.adoption = uploads
+      .adoptOlder(join(parts.dir, 'v1'))
+      .catch((err: unknown) =>
+        parts.log.warn({ err }, "an earlier release's uploads wait for the next start"),
+      );
     return uploads;
   }
 
   /** Which of these must still be sent. The others are kept for the full time from now. */
   async missing(project: string, digests: string[]): Promise<string[]> {
+    await this.adoption;
     const distinct = [...new Set(digests)];
     const areThere = await this.ledger.want(project, distinct);
     return distinct.filter((_, index) => !areThere[index]);
@@ -94,12 +105,17 @@ export class Uploads {
     const { digest, sizeBytes, offset, data } = piece;
     const { bus, replicas } = this.parts;
     if (offset + Buffer.byteLength(data, 'base64') > sizeBytes) {
-      throw new OffshootError('invalid_request', `this piece ends past the file's ${sizeBytes} bytes`);
+      throw new OffshootError(
+        'invalid_request',
+        `this piece ends past the file's ${sizeBytes} bytes`,
+      );
     }
     if (await this.isWhole(project, piece)) return whole(digest, sizeBytes);
     const taker = await this.ledger.begin(project, nameOf(piece));
     if (taker === replicas.id) return this.writeHere(project, piece);
-    await this.turns.run(`${project} ${nameOf(piece)}`, () => this.endPieces(project, nameOf(piece)));
+    await this.turns.run(`${project} ${nameOf(piece)}`, () =>
+      this.endPieces(project, nameOf(piece)),
+    );
     try {
       return await bus.call(imageCacheCalls.writeUpload, { project, piece }, taker);
     } catch (error) {
@@ -123,7 +139,10 @@ export class Uploads {
         // A twin may have ended while this piece waited for its turn.
         if (had === 0 && (await this.isWhole(project, piece))) return whole(digest, sizeBytes);
         if (offset > had) {
-          throw new OffshootError('wrong_state', `${had} bytes of ${digest} are here: go on from that offset`);
+          throw new OffshootError(
+            'wrong_state',
+            `${had} bytes of ${digest} are here: go on from that offset`,
+          );
         }
         goesOn = false;
         await this.reserve(arrival, sizeBytes);
@@ -168,10 +187,13 @@ export class Uploads {
   /** Holds these uploads for the job `holder`, and those that a manifest among them names. */
   async hold(project: string, holder: string, digests: string[]): Promise<Hold> {
     if (digests.length === 0) return { release: () => Promise.resolve() };
+    await this.adoption;
     const sinceMs = Date.now();
     const hold = { project, holder, digests: new Set<string>() };
     for (let found = digests; found.length > 0;) {
-      const added = [...new Set(found)].filter((digest) => !hold.digests.has(digest)).slice(0, MAX_HELD - hold.digests.size);
+      const added = [...new Set(found)]
+        .filter((digest) => !hold.digests.has(digest))
+        .slice(0, MAX_HELD - hold.digests.size);
       const entries = await patiently(this.parts.stopped, async () => {
         await this.ledger.pin(project, holder, added);
         return this.ledger.find(project, added);
@@ -196,7 +218,8 @@ export class Uploads {
 
   /** Renews what jobs hold. Removes what has expired, and the pieces of uploads that were given up. */
   async sweep(): Promise<void> {
-    for (const { project, holder, digests } of this.holds) await this.ledger.pin(project, holder, [...digests]);
+    for (const { project, holder, digests } of this.holds)
+      await this.ledger.pin(project, holder, [...digests]);
     for (const arrival of [...this.unreleased]) {
       const key = `${arrival.project} ${arrival.name}`;
       this.unreleased.delete(arrival);
@@ -214,6 +237,24 @@ export class Uploads {
 
   removeOrphans(): Promise<void> {
     return this.shelf.removeOrphans();
+  }
+
+  /** Earlier releases kept whole uploads in this folder, and nowhere else. */
+  private async adoptOlder(dir: string): Promise<void> {
+    if (!existsSync(dir)) return;
+    for (const name of await readdir(dir)) {
+      const { project, digest } = parseName(name);
+      const path = join(dir, name);
+      const body = { [Symbol.asyncIterator]: () => createReadStream(path)[Symbol.asyncIterator]() };
+      await patiently(this.parts.stopped, () => this.receive(project, digest, body)).catch(
+        (error: unknown) => {
+          // Such a file would be refused now, and its sender is asked for it again.
+          if (!hasCode(error, 'invalid_request', 'too_large', 'limit_exceeded')) throw error;
+        },
+      );
+      await rm(path);
+    }
+    await rm(dir, { recursive: true });
   }
 
   private async isWhole(project: string, { digest, sizeBytes }: Piece): Promise<boolean> {
