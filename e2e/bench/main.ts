@@ -15,6 +15,7 @@ import { firstStart, importTime } from './images/first-use';
 import { herdBytes, lazyBytes, lazyStart } from './images/lazy';
 import { Site } from './images/site';
 import type { Row } from './measure';
+import { scheduleScale } from './schedule-scale';
 import { create, fork, resume } from './starts';
 import { sharedBoots } from './stored';
 
@@ -37,13 +38,14 @@ const OF_CLUSTER = [
   { name: 'resume-remote', atMost: 3, run: resumeRemote },
   { name: 'upload-bytes', atMost: 1.2, run: uploadBytes },
 ];
+const OF_SIMULATION = [{ name: 'schedule-scale', atMost: 1.5, run: scheduleScale }];
 
 function positive(text: string): number {
   if (/^[1-9]\d{0,3}$/.test(text)) return Number(text);
   throw new InvalidArgumentError('It must be a whole number from 1 to 9999.');
 }
 
-const names = [...OF_BASE, ...OF_IMAGE, ...OF_CLUSTER].map(({ name }) => name);
+const names = [...OF_BASE, ...OF_IMAGE, ...OF_CLUSTER, ...OF_SIMULATION].map(({ name }) => name);
 const { json, only, rounds } = new Command('npm run bench --')
   .option('--json <FILE>', 'also write the rows to this file')
   .addOption(new Option('--only <NAME...>', 'run these rows alone').choices(names).default(names))
@@ -143,6 +145,9 @@ try {
   if (OF_BASE.some(chosen)) await runOnBase(OF_BASE.filter(chosen));
   if (OF_IMAGE.some(chosen)) await runOnImage(OF_IMAGE.filter(chosen));
   if (OF_CLUSTER.some(chosen)) await runOnCluster(OF_CLUSTER.filter(chosen));
+  for (const { name, atMost, run } of OF_SIMULATION.filter(chosen)) {
+    report(name, atMost, await run(rounds, (sim) => (stop = () => sim.close())));
+  }
 } finally {
   traces.close();
 }

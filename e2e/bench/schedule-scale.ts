@@ -1,0 +1,91 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { warmKeyOf } from '@offshoot/contracts';
+import { fakeImage, Simulation, waitFor, writeFormerRecords } from '@offshoot/testing';
+import { median, type Row } from './measure';
+
+const GUESTS_PER_NODE = 100;
+const PLACEMENTS_PER_ROUND = 50;
+const WARM_UP_PLACEMENTS = 500;
+const IMAGES_PER_NODE = 20;
+const IDLE_MS = 3000;
+const DAY_MS = 24 * 3600_000;
+
+/** Unlike nodes, each with its running sandboxes. One in ten has the image that is asked for. */
+async function populate(sim: Simulation, nodeCount: number): Promise<void> {
+  const asked = fakeImage().layers.map(({ digest }) => warmKeyOf(digest));
+  const nodes = Array.from({ length: nodeCount }, (_, n) => {
+    const others = Array.from({ length: IMAGES_PER_NODE }, (_, k) => `image-${(n + 7 * k) % 500}`);
+    const warm = n % 10 === 0 ? [...asked, ...others] : others;
+    return sim.makeNode({ warm, load: (n % 7) / 7, memoryAvailableMib: 30_000 + (n % 13) * 1000 });
+  });
+  const deadline = new Date(Date.now() + DAY_MS).toISOString();
+  const sandboxes = nodes.flatMap(({ id: nodeId, guests }) =>
+    Array.from({ length: GUESTS_PER_NODE }, (_, n) => {
+      guests.set(`${nodeId}-${n}`, 1);
+      return { id: `${nodeId}-${n}`, nodeId, deadline, timeoutMs: DAY_MS };
+    }),
+  );
+  // The scheduler builds its own indexes from these, which takes far less than as many creates.
+  await writeFormerRecords(sim.redis, sandboxes);
+  await sim.addReplica();
+  for (const node of nodes) await node.join(sim.bus);
+  await waitFor(async () => {
+    const listed = (await sim.call('node.list', {})).nodes;
+    return listed.filter(({ state }) => state === 'ready').length === nodeCount;
+  });
+}
+
+/** The sandbox is deleted again, untimed, so that the cluster keeps its size. */
+async function place(sim: Simulation): Promise<number> {
+  const start = performance.now();
+  const { id } = await sim.call('sandbox.create', { template: 'base' });
+  const ms = performance.now() - start;
+  await sim.call('sandbox.delete', { id });
+  return ms;
+}
+
+/** What heartbeats and upkeep alone cost. */
+async function idleCommandsPerSecond({ redis }: Simulation): Promise<number> {
+  const read = async () =>
+    Number(/total_commands_processed:(\d+)/.exec(await redis.info('stats'))?.[1]);
+  const [before, start] = [await read(), performance.now()];
+  await sleep(IDLE_MS);
+  return (1000 * ((await read()) - before)) / (performance.now() - start);
+}
+
+async function measure(nodeCount: number, rounds: number, onOpen: (sim: Simulation) => void) {
+  // No node may count as dead while the others are still being set up.
+  const sim = await Simulation.open({ OFFSHOOT_LEASE_MS: `${DAY_MS}`, OFFSHOOT_LOG_LEVEL: 'warn' });
+  onOpen(sim);
+  try {
+    await populate(sim, nodeCount);
+    for (let n = 0; n < WARM_UP_PLACEMENTS; n++) await place(sim);
+    const samples: number[] = [];
+    while (samples.length < rounds * PLACEMENTS_PER_ROUND) samples.push(await place(sim));
+    const mean = samples.reduce((sum, ms) => sum + ms) / samples.length;
+    const slow = samples.sort((a, b) => a - b)[Math.floor(0.99 * samples.length)] ?? Number.NaN;
+    const idle = (await idleCommandsPerSecond(sim)) / nodeCount;
+    const note =
+      `${nodeCount} nodes, ${nodeCount * GUESTS_PER_NODE} sandboxes: ${samples.length} placements, ` +
+      `mean ${mean.toFixed(1)} ms, 99th percentile ${slow.toFixed(1)} ms; ` +
+      `at rest, ${idle.toFixed(1)} Redis commands a second for each node`;
+    return { ms: median(samples), note };
+  } finally {
+    await sim.close();
+  }
+}
+
+/** The two clusters run one after the other, so that the small one pays for no other's heartbeats. */
+export async function scheduleScale(
+  rounds: number,
+  onOpen: (sim: Simulation) => void,
+): Promise<Row> {
+  const small = await measure(100, rounds, onOpen);
+  const large = await measure(1000, rounds, onOpen);
+  const notes = [
+    'a real scheduler, NATS and Redis; the nodes are simulated',
+    large.note,
+    small.note,
+  ];
+  return { value: large.ms, baseline: small.ms, unit: 'ms', notes };
+}
