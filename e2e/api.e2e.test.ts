@@ -145,7 +145,9 @@ describe.each([
     ['sandbox.exec', { id: 'x', argv: ['a\0b'] }, 'invalid_request', /argv.0.*NUL/],
     ['sandbox.fork', { id: 'x', count: 101 }, 'invalid_request', /count.*100/],
     ['sandbox.fork', { id: 'x', count: 0 }, 'invalid_request', /count/],
-    ['sandbox.pause', { id: 'x', durable: true }, 'unsupported', /durable/],
+    ['sandbox.resume', { id: 'x', queueMs: 600_001 }, 'invalid_request', /queueMs/],
+    ['sandbox.fork', { id: 'x', checkpointEveryMs: 999 }, 'invalid_request', /checkpointEveryMs/],
+    ['node.drain', { id: '*.> ' }, 'not_found', /no node/],
     [
       'file.write',
       { id: 'x', path: 'f', data: '!', encoding: 'base64' },

@@ -265,16 +265,37 @@ describe('sandboxes', () => {
     await waitFor(async () => expect(await out('ls', '--quiet')).toBe(id));
   });
 
+  it('passes on policies and placement, and keeps the only node in use', async () => {
+    const policies = ['--on-lost', 'recover', '--checkpoint-every', '600', '--queue', '60'];
+    const [child] = await json('fork', id, '--spread', ...policies);
+    expect(child).toMatchObject({ onLost: 'recover', checkpointEveryMs: 600_000 });
+    const saved = await json('checkpoint', child.id, '--durable');
+    expect(saved).toMatchObject({ state: 'running', durability: 'store' });
+    const paused = await json('pause', child.id, '--durable');
+    expect(paused.stored.snapshotId).toBe(paused.snapshotId);
+    expect(
+      await Promise.all([
+        cli('resume', child.id, '--node', 'node-9'),
+        cli('node', 'drain', 'node-1'),
+        cli('node', 'rm', 'node-1'),
+        cli('run', 'base', '--on-lost', 'recover', '--', 'true'),
+      ]),
+    ).toMatchObject([
+      failure(1, /no node "node-9"/),
+      failure(1, /no other ready node/),
+      failure(1, /drain and stop it first/),
+      failure(125, /unknown option/),
+    ]);
+    await out('rm', child.id);
+  });
+
   it('refuses what this release cannot do', async () => {
     const results = await Promise.all([
       cli('create', 'base', '--volume', 'v:/v'),
       cli('create', 'base', '--history'),
-      cli('fork', id, '--spread'),
       cli('fork', id, '--step', '1'),
-      cli('pause', id, '--durable'),
     ]);
-    const unavailable = Array(4).fill(failure(1, /is not available/));
-    expect(results).toMatchObject([...unavailable, failure(1, /unsupported/)]);
+    expect(results).toMatchObject(Array(3).fill(failure(1, /is not available/)));
     expect(await stateOf(id)).toBe('running');
   });
 

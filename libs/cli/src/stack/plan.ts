@@ -54,7 +54,10 @@ const natsPassword = ({ natsServicesPassword }: StackSettings, user: string) =>
 
 export function natsConfig(settings: StackSettings, [major, minor]: readonly number[]): string {
   const knowsSync = (major ?? 0) > 2 || (major === 2 && (minor ?? 0) >= 10);
-  const users = [...SERVICES.filter((name) => name !== 'vm-host'), ...nodeIds(settings).map(nodeUser)];
+  const users = [
+    ...SERVICES.filter((name) => name !== 'vm-host'),
+    ...nodeIds(settings).map(nodeUser),
+  ];
   const passwords = Object.fromEntries(users.map((user) => [user, natsPassword(settings, user)]));
   const config = {
     listen: `${LOOPBACK}:${settings.ports.nats}`,
@@ -153,7 +156,10 @@ export function planStack(home: Home, settings: StackSettings, env: Environment)
       OFFSHOOT_API_KEY: settings.apiKey,
       ...(name === 'gateway' && { OFFSHOOT_PORT: String(ports.gateway) }),
     })),
-    ...replicas('scheduler', 'services', () => redis),
+    ...replicas('scheduler', 'services', () => ({
+      ...redis,
+      OFFSHOOT_CLUSTER_NODES: env.OFFSHOOT_CLUSTER_NODES ?? String(settings.nodes),
+    })),
     ...replicas('snapshot-store', 'services', () => ({ ...redis, ...cluster, ...store })),
     ...replicas('image-cache', 'services', (name) => ({
       ...redis,
@@ -166,7 +172,12 @@ export function planStack(home: Home, settings: StackSettings, env: Environment)
       service(
         'vm-host',
         'nodes',
-        { ...cluster, ...login(nodeUser(id)), OFFSHOOT_NODE_ID: id, OFFSHOOT_NODE_DIR: home.path('nodes', id) },
+        {
+          ...cluster,
+          ...login(nodeUser(id)),
+          OFFSHOOT_NODE_ID: id,
+          OFFSHOOT_NODE_DIR: home.path('nodes', id),
+        },
         nodePartName(id),
       ),
     ),
