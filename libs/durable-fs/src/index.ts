@@ -1,1 +1,2 @@
 export { isTemporary, makeDirDurably, removeDurably, syncPath, writeDurably } from './durable';
+export { lockOrClose } from './lock';

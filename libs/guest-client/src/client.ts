@@ -64,6 +64,7 @@ export class GuestClient {
   #failures = 0;
   #lastFailure: unknown;
   #suspended = false;
+  #halted = false;
   #closedReason: string | undefined;
 
   /** `timeoutScale` multiplies the default deadline, for very slow machines. */
@@ -96,8 +97,21 @@ export class GuestClient {
 
   resume(): void {
     this.#suspended = false;
-    for (const request of this.#pending.values()) this.#startClock(request);
-    this.#pump();
+    this.#goOn();
+  }
+
+  /** The guest cannot run: holds every request, and stops every deadline. */
+  halt(): void {
+    this.#halted = true;
+    for (const request of this.#pending.values()) this.#stopClock(request);
+  }
+
+  /** Ends a halt. Deadlines begin anew, since the guest may have stopped before we knew. */
+  thaw(): void {
+    if (!this.#halted) return;
+    this.#halted = false;
+    for (const request of this.#pending.values()) request.remainingMs = request.deadlineMs;
+    this.#goOn();
   }
 
   /** Gives up the current stream, for a caller who knows that it is dead before it says so. */
@@ -153,7 +167,14 @@ export class GuestClient {
   }
 
   #mayRun(request: Request): boolean {
-    return request.urgent || !this.#suspended;
+    return !this.#halted && (request.urgent || !this.#suspended);
+  }
+
+  #goOn(): void {
+    for (const request of this.#pending.values()) {
+      if (this.#mayRun(request)) this.#startClock(request);
+    }
+    this.#pump();
   }
 
   #startClock(request: Request): void {
@@ -186,6 +207,7 @@ export class GuestClient {
 
   /** Sends what may be sent now, connecting first if need be. */
   #pump(): void {
+    if (this.#halted) return;
     const stream = this.#stream;
     if (!stream) {
       if (this.#connecting || this.#backoff) return;

@@ -10,22 +10,41 @@ function readOrEmpty(path: string): string {
   }
 }
 
-/** Every live descendant of a process. */
-export function processTree(root: number): { pid: number; name: string }[] {
-  const all = readdirSync('/proc').flatMap((entry) => {
+function liveProcesses() {
+  return readdirSync('/proc').flatMap((entry) => {
     const stat = /^(\d+) \((.*)\) ([^Z]) (\d+)/s.exec(
       /^\d+$/.test(entry) ? readOrEmpty(`/proc/${entry}/stat`) : '',
     );
     return stat ? [{ pid: Number(stat[1]), name: stat[2] ?? '', parent: Number(stat[4]) }] : [];
   });
-  const below = (parent: number): typeof all =>
-    all.filter((each) => each.parent === parent).flatMap((child) => [child, ...below(child.pid)]);
-  return below(root);
+}
+
+/** Every live descendant of a process. */
+export function processTree(root: number, all = liveProcesses()): { pid: number; name: string }[] {
+  return all
+    .filter(({ parent }) => parent === root)
+    .flatMap((child) => [child, ...processTree(child.pid, all)]);
+}
+
+/** vm-host's descendants, and those of its predecessors: they lead a jail, or name its folder. */
+function nodeProcesses(nodeDir: string, vmHostPid: number, jails: string[]) {
+  const all = liveProcesses();
+  const leaders = jails.map((id) =>
+    Number.parseInt(readOrEmpty(join(nodeDir, 'run/jails', id, 'process')).split('\n')[1] ?? ''),
+  );
+  const roots = all.filter(
+    ({ pid }) =>
+      pid === vmHostPid ||
+      leaders.includes(pid) ||
+      readOrEmpty(`/proc/${pid}/cmdline`).includes(`${nodeDir}/run`),
+  );
+  return [...new Set(roots.flatMap((root) => [root, ...processTree(root.pid, all)]))];
 }
 
 export interface NodeResources {
   vmmPids: number[];
   blockdPids: number[];
+  wardenPids: number[];
   jails: string[];
   cgroups: string[];
   /** Mount points under the node's folder. */
@@ -37,13 +56,14 @@ export interface NodeResources {
 /** What one node holds, seen from outside: the things that a fault could leak. */
 export function nodeResources(nodeDir: string, vmHostPid: number): NodeResources {
   const list = (dir: string) => readdirSync(join(nodeDir, dir)).sort();
-  const tree = processTree(vmHostPid);
+  const jails = list('run/jails');
+  const tree = nodeProcesses(nodeDir, vmHostPid, jails);
   const pidsOf = (pattern: RegExp) =>
     tree.filter(({ name }) => pattern.test(name)).map(({ pid }) => pid);
-  const jails = list('run/jails');
   return {
     vmmPids: pidsOf(/^(qemu|firecracker)/),
     blockdPids: pidsOf(/^blockd/),
+    wardenPids: pidsOf(/^offshoot-warden/),
     jails,
     cgroups: jails.flatMap((id) =>
       readOrEmpty(join(nodeDir, 'run/jails', id, 'cgroups'))

@@ -72,7 +72,9 @@ export interface Vm {
   freeze(memory: MemoryCaptureSpec): Promise<FrozenState>;
   /** Lets a stopped guest run. Does nothing to one that is running. */
   resume(): Promise<void>;
-  /** Continues the process, which the node's warden may have stopped. */
+  /** Stops the process, as the node's warden does. No call runs out of time until `thaw`. */
+  halt(): void;
+  /** Continues the process, whoever stopped it. */
   thaw(): void;
 
   /** Ends the process and removes its files, cgroup and namespaces. Safe to repeat. */

@@ -12,7 +12,7 @@ export type {
   VmmIdentity,
   VmRecord,
 } from './driver';
-export { reclaimVms } from './jail';
+export { jailsIn, reclaimVms } from './jail';
 export { virtualizationFlag, type Probe } from './kvm-probe';
 export {
   createDriver,

@@ -32,7 +32,8 @@ while [ "$1" != -- ]; do echo $$ >"$1/cgroup.procs"; shift; done
 mkfifo -m 600 "$log"; exec 9<>"$log"; echo; read -r _
 shift; exec "$@" </dev/null >&9 2>&9 9>&-`;
 
-const jailsIn = (runDir: string) => join(runDir, 'jails');
+/** Holds a folder for each VM, named by its id, in which the VM's owner may keep files too. */
+export const jailsIn = (runDir: string) => join(runDir, 'jails');
 const uidsInUse = new Set<number>();
 
 function takeUid(): number {
@@ -49,6 +50,8 @@ export class Jail {
   readonly log = new LogTail();
   /** Resolves when the launched process has ended. Never rejects. */
   readonly exited: Promise<VmExit>;
+  /** When the process was last known to be stopped, by `performance.now()`. Infinity while it is. */
+  haltedUntilMs = -Infinity;
   private reportExit: (how: string) => void = () => undefined;
   /** Of the process group, until its leader has ended. */
   private pid: number | undefined;
@@ -127,8 +130,14 @@ export class Jail {
     });
   }
 
-  signal(signal: NodeJS.Signals): void {
-    if (this.pid !== undefined) signalGroup(this.pid, signal);
+  halt(): void {
+    this.haltedUntilMs = Infinity;
+    this.signal('SIGSTOP');
+  }
+
+  thaw(): void {
+    this.haltedUntilMs = performance.now();
+    this.signal('SIGCONT');
   }
 
   async kill(): Promise<void> {
@@ -140,6 +149,10 @@ export class Jail {
   /** Kills the process group, and removes the cgroup and the folder. Safe to repeat. */
   destroy(): Promise<void> {
     return (this.destroying ??= this.tearDown());
+  }
+
+  private signal(signal: NodeJS.Signals): void {
+    if (this.pid !== undefined) signalGroup(this.pid, signal);
   }
 
   private followLog(): Socket {

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { VmExit } from './driver';
+import type { Jail } from './jail';
 
 const MAX_POLL_MS = 50;
 
@@ -9,10 +10,10 @@ export class VmWatch {
   private readonly waiting = new Set<(exit: VmExit) => void>();
 
   constructor(
-    exited: Promise<VmExit>,
+    private readonly jail: Pick<Jail, 'exited' | 'haltedUntilMs'>,
     private readonly timeoutMs: number,
   ) {
-    void exited.then((exit) => {
+    void jail.exited.then((exit) => {
       this.exit = exit;
       for (const fail of this.waiting) fail(exit);
     });
@@ -26,7 +27,11 @@ export class VmWatch {
         finish();
       };
       const fail = ({ cause }: VmExit) => settle(() => reject(new Error(`${step}: ${cause}`)));
-      const timer = setTimeout(fail, this.timeoutMs, { cause: `no end in ${this.timeoutMs} ms` });
+      const timer = setTimeout(() => {
+        const wasHalted = this.jail.haltedUntilMs > performance.now() - this.timeoutMs;
+        if (wasHalted) timer.refresh();
+        else fail({ cause: `no end in ${this.timeoutMs} ms` });
+      }, this.timeoutMs);
       work.then(
         (value) => settle(() => resolve(value)),
         (error: Error) => settle(() => reject(error)),

@@ -5,6 +5,8 @@ import { OffshootError } from '@offshoot/contracts';
 const NEARLY_FULL_BYTES = 8 * 2 ** 20;
 
 export const stopping = () => new OffshootError('unavailable', 'the node is stopping');
+export const lapsed = () =>
+  new OffshootError('unavailable', "the node's lease has lapsed, so it runs no guest for now");
 
 /** Turns a failed step into an error that tells the caller what they can act on. */
 export async function explain(step: string, cause: unknown, dir: string): Promise<OffshootError> {

@@ -1,5 +1,6 @@
 import { availableParallelism } from 'node:os';
 import {
+  OffshootError,
   randomId,
   type CaptureSource,
   type Lease,
@@ -9,10 +10,12 @@ import {
 } from '@offshoot/contracts';
 import { inSpan } from '@offshoot/telemetry';
 import type { z } from 'zod';
+import type { TenantFiles } from './adoption/tenant-files';
 import type { BootSnapshots } from './boot/boot-snapshots';
 import type { Capacity } from './capacity';
 import type { Catalogue } from './catalogue';
 import { explain, stopping } from './failures';
+import type { NodeLease } from './lease/node-lease';
 import { capture } from './machine/capture';
 import type { Host, Machine } from './machine/machine';
 import { restore } from './machine/restore';
@@ -31,6 +34,10 @@ type SandboxOrigin = (of: Lease & { project: string }) => SnapshotOrigin;
 export interface LifecycleParts {
   host: Host;
   nodeDir: string;
+  /** Names this process. */
+  incarnation: string;
+  nodeLease: NodeLease;
+  tenantFiles: TenantFiles;
   roster: Roster;
   capacity: Capacity;
   snapshots: Snapshots;
@@ -47,9 +54,14 @@ export class Lifecycle {
 
   constructor(private readonly parts: LifecycleParts) {}
 
-  start(request: StartRequest): Promise<void> {
-    const { host, roster, capacity, sharing, bootSnapshots } = this.parts;
+  async start(request: StartRequest): Promise<void> {
+    const { host, roster, capacity, sharing, bootSnapshots, incarnation } = this.parts;
     const { sandboxId, epoch, project, from } = request;
+    if ((request.incarnation ?? incarnation) !== incarnation) {
+      throw new OffshootError('unavailable', 'the node has restarted since this start was placed');
+    }
+    // It never waits for the lease: during a lapse, the sandbox may be given to another node.
+    const checkLease = host.pledge();
     return this.step('start', sandboxId, async () => {
       if (this.draining) throw stopping();
       roster.checkFresh(request);
@@ -57,7 +69,7 @@ export class Lifecycle {
       if (earlier?.epoch === epoch) return;
       if (earlier) await roster.end(earlier, 'a later epoch replaced it');
       const run = (snapshot: Snapshot) =>
-        host.pool.quietly(() => this.limit(() => this.restore(request, snapshot)));
+        host.pool.quietly(() => this.limit(() => this.restore(request, snapshot, checkLease)));
       await ('image' in from
         ? capacity.admit(from.shape, roster.size, () =>
             bootSnapshots.use({ ...from, project }, run),
@@ -71,9 +83,9 @@ export class Lifecycle {
   /** Unless `unasked`, the pause fails if the catalogue cannot be told of it. */
   pause(lease: Lease, unasked = false): Promise<MachineStatus> {
     const { roster, snapshots, catalogue, sharing } = this.parts;
-    return this.step('pause', lease.sandboxId, async () => {
-      if (roster.find(lease.sandboxId)?.epoch !== lease.epoch) return this.ended(lease);
-      const tenant = roster.require(lease);
+    return this.onGuest('pause', lease, async () => {
+      const tenant = this.tenantOf(lease);
+      if (!tenant) return this.ended(lease);
       const { project, sandboxId, epoch } = tenant;
       const id = randomId();
       const keep = async (snapshot: Snapshot) => {
@@ -98,21 +110,21 @@ export class Lifecycle {
   }
 
   async snapshot(source: CaptureSource, id: string, name: string): Promise<void> {
-    await this.step('snapshot', source.sandboxId, () =>
+    await this.onGuest('snapshot', source, () =>
       this.save(source, id, (of) => ({ kind: 'named', ...of, name })),
     );
   }
 
   checkpoint(lease: Lease, id: string): Promise<{ at: string }> {
     const source = { ...lease, pausedAs: null };
-    return this.step('checkpoint', lease.sandboxId, async () => {
+    return this.onGuest('checkpoint', lease, async () => {
       const { createdAt } = await this.save(source, id, (of) => ({ kind: 'checkpoint', ...of }));
       return { at: createdAt };
     });
   }
 
   forkPoint(source: CaptureSource, id: string): Promise<void> {
-    return this.step('fork', source.sandboxId, async () => {
+    return this.onGuest('fork', source, async () => {
       await this.parts.sharing.drop(id);
       await this.copy(source, id, (of) => ({ kind: 'fork', ...of }));
     });
@@ -127,16 +139,19 @@ export class Lifecycle {
     });
   }
 
-  status(lease: Lease): Promise<MachineStatus> {
-    const { roster } = this.parts;
-    return roster.turns.run(lease.sandboxId, (): MachineStatus => {
-      const running = roster.find(lease.sandboxId)?.epoch === lease.epoch;
-      return running ? { state: 'running' } : this.ended(lease);
+  /** A guest that is frozen is neither running nor gone, so there is no answer until it is either. */
+  async status(lease: Lease): Promise<MachineStatus> {
+    const { roster, nodeLease } = this.parts;
+    if (this.tenantOf(lease)) await nodeLease.whenHeld();
+    return roster.turns.run(lease.sandboxId, async (): Promise<MachineStatus> => {
+      const tenant = this.tenantOf(lease);
+      await tenant?.machine.wake();
+      return tenant ? { state: 'running' } : this.ended(lease);
     });
   }
 
-  /** Starts nothing more, and pauses every guest. Returns those that could not be paused. */
-  async pauseAll(onPaused: (sandboxId: string) => void): Promise<Tenant[]> {
+  /** Starts nothing more, and pauses every guest that it can. */
+  async pauseAll(onPaused: (sandboxId: string) => void): Promise<void> {
     const { host, roster } = this.parts;
     this.draining = true;
     const pause = ({ sandboxId, epoch }: Tenant) =>
@@ -154,14 +169,22 @@ export class Lifecycle {
         .filter((tenant) => !first.has(tenant))
         .map(pause),
     );
-    return roster.all();
   }
 
-  private async restore(request: StartRequest, snapshot: Snapshot): Promise<void> {
-    const { host, roster, warmImages } = this.parts;
+  private async restore(request: StartRequest, snapshot: Snapshot, checkLease: () => void) {
+    const { host, roster, warmImages, tenantFiles } = this.parts;
     const { sandboxId, epoch, project, clone } = request;
+    checkLease();
     const machine = await restore(host, snapshot, clone && { sandboxId, env: clone.env });
-    roster.add({ sandboxId, epoch, project, machine });
+    const tenant = { sandboxId, epoch, project, machine };
+    try {
+      await tenantFiles.enter(tenant);
+      checkLease();
+    } catch (error) {
+      await machine.destroy();
+      throw error;
+    }
+    roster.add(tenant);
     warmImages.note(snapshot.manifest.disk);
   }
 
@@ -214,19 +237,26 @@ export class Lifecycle {
     const { roster, snapshots } = this.parts;
     const seen = roster.ending(lease);
     if (seen) return seen;
-    const pause = snapshots
-      .all()
-      .find(
-        ({ origin }) =>
-          origin.kind === 'pause' &&
-          origin.sandboxId === lease.sandboxId &&
-          origin.epoch === lease.epoch,
-      );
+    const pause = snapshots.pauseOf(lease);
     const status: MachineStatus = pause
       ? { state: 'paused', snapshotId: pause.id, at: pause.createdAt }
       : { state: 'gone', cause: 'its node restarted while it ran', at: null };
     roster.fence(lease, status);
     return status;
+  }
+
+  private tenantOf({ sandboxId, epoch }: Lease): Tenant | undefined {
+    const tenant = this.parts.roster.find(sandboxId);
+    return tenant?.epoch === epoch ? tenant : undefined;
+  }
+
+  /** A step for which this lease's guest, if it is here, must be running. */
+  private async onGuest<T>(name: string, lease: Lease, work: () => Promise<T>): Promise<T> {
+    if (this.tenantOf(lease)) await this.parts.nodeLease.whenHeld();
+    return this.step(name, lease.sandboxId, async () => {
+      await this.tenantOf(lease)?.machine.wake();
+      return work();
+    });
   }
 
   private step<T>(name: string, sandboxId: string, work: () => Promise<T>): Promise<T> {

@@ -1,4 +1,5 @@
 import { resolve } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { randomId, vmHostCalls, type Heartbeat, type NodeStatus } from '@offshoot/contracts';
 import { runService } from '@offshoot/service';
 import { serveImageWork } from './boot/serve';
@@ -7,24 +8,45 @@ import { Catalogue } from './catalogue';
 import { guestAccess } from './guest/access';
 import { guestHandlers } from './guest/handlers';
 import { serveStreams } from './guest/stream-routes';
+import { Fencing } from './lease/fencing';
 import { Lifecycle } from './lifecycle';
 import { measureNode } from './measures';
 import { openHost } from './open-host';
 import { Reporter } from './reporter';
-import { Roster } from './roster';
+import { gone, Roster } from './roster';
 import { settings as schema } from './settings';
 import { serveSharing } from './sharing';
 import { WarmImages } from './warm-images';
+
+/** After blockd's end, what cannot be cleared up in this time is left to the next process. */
+const LAST_WORDS_MS = 30_000;
 
 await runService('vm-host', schema, async (context) => {
   const { settings, log, bus, app, server, url } = context;
   const { OFFSHOOT_NODE_ID: nodeId, OFFSHOOT_CLUSTER_TOKEN: clusterToken } = settings;
   const nodeDir = resolve(settings.OFFSHOOT_NODE_DIR);
+  // From here on the node has processes that would outlive this one, so a stop must be in order.
+  const signalled = new Promise<NodeJS.Signals>((resolve) =>
+    process.on('SIGTERM', resolve).on('SIGINT', resolve),
+  );
   const opened = await openHost(context, nodeDir);
-  const { host, selection, snapshots, cache } = opened;
+  const { host, selection, snapshots, cache, nodeLease, tenantFiles, inheritance } = opened;
 
-  const reporter = new Reporter(bus, log);
+  const reporter = new Reporter(bus, nodeLease, log);
   const roster = new Roster(log, reporter.report);
+  const warmImages = new WarmImages();
+  for (const tenant of inheritance.tenants) {
+    roster.add(tenant);
+    warmImages.note(tenant.machine.spec.disk);
+  }
+  for (const { lease, cause } of inheritance.losses) roster.fence(lease, gone(cause, null));
+  nodeLease.enforce(
+    new Fencing({ bus, nodeId, roster, driver: opened.driver, log }, () => {
+      reporter.soon();
+      host.pool.fillSoon();
+    }),
+  );
+
   const catalogue = new Catalogue(bus, snapshots, log);
   const capacity = new Capacity(
     settings.OFFSHOOT_MAX_SANDBOXES,
@@ -35,10 +57,13 @@ await runService('vm-host', schema, async (context) => {
   );
   const { bootSnapshots } = imageWork;
   const sharing = serveSharing(context, opened, (key) => bootSnapshots.find(key));
-  const warmImages = new WarmImages();
+  const incarnation = randomId();
   const lifecycle = new Lifecycle({
     host,
     nodeDir,
+    incarnation,
+    nodeLease,
+    tenantFiles,
     roster,
     capacity,
     snapshots,
@@ -59,11 +84,10 @@ await runService('vm-host', schema, async (context) => {
   bus.serve(calls.status, (lease) => lifecycle.status(lease), nodeId);
   const leases = () => roster.all().map(({ sandboxId, epoch }) => ({ sandboxId, epoch }));
   bus.serve(calls.leases, leases, nodeId);
-  const access = guestAccess(roster);
+  const access = guestAccess(roster, nodeLease);
   bus.serveOperations('vm-host', guestHandlers(access), nodeId);
   serveStreams({ app, server, access, clusterToken, log });
 
-  const incarnation = randomId();
   const describe = (state: NodeStatus['state']): Heartbeat => ({
     incarnation,
     url,
@@ -84,39 +108,49 @@ await runService('vm-host', schema, async (context) => {
     },
   });
   measureNode(() => describe('ready').status, cache);
-  const loseAll = (cause: string) => Promise.all(roster.all().map((t) => roster.lose(t, cause)));
+  const loseAll = (cause: string) => Promise.all(roster.all().map((t) => roster.evict(t, cause)));
 
   let stopping = false;
   void host.blockd.exited.then(async (cause) => {
     if (stopping) return;
     // No guest can go on without its disk. A new process brings a new blockd.
     lifecycle.draining = true;
-    await loseAll(`the node's blockd ended: ${cause}`);
-    await Promise.all([host.pool.close(), imageWork.close(false)]);
-    await reporter.stop(describe('down'));
+    const clearUp = async () => {
+      await loseAll(`the node's blockd ended: ${cause}`);
+      await Promise.all([host.pool.close(), imageWork.close(false)]);
+      await reporter.stop(describe('down'));
+      await nodeLease.stop();
+      await opened.daemons.stop();
+    };
+    await Promise.race([clearUp(), sleep(LAST_WORDS_MS * host.timeoutScale)]);
     throw new Error(`blockd ended: ${cause}`);
   });
-  await reporter.start(() => describe(lifecycle.draining ? 'draining' : 'ready'));
+  const takesGuests = () => !lifecycle.draining && nodeLease.holds();
+  const registered = reporter.start(() => describe(takesGuests() ? 'ready' : 'draining'));
+  const early = await Promise.race([registered, signalled]);
+  // The service acts on signals only once this function has returned.
+  if (early) setImmediate(() => process.kill(process.pid, early));
 
   return {
+    ready: () => nodeLease.holds(),
     async drain() {
       const pausing = lifecycle.pauseAll(reporter.report);
       reporter.soon();
-      const [{ length: failed }] = await Promise.all([
-        pausing,
-        host.pool.close(),
-        imageWork.close(true),
-      ]);
+      const closing = Promise.all([host.pool.close(), imageWork.close(true)]);
+      // A frozen guest cannot be captured, and may be running on another node by now.
+      await Promise.race([Promise.all([pausing, closing]), nodeLease.forsaken()]);
+      const failed = roster.size;
       await loseAll('its node stopped, and could not pause it first');
+      await closing;
       await sharing.drain();
       await reporter.stop(describe('down'));
       if (failed > 0) throw new Error(`${failed} sandboxes could not be paused, and are lost`);
     },
     async stop() {
       stopping = true;
-      await Promise.all([catalogue.stop(), sharing.stop()]);
+      await Promise.all([catalogue.stop(), sharing.stop(), nodeLease.stop()]);
       await host.layers.deleted();
-      await host.blockd.stop();
+      await opened.daemons.stop();
       await cache.close();
     },
   };

@@ -1,13 +1,16 @@
 import { join } from 'node:path';
 import { loadAssets, type Assets } from '@offshoot/assets';
 import { BlobCache } from '@offshoot/blob-cache';
-import { Blockd } from '@offshoot/block-client';
 import { DEFAULT_SHAPE } from '@offshoot/contracts';
 import { makeDirDurably } from '@offshoot/durable-fs';
 import { UnusableError, type ServiceContext } from '@offshoot/service';
-import { createDriver, probeMachine, reclaimVms, select, type Selection } from '@offshoot/vmm';
+import { createDriver, probeMachine, select, type Selection, type VmmDriver } from '@offshoot/vmm';
 import type { z } from 'zod';
+import { adoptGuests, type Inheritance } from './adoption/adopt';
+import { openDaemons, type Daemons } from './adoption/daemons';
+import { TenantFiles } from './adoption/tenant-files';
 import { lockDir } from './dir-lock';
+import { NodeLease } from './lease/node-lease';
 import type { Host } from './machine/machine';
 import { VmPool } from './machine/vm-pool';
 import type { settings } from './settings';
@@ -28,6 +31,11 @@ export interface OpenHost {
   cache: BlobCache;
   places: BlobPlaces;
   publisher: Publisher;
+  driver: VmmDriver;
+  daemons: Daemons;
+  nodeLease: NodeLease;
+  tenantFiles: TenantFiles;
+  inheritance: Inheritance;
 }
 
 async function choose({ settings }: Context): Promise<{ assets: Assets; selection: Selection }> {
@@ -50,7 +58,7 @@ async function openBlobs(context: Context, nodeDir: string) {
   return { places, client: places.client, faults, cache };
 }
 
-/** Picks the VMM and front end, clears what a crash left, and opens the node's storage. */
+/** Picks the VMM and front end, opens the node's storage, and adopts or clears what a crash left. */
 export async function openHost(context: Context, nodeDir: string): Promise<OpenHost> {
   const { settings, log } = context;
   const { assets, selection } = await choose(context);
@@ -63,38 +71,44 @@ export async function openHost(context: Context, nodeDir: string): Promise<OpenH
   const layersDir = join(nodeDir, 'layers');
   const snapshotsDir = join(nodeDir, 'snapshots');
   for (const dir of [runDir, layersDir, snapshotsDir]) await makeDirDurably(dir);
-  await lockDir(nodeDir);
+  lockDir(nodeDir);
 
-  // Orphans go first: a VMM that still has a device open would hold up blockd's own clearing.
-  const orphans = await reclaimVms(runDir);
-  if (orphans > 0) log.warn({ orphans }, 'ended the VMMs that an earlier process left');
   const blobs = await openBlobs(context, nodeDir);
-  const blockd = await Blockd.start({
-    binary: assets.blockd,
-    runDir,
-    frontEnd: selection.frontEnd,
-    blobs: blobs.cache,
-    onLog: (line) => log.warn({ from: 'blockd' }, line),
+  const tenantFiles = new TenantFiles(runDir);
+  const left = await tenantFiles.readAll();
+  const daemons = await openDaemons(context, {
+    ...{ binary: assets.blockd, runDir, frontEnd: selection.frontEnd, blobs: blobs.cache },
+    hasGuests: left.length > 0,
   });
-  // An exit waits for file reads in progress, and one of a blob would wait for this very process.
-  process.once('exit', () => void blockd.stop());
+  const { blockd } = daemons;
   const timeoutScale = settings.OFFSHOOT_TIMEOUT_SCALE;
   const driver = await createDriver(selection, { assets, runDir, blockd, timeoutScale });
 
   const layers = new Layers(layersDir, blockd, log);
   const snapshots = new Snapshots(snapshotsDir, layers, log);
-  if (await snapshots.load()) await layers.startCollecting();
+  const allKnown = await snapshots.load();
+  const nodeLease = new NodeLease(daemons.warden, log, timeoutScale);
 
   const storage = { layers, blockd, log };
   const host = {
     ...storage,
     nodeId: settings.OFFSHOOT_NODE_ID,
     vmm: driver.identity,
-    pool: new VmPool(driver, settings.OFFSHOOT_POOL_SIZE, DEFAULT_SHAPE, log),
+    pool: new VmPool(driver, settings.OFFSHOOT_POOL_SIZE, DEFAULT_SHAPE, log, () =>
+      nodeLease.holds(),
+    ),
     memoryExports: new MemoryExports(storage),
     blobFaults: blobs.faults,
     timeoutScale,
+    pledge: () => nodeLease.pledge(),
   };
+  // An exit waits for file reads in progress, and one of a blob would wait for this very process.
+  process.once('exit', () => {
+    if (host.memoryExports.workingSets.isReading) process.kill(process.pid, 'SIGKILL');
+  });
+  const heir = { host, driver, runDir, snapshots, tenantFiles, obstacle: daemons.obstacle };
+  const inheritance = await adoptGuests(heir, left);
+  if (allKnown) await layers.startCollecting();
   const publisher = new Publisher(layers, blobs, assets.blockd);
   return {
     host,
@@ -104,5 +118,6 @@ export async function openHost(context: Context, nodeDir: string): Promise<OpenH
     cache: blobs.cache,
     places: blobs.places,
     publisher,
+    ...{ driver, daemons, nodeLease, tenantFiles, inheritance },
   };
 }

@@ -17,12 +17,15 @@ export interface Tenant extends Lease {
 
 type Ending = { epoch: number; status: MachineStatus };
 
-const gone = (cause: string): MachineStatus => ({
+export const gone = (
+  cause: string,
+  at: string | null = new Date().toISOString(),
+): MachineStatus => ({
   state: 'gone',
   // Of a long cause, the start says how the VMM ended, and the end holds its last words.
   cause:
     cause.length > MAX_CAUSE_LENGTH ? `${cause.slice(0, 100)} ... ${cause.slice(-490)}` : cause,
-  at: new Date().toISOString(),
+  at,
 });
 
 /** Which sandboxes run here and under which epoch, and how the others ended. */
@@ -86,6 +89,13 @@ export class Roster {
       await this.end(tenant, cause);
       this.onLost(tenant.sandboxId);
     });
+  }
+
+  /** Like `lose`, but the VMM is killed before this returns, and not in the tenant's turn. */
+  evict(tenant: Tenant, cause: string): Promise<void> {
+    const lost = this.lose(tenant, cause);
+    tenant.machine.kill();
+    return lost;
   }
 
   /** How a lease ended, if this process saw it end. */

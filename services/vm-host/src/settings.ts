@@ -19,6 +19,8 @@ export const settings = z.object({
   OFFSHOOT_MAX_SANDBOXES: wholeNumber(1, 100_000).default(1000),
   /** With less than this free, the node drops its copies of snapshots that are stored. */
   OFFSHOOT_RESERVED_DISK_MIB: wholeNumber(0, 2 ** 30).default(10_240),
+  /** With no vm-host for this long, the node's guests, its blockd and its warden end. */
+  OFFSHOOT_ADOPTION_MS: wholeNumber(1000, 7 * 24 * 3600_000).default(3600_000),
   /** No guest starts while the machine has less than this available. */
   OFFSHOOT_RESERVED_MEMORY_MIB: wholeNumber(0, 2 ** 30).default(256),
 });

@@ -142,8 +142,12 @@ export class FirecrackerVm implements Vm {
     this.stopped = false;
   }
 
+  halt(): void {
+    this.process.jail.halt();
+  }
+
   thaw(): void {
-    this.process.jail.signal('SIGCONT');
+    this.process.jail.thaw();
   }
 
   async destroy(): Promise<void> {

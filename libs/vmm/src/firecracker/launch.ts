@@ -64,7 +64,7 @@ export async function launch(jail: Jail, spec: LaunchSpec): Promise<FirecrackerP
     ...['--', '--api-sock', `/${apiSocket}`, '--level', 'Warn'],
   ]);
   if (pid === undefined) throw new Error((await jail.exited).cause);
-  const watch = new VmWatch(jail.exited, timeoutMs);
+  const watch = new VmWatch(jail, timeoutMs);
 
   // Only this jail has a socket of that name, so finding it shows that the root has changed.
   const rootPath = `/proc/${pid}/root`;
@@ -97,5 +97,5 @@ export async function rejoin(
   if (uid === null) throw new Error("Firecracker's jailer needs root");
   const root = await JailRoot.open(`/proc/${pid}/root`, uid);
   const api = new FirecrackerApi(() => root.connect(apiSocketOf(jail)));
-  return { pid, uid, jail, root, api, watch: new VmWatch(jail.exited, timeoutMs), shape };
+  return { pid, uid, jail, root, api, watch: new VmWatch(jail, timeoutMs), shape };
 }

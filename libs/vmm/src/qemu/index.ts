@@ -86,7 +86,7 @@ async function start(
 }
 
 async function reach(jail: Jail, { timeoutScale }: QemuOptions) {
-  const watch = new VmWatch(jail.exited, STEP_TIMEOUT_MS * timeoutScale);
+  const watch = new VmWatch(jail, STEP_TIMEOUT_MS * timeoutScale);
   return { watch, work: await JailRoot.open(workDirOf(jail), jail.uid ?? -1) };
 }
 

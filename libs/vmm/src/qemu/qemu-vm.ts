@@ -159,8 +159,12 @@ export class QemuVm implements Vm {
     this.stopped = false;
   }
 
+  halt(): void {
+    this.process.jail.halt();
+  }
+
   thaw(): void {
-    this.process.jail.signal('SIGCONT');
+    this.process.jail.thaw();
   }
 
   async destroy(): Promise<void> {

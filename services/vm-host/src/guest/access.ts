@@ -1,5 +1,6 @@
 import { OffshootError, type Absence, type ErrorCode } from '@offshoot/contracts';
 import { GuestError, type GuestClient, type GuestErrorCode } from '@offshoot/guest-client';
+import type { NodeLease } from '../lease/node-lease';
 import type { DiskErrors } from '../machine/disk-errors';
 import type { Roster } from '../roster';
 
@@ -27,8 +28,9 @@ export type GuestAccess = <T>(
   work: (guest: GuestClient, diskErrors: DiskErrors) => Promise<T>,
 ) => Promise<T | Absence>;
 
-export function guestAccess(roster: Roster): GuestAccess {
+export function guestAccess(roster: Roster, nodeLease: NodeLease): GuestAccess {
   return async (project, sandboxId, work) => {
+    if (roster.find(sandboxId)?.project === project) await nodeLease.whenHeld();
     const tenant = roster.find(sandboxId);
     if (tenant?.project !== project) return { absent: true, interrupted: false };
     try {

@@ -75,6 +75,7 @@ beforeAll(async () => {
     nodeId: 'n',
     vmm: driver.identity,
     timeoutScale: TIMEOUT_SCALE,
+    pledge: () => () => undefined,
   };
 
   const defaults = { env: {} };

@@ -1,5 +1,5 @@
 import { stat } from 'node:fs/promises';
-import { OffshootError, type SnapshotOrigin } from '@offshoot/contracts';
+import type { SnapshotOrigin } from '@offshoot/contracts';
 import { GuestError } from '@offshoot/guest-client';
 import { inSpan } from '@offshoot/telemetry';
 import type { FrozenState } from '@offshoot/vmm';
@@ -30,17 +30,7 @@ async function freezePrograms({ guest, host }: Machine, { origin }: CapturePlan)
   }
 }
 
-/** Lets the guest go on. One that cannot is ended, so that it is reported lost and not running. */
-async function release(machine: Machine): Promise<void> {
-  try {
-    await machine.vm.resume();
-    await machine.hello();
-    machine.guest.resume();
-  } catch (cause) {
-    await machine.destroy();
-    throw new OffshootError('sandbox_lost', 'the guest did not go on after its capture', { cause });
-  }
-}
+const release = (machine: Machine) => machine.goOn('after its capture');
 
 /**
  * Captures a running guest. Its memory layer joins the guest's stack only when all has succeeded,
@@ -48,7 +38,9 @@ async function release(machine: Machine): Promise<void> {
  */
 export async function capture(machine: Machine, plan: CapturePlan): Promise<Snapshot> {
   const { host, spec, vm, disk, memory } = machine;
-  await inSpan('prepare capture', () => Promise.all([disk.prepare(), memory.applyMerge()]));
+  await inSpan('prepare capture', () =>
+    Promise.all([disk.prepare(), memory.applyMerge(({ stack }) => machine.note(stack))]),
+  );
 
   // Taken first, so that the snapshot holds all that was acknowledged before this time.
   const createdAt = new Date().toISOString();
@@ -86,7 +78,7 @@ export async function capture(machine: Machine, plan: CapturePlan): Promise<Snap
         memory: [...memory.refs, memoryLayer],
         deviceStateSha256: sha256(deviceState),
         defaults: spec.defaults,
-        vmm: host.vmm,
+        vmm: machine.vmm,
         kernel: spec.kernel,
         agentProtocol: machine.agentProtocol,
       },
@@ -94,8 +86,12 @@ export async function capture(machine: Machine, plan: CapturePlan): Promise<Snap
     await inSpan('keep snapshot', () => plan.keep(snapshot));
     if (plan.final) return snapshot;
     memory.push(memoryLayer);
-    // Uncommitted, these changes are only compared once more by the next capture.
-    await frozen.commit().catch((err: unknown) => host.log.warn({ err }, 'a commit failed'));
+    // A commit makes the VMM forget these changes, so a later process must know of the layer first.
+    // Uncommitted, they are only compared once more by the next capture.
+    await machine
+      .note(memory.refs)
+      .then(() => frozen.commit())
+      .catch((err: unknown) => host.log.warn({ err }, 'a commit failed'));
     machine.compactIfDeep();
     return snapshot;
   } catch (error) {

@@ -1,14 +1,16 @@
-import type { BlockExport } from '@offshoot/block-client';
+import type { BlockExport, ListedExport } from '@offshoot/block-client';
 import {
   OffshootError,
   type CommandDefaults,
   type LayerRef,
   type Shape,
   type SnapshotManifest,
+  type VmmIdentity,
 } from '@offshoot/contracts';
 import { GuestClient, type Identity } from '@offshoot/guest-client';
 import { inSpan } from '@offshoot/telemetry';
 import type { Vm } from '@offshoot/vmm';
+import { lapsed } from '../failures';
 import type { BlobFaults } from '../storage/blob-faults';
 import { Disk } from '../storage/disk';
 import { LayerStack, type Storage } from '../storage/layer-stack';
@@ -25,6 +27,8 @@ export interface Host extends Storage, Pick<SnapshotManifest, 'nodeId' | 'vmm'> 
   memoryExports: MemoryExports;
   blobFaults: BlobFaults;
   timeoutScale: number;
+  /** Throws unless the node holds its lease. What it returns throws if that has lapsed since. */
+  pledge(): () => void;
 }
 
 export interface MachineSpec {
@@ -44,28 +48,60 @@ export interface MachineSpec {
 /** Boots or restores the guest. */
 export type Launch = (vm: Vm, served: { disk: BlockExport; memory: BlockExport }) => Promise<void>;
 
+/** A guest that an earlier process ran. */
+export interface Legacy {
+  spec: MachineSpec;
+  vm: Vm;
+  vmm: VmmIdentity;
+  disk: ListedExport;
+  mapped: BlockExport;
+  /** Its committed memory stack, or an earlier one. */
+  memory: LayerRef[];
+}
+
+interface Parts extends Pick<Machine, 'spec' | 'vm' | 'vmm' | 'disk' | 'memory' | 'mapped'> {
+  undo: Undo;
+}
+
 /** One guest, and all that it holds on this node. */
 export class Machine {
-  agentProtocol = 0;
+  readonly spec: MachineSpec;
+  readonly vm: Vm;
+  /** An adopted guest's may be older than the node's. */
+  readonly vmm: VmmIdentity;
+  readonly guest: GuestClient;
+  readonly disk: Disk;
+  /** Guest memory as of the last committed capture. */
+  readonly memory: LayerStack;
+  /** The export of `spec.memory`, which the VMM maps. */
+  readonly mapped: BlockExport;
+  readonly exportIds: { disk: string; memory: string };
   readonly diskErrors: DiskErrors;
+  agentProtocol = 0;
+  /** Tells a later process which memory stack this guest's next capture builds on. */
+  note: (memory: LayerRef[]) => Promise<void> = () => Promise.resolve();
+  private readonly undo: Undo;
   private readonly startedMs = performance.now();
+  /** A drowsy guest's VMM runs, but it may have been left in a capture, or with a wrong clock. */
+  private state: 'awake' | 'drowsy' | 'halted' = 'awake';
+  private endedFor: string | undefined;
 
   private constructor(
     readonly host: Host,
-    readonly spec: MachineSpec,
-    readonly vm: Vm,
-    readonly guest: GuestClient,
-    readonly disk: Disk,
-    /** Guest memory as of the last committed capture. */
-    readonly memory: LayerStack,
-    readonly exportIds: { disk: string; memory: string },
-    private readonly undo: Undo,
+    parts: Parts,
   ) {
-    this.diskErrors = new DiskErrors(host.blockd, exportIds.disk, () => this.fetchFault());
+    const { vm } = parts;
+    ({ spec: this.spec, vm: this.vm, vmm: this.vmm, undo: this.undo } = parts);
+    ({ disk: this.disk, memory: this.memory, mapped: this.mapped } = parts);
+    this.guest = new GuestClient(() => vm.connect(), host.timeoutScale);
+    void vm.exited.then(({ cause }) => this.guest.close(cause));
+    this.exportIds = { disk: this.disk.served.id, memory: this.mapped.id };
+    this.diskErrors = new DiskErrors(host.blockd, this.exportIds.disk, () => this.fetchFault());
   }
 
   /** Returns once the guest has answered. A failure leaves nothing behind. */
   static async start(host: Host, spec: MachineSpec, launch: Launch, identity?: Identity) {
+    const checkLease = host.pledge();
     const undo = new Undo();
     const exportIds: string[] = [];
     const startedMs = performance.now();
@@ -82,12 +118,11 @@ export class Machine {
       exportIds.push(disk.served.id, mapped.served.id);
       const vm = await host.pool.take(spec.shape, spec.parentId === null ? 'boot' : 'restore');
       undo.add(() => vm.destroy());
+      checkLease();
       await launch(vm, { disk: disk.served, memory: mapped.served });
 
-      const guest = new GuestClient(() => vm.connect(), host.timeoutScale);
-      void vm.exited.then(({ cause }) => guest.close(cause));
-      const ids = { disk: disk.served.id, memory: mapped.served.id };
-      const machine = new Machine(host, spec, vm, guest, disk, memory, ids, undo);
+      const parts = { spec, vm, vmm: host.vmm, disk, memory, mapped: mapped.served, undo };
+      const machine = new Machine(host, parts);
       await inSpan('guest hello', () => machine.hello(identity));
       mapped.answered();
       machine.compactIfDeep();
@@ -95,8 +130,69 @@ export class Machine {
     } catch (error) {
       const corrupt = await sawCorruption(host, exportIds);
       await undo.run().catch((err: unknown) => host.log.error({ err }, 'a failed start leaked'));
+      checkLease();
       if (corrupt) throw new OffshootError('corrupt', CORRUPT, { cause: error });
       throw host.blobFaults.since(startedMs, [...spec.disk, ...spec.memory]) ?? error;
+    }
+  }
+
+  /**
+   * Takes over a guest without a word to it, so its VMM may be stopped. Call `halt` or `thaw` next.
+   * A failure ends the guest.
+   */
+  static async adopt(host: Host, legacy: Legacy): Promise<Machine> {
+    const { spec, vm, vmm } = legacy;
+    const undo = new Undo();
+    try {
+      const memory = new LayerStack(host, legacy.memory);
+      undo.add(() => memory.release());
+      const disk = await Disk.adopt(host, legacy.disk, spec.disk);
+      undo.add(() => disk.close());
+      const mapped = await host.memoryExports.acquire(spec, spec.fromTemplate, legacy.mapped);
+      undo.add(() => mapped.release());
+      undo.add(() => vm.destroy());
+      return new Machine(host, { spec, vm, vmm, disk, memory, mapped: mapped.served, undo });
+    } catch (error) {
+      await vm.destroy();
+      await undo.run();
+      throw error;
+    }
+  }
+
+  /** Stops the VMM where it is. Whatever waits for it or for its guest waits on. */
+  halt(): void {
+    this.state = 'halted';
+    this.vm.halt();
+    this.guest.halt();
+  }
+
+  /** Lets the VMM run. Requests wait for `wake`, or for the end of a capture that is under way. */
+  thaw(): void {
+    this.state = 'drowsy';
+    this.vm.thaw();
+    this.guest.suspend();
+    this.guest.thaw();
+  }
+
+  /** Makes sure that the guest runs, or throws. Not during a capture. */
+  async wake(): Promise<void> {
+    if (this.state === 'halted') throw lapsed();
+    if (this.state === 'awake') return;
+    this.state = 'awake';
+    await this.goOn('after its node was away');
+  }
+
+  /** Lets the guest go on. One that cannot is ended, so that it is reported lost and not running. */
+  async goOn(when: string): Promise<void> {
+    try {
+      await this.vm.resume();
+      await this.hello();
+      this.guest.resume();
+    } catch (cause) {
+      const message = `the guest did not go on ${when}`;
+      this.endedFor = message;
+      await this.destroy();
+      throw new OffshootError('sandbox_lost', message, { cause });
     }
   }
 
@@ -114,7 +210,7 @@ export class Machine {
   async explainExit(): Promise<string> {
     const { cause } = await this.vm.exited;
     const corrupt = await sawCorruption(this.host, Object.values(this.exportIds));
-    const fault = corrupt ? CORRUPT : this.fetchFault()?.message;
+    const fault = corrupt ? CORRUPT : (this.fetchFault()?.message ?? this.endedFor);
     return fault ? `${fault}, and ${cause}` : cause;
   }
 
@@ -122,6 +218,12 @@ export class Machine {
   async destroy(): Promise<void> {
     this.guest.close('the sandbox has stopped');
     await this.undo.run().catch((err: unknown) => this.host.log.error({ err }, 'a guest leaked'));
+  }
+
+  /** Ends the VMM at once, even in a capture, which then fails. `destroy` must follow. */
+  kill(): void {
+    // `destroy` meets the same failure, and reports it.
+    this.vm.destroy().catch(() => undefined);
   }
 
   private fetchFault(): OffshootError | undefined {

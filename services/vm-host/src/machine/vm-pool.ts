@@ -26,6 +26,8 @@ export class VmPool {
     private readonly size: number,
     firstShape: Shape,
     log: Logger,
+    /** While this is false, no VMM is made ahead. */
+    private readonly mayFill = () => true,
   ) {
     this.shelves = [{ shape: firstShape, ready: [] }];
     this.refilling = repeat('refilling the pool', CHECK_MS, log, () => this.refill());
@@ -52,6 +54,10 @@ export class VmPool {
     }
   }
 
+  fillSoon(): void {
+    this.refilling.soon();
+  }
+
   async close(): Promise<void> {
     this.closed = true;
     await this.refilling.stop();
@@ -60,7 +66,7 @@ export class VmPool {
 
   private async refill(): Promise<void> {
     await this.empty(this.shelves.splice(SHAPES_KEPT));
-    while (this.busy === 0 && !this.closed) {
+    while (this.busy === 0 && !this.closed && this.mayFill()) {
       const shelf = this.shelves
         .slice(0, SHAPES_KEPT)
         .find(({ ready }) => ready.length < this.size);

@@ -1,17 +1,17 @@
-import type { BlockExport } from '@offshoot/block-client';
+import { stat } from 'node:fs/promises';
+import type { BlockExport, ListedExport } from '@offshoot/block-client';
 import { OffshootError, type LayerRef } from '@offshoot/contracts';
 import { LayerStack, type Storage } from './layer-stack';
 
 /** A guest's root disk: sealed layers under one writable top. */
 export class Disk {
-  /** Tops that were switched out but whose files are not complete. A full disk leaves them so. */
-  private readonly unfinished: { id: string }[] = [];
-
   private constructor(
     private readonly storage: Storage,
     readonly served: BlockExport,
     readonly stack: LayerStack,
     private top: { id: string },
+    /** Tops that were switched out but whose files are not complete. A full disk leaves them so. */
+    private readonly unfinished: { id: string }[] = [],
   ) {}
 
   static async open(storage: Storage, lower: LayerRef[], sizeBytes: number): Promise<Disk> {
@@ -32,10 +32,30 @@ export class Disk {
     }
   }
 
+  /**
+   * Takes over an open disk. Only blockd knows how far its last owner's seals and merges got.
+   * `first` are the layers that it was opened with, and so include all its blobs.
+   */
+  static async adopt(storage: Storage, listed: ListedExport, first: LayerRef[]): Promise<Disk> {
+    const { layers } = storage;
+    const known = new Map(first.map((layer) => [layers.pathOf(layer), layer]));
+    const lower = await Promise.all(
+      listed.stack.layers.map(
+        async (path) =>
+          known.get(path) ?? { ...layers.at(path), fileBytes: (await stat(path)).size },
+      ),
+    );
+    const unfinished = listed.stack.tops.map((path) => layers.at(path));
+    const top = unfinished.pop();
+    if (!top) throw new Error(`export ${listed.id} is no disk`);
+    layers.hold([...unfinished, top]);
+    return new Disk(storage, listed, new LayerStack(storage, lower), top, unfinished);
+  }
+
   /** Does ahead of a capture's stall what would otherwise lengthen it. */
   async prepare(): Promise<void> {
     const { blockd } = this.storage;
-    await this.stack.applyMerge((swap) => blockd.rebase(this.served.id, swap));
+    await this.stack.applyMerge(({ paths }) => blockd.rebase(this.served.id, paths));
     await blockd.flush(this.served.id);
   }
 

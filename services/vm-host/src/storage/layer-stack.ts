@@ -36,6 +36,12 @@ interface Merge {
   ended: boolean;
 }
 
+interface Swap {
+  paths: { replace: string[]; with: string };
+  /** The stack as it is about to be. */
+  stack: LayerRef[];
+}
+
 export interface Storage {
   layers: Layers;
   blockd: Blockd;
@@ -109,8 +115,8 @@ export class LayerStack {
     this.merge = merge;
   }
 
-  /** Swaps in a merge that has ended. `swap` does the same for whoever reads the stack now. */
-  async applyMerge(swap?: (paths: { replace: string[]; with: string }) => Promise<void>) {
+  /** Swaps in a merge that has ended. `swap` does so elsewhere, while the old layers are still held. */
+  async applyMerge(swap: (change: Swap) => Promise<void>) {
     const { merge } = this;
     if (!merge || (!merge.ended && this.depth < MAX_DEPTH)) return;
     this.merge = undefined;
@@ -118,7 +124,10 @@ export class LayerStack {
     if (!output) return;
     const { layers } = this.storage;
     try {
-      await swap?.({ replace: merge.inputs.map(layers.pathOf), with: layers.pathOf(output) });
+      await swap({
+        paths: { replace: merge.inputs.map(layers.pathOf), with: layers.pathOf(output) },
+        stack: this.stack.toSpliced(merge.start, merge.inputs.length, output),
+      });
     } catch (error) {
       layers.release([output]);
       throw error;

@@ -1,5 +1,5 @@
 import { readdir, rm } from 'node:fs/promises';
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import { blobPath, layerFiles, type Blockd } from '@offshoot/block-client';
 import { randomId, type BlobRef, type LayerRef } from '@offshoot/contracts';
 import type { Logger } from '@offshoot/telemetry';
@@ -46,6 +46,13 @@ export class Layers {
       ? join(this.dir, `${layer.id}.lsmt`)
       : blobPath({ digest: layer.digest, sizeBytes: layer.fileBytes });
 
+  /** The layer whose file this is. */
+  at(path: string): { id: string } {
+    const layer = { id: basename(path, '.lsmt') };
+    if (this.pathOf(layer) !== path) throw new Error(`${path} is not in ${this.dir}`);
+    return layer;
+  }
+
   /** Names a layer that is yet to be written. The caller holds it. */
   reserve(): Layer {
     const layer = { id: randomId() };
@@ -89,7 +96,7 @@ export class Layers {
 
   /**
    * Deletes what a crash left unheld, and from then on whatever is released. Call it only once
-   * every stored snapshot holds its layers.
+   * every stored snapshot, and every adopted guest, holds its layers.
    */
   async startCollecting(): Promise<void> {
     this.collecting = true;

@@ -42,16 +42,27 @@ export class MemoryExports {
     this.workingSets = new WorkingSets(storage);
   }
 
-  /** With `linger`, the export outlives its last guest, for the next one. */
-  async acquire(stack: MemoryStack, linger: boolean): Promise<MemoryLease> {
+  /**
+   * With `linger`, the export outlives its last guest, for the next one. `inherited` is the stack's
+   * export that an earlier process opened.
+   */
+  async acquire(
+    stack: MemoryStack,
+    linger: boolean,
+    inherited?: BlockExport,
+  ): Promise<MemoryLease> {
+    const { layers } = this.storage;
     const key = keyOf(stack);
-    const shared = this.open.get(key) ?? this.create(key, stack);
+    const shared = this.open.get(key) ?? this.create(key, stack, inherited);
+    // The guest reads these for as long as it runs, even once its own stack has merged them away.
+    layers.hold(stack.memory);
     this.open.delete(key);
     this.open.set(key, shared);
     shared.users++;
     shared.linger ||= linger;
     const release = () => {
       shared.users--;
+      layers.release(stack.memory);
       return this.closeIdle();
     };
     try {
@@ -71,18 +82,19 @@ export class MemoryExports {
     return this.closeIdle();
   }
 
-  private create(key: string, { memory, shape }: MemoryStack): Shared {
+  private create(key: string, { memory, shape }: MemoryStack, inherited?: BlockExport): Shared {
     const { blockd, layers } = this.storage;
     // Its guests hold the blobs. Idle, it must not keep a deleted template's from being collected.
     const files = filesAmong(memory);
     layers.hold(files);
-    const sizeBytes = shape.memoryMib * 2 ** 20;
-    const served = blockd.openMemory({ layers: memory.map(layers.pathOf), sizeBytes });
     const prefetch = new AbortController();
-    served.then(
-      (opened) => this.workingSets.prefetch(memory, opened, prefetch.signal),
-      () => undefined,
-    );
+    const open = async () => {
+      const sizeBytes = shape.memoryMib * 2 ** 20;
+      const opened = await blockd.openMemory({ layers: memory.map(layers.pathOf), sizeBytes });
+      void this.workingSets.prefetch(memory, opened, prefetch.signal);
+      return opened;
+    };
+    const served = inherited ? Promise.resolve(inherited) : open();
     return { key, layers: files, served, prefetch, users: 0, linger: false };
   }
 

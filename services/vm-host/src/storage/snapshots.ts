@@ -1,6 +1,11 @@
 import { readdir, readFile, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { OffshootError, snapshotManifest, type SnapshotManifest } from '@offshoot/contracts';
+import {
+  OffshootError,
+  snapshotManifest,
+  type Lease,
+  type SnapshotManifest,
+} from '@offshoot/contracts';
 import { isTemporary, removeDurably, writeDurably } from '@offshoot/durable-fs';
 import type { Logger } from '@offshoot/telemetry';
 import { LRUCache } from 'lru-cache';
@@ -94,6 +99,14 @@ export class Snapshots {
 
   find(id: string): SnapshotManifest | undefined {
     return this.manifests.get(id);
+  }
+
+  /** The pause that ended this lease. */
+  pauseOf({ sandboxId, epoch }: Lease): SnapshotManifest | undefined {
+    return this.all().find(
+      ({ origin }) =>
+        origin.kind === 'pause' && origin.sandboxId === sandboxId && origin.epoch === epoch,
+    );
   }
 
   /** Runs `work` with the snapshot's layers held, so that a drop meanwhile does it no harm. */

@@ -26,6 +26,10 @@ export class WorkingSets {
 
   constructor(private readonly storage: Pick<Storage, 'blockd' | 'log'>) {}
 
+  get isReading(): boolean {
+    return this.limit.activeCount > 0;
+  }
+
   /**
    * Fills a new export's page cache while its VMM gets ready, in place of a fault for each page.
    * Never fails: a page that cannot be read fails the guest that needs it.

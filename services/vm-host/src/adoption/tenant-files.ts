@@ -1,0 +1,84 @@
+import { readdir, readFile, rename, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import {
+  count,
+  layerRef,
+  lease,
+  snapshotManifest,
+  token,
+  type LayerRef,
+} from '@offshoot/contracts';
+import { jailsIn } from '@offshoot/vmm';
+import { z } from 'zod';
+import type { Tenant } from '../roster';
+
+const NAME = 'tenant';
+
+/** A stored format. */
+const tenantFile = lease.extend({
+  version: z.literal(1),
+  project: token,
+  pid: count,
+  vmm: snapshotManifest.shape.vmm,
+  exportIds: z.object({ disk: z.string(), memory: z.string() }),
+  /** What the guest was started from. */
+  spec: snapshotManifest
+    .pick({
+      ...{ shape: true, diskBytes: true, disk: true, memory: true },
+      ...{ defaults: true, kernel: true, parentId: true, bootKey: true },
+    } as const)
+    .extend({ fromTemplate: z.boolean() }),
+  /** The memory stack that its next capture builds on. */
+  memory: z.array(layerRef),
+});
+export type TenantRecord = z.infer<typeof tenantFile> & { jailId: string };
+
+/**
+ * What a later process needs in order to adopt each sandbox's guest, and cannot learn from blockd.
+ * A file lies in its guest's jail, and goes with it. None is synced: no guest survives a power cut.
+ */
+export class TenantFiles {
+  private readonly jailsDir: string;
+
+  constructor(runDir: string) {
+    this.jailsDir = jailsIn(runDir);
+  }
+
+  /** Writes a new tenant's file, and keeps it up to date. */
+  enter(tenant: Tenant): Promise<void> {
+    this.follow(tenant);
+    return this.write(tenant, tenant.machine.memory.refs);
+  }
+
+  follow(tenant: Tenant): void {
+    tenant.machine.note = (memory) => this.write(tenant, memory);
+  }
+
+  /** A jail with no file that this release can read holds no sandbox that it could adopt. */
+  async readAll(): Promise<TenantRecord[]> {
+    const records: TenantRecord[] = [];
+    for (const jailId of await readdir(this.jailsDir).catch(orNone)) {
+      const text = await readFile(join(this.jailsDir, jailId, NAME), 'utf8').catch(orNone);
+      try {
+        records.push({ ...tenantFile.parse(JSON.parse(String(text))), jailId });
+      } catch {
+        // Its VMM is ended as an orphan.
+      }
+    }
+    return records;
+  }
+
+  private async write({ machine, ...tenant }: Tenant, memory: LayerRef[]): Promise<void> {
+    const { vm, vmm, exportIds, spec } = machine;
+    const file = { version: 1, ...tenant, pid: vm.pid, vmm, exportIds, spec, memory };
+    const path = join(this.jailsDir, vm.id, NAME);
+    await writeFile(`${path}.new`, JSON.stringify(tenantFile.parse(file)), { mode: 0o600 });
+    await rename(`${path}.new`, path);
+  }
+}
+
+/** Any other failure may pass, and must not cost a guest its life. */
+function orNone(error: NodeJS.ErrnoException): never[] {
+  if (error.code === 'ENOENT') return [];
+  throw error;
+}
