@@ -416,14 +416,13 @@ describe('the stack', () => {
     expect(await sleeperPid()).toBe(sleeper);
   });
 
-  it('leaves no VM behind when a node is killed, and recovers its sandbox', async () => {
+  it('leaves no VM behind when a node is killed, and pauses its sandbox all the same', async () => {
     const [sleeper, pids] = [await sleeperPid(), await everyPid()];
     process.kill((await stack.ready('vm-host-1')).pid, 'SIGKILL');
     await stack.down();
     expect(pids.filter(isAlive)).toEqual([]);
     await stack.up();
-    await waitFor(async () => (await stateOf(id)) === 'lost');
-    await out('resume', id, '--recover');
+    await out('resume', id);
     expect(await sleeperPid()).toBe(sleeper);
   });
 

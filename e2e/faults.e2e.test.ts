@@ -4,6 +4,7 @@ import * as fs from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
 import { nodeResources, startStack, waitFor, type Stack } from '@offshoot/testing';
+import { expectAtRest, isAlive, nodeDirOf, resourcesOf, stateOf, vmmOf } from './node-resources';
 
 // With no pool, every VMM process and jail on a node belongs to a sandbox.
 const env = { OFFSHOOT_POOL_SIZE: '0', OFFSHOOT_MAX_SANDBOXES: '6' };
@@ -12,15 +13,8 @@ const isRoot = process.getuid!() === 0;
 let stack: Stack;
 const call: Stack['client']['call'] = (...args) => stack.client.call(...args);
 const get = (id: string) => call('sandbox.get', { id });
-const nodeDir = () => join(stack.home, 'nodes/node-1');
-const resources = async () => nodeResources(nodeDir(), (await stack.ready('vm-host-1')).pid);
-const isAlive = (pid: number) => {
-  try {
-    return !/\) Z /.test(fs.readFileSync(`/proc/${pid}/stat`, 'utf8'));
-  } catch {
-    return false;
-  }
-};
+const nodeDir = () => nodeDirOf(stack);
+const resources = () => resourcesOf(stack);
 
 /** A sandbox with a mark in its memory, and a check that some sandbox still has that mark. */
 async function marked() {
@@ -64,33 +58,13 @@ async function forgetCaches(node: number) {
 
 /** After each test, a node must hold nothing but its cache. */
 function expectNoLeaks(options: () => Parameters<typeof startStack>[0]) {
-  let atRest: object;
-  const counted = async () => {
-    const { blockdPids, ...rest } = await resources();
-    return { ...rest, blockds: blockdPids.length };
-  };
   beforeAll(async () => {
     stack = await startStack(options());
     await call('sandbox.delete', { id: await stack.create() });
     await sharedBoot();
-    atRest = await waitFor(async () => {
-      const held = await counted();
-      expect(held).toMatchObject({
-        vmmPids: [],
-        jails: [],
-        blockds: 1,
-        snapshots: [],
-        layerFiles: [],
-      });
-      return held;
-    });
+    await expectAtRest(stack);
   });
-  afterEach(async () => {
-    await waitFor(() => stack.deleteAll());
-    await waitFor(async () => expect(await counted()).toEqual(atRest));
-    const catalogue = join(stack.home, 'store/catalogue');
-    await waitFor(() => !fs.existsSync(catalogue) || fs.readdirSync(catalogue).length === 0);
-  });
+  afterEach(() => expectAtRest(stack));
 }
 
 describe('when a process dies', () => {
@@ -135,29 +109,25 @@ describe('when a process dies', () => {
     expect(await result).toMatchObject({ outcome: 'sandbox_lost', cause: 'it was deleted' });
   });
 
-  test.each(['vm-host', 'blockd'])(
-    'a killed %s loses running guests alone, and leaks nothing',
-    async (victim) => {
-      const [running, paused] = [await marked(), await marked()];
-      await call('sandbox.pause', { id: paused.id });
-      const { result } = await endlessExec(running.id);
-      const before = await resources();
-      const { pid } = await stack.ready('vm-host-1');
+  test('a killed blockd loses running guests alone, and leaks nothing', async () => {
+    const [running, paused] = [await marked(), await marked()];
+    await call('sandbox.pause', { id: paused.id });
+    const { result } = await endlessExec(running.id);
+    const { blockdPids, vmmPids, wardenPids, cgroups } = await resources();
+    const { pid } = await stack.ready('vm-host-1');
 
-      process.kill(victim === 'blockd' ? before.blockdPids[0]! : pid, 'SIGKILL');
-      await stack.ready('vm-host-1', pid);
-      expect(await result).toMatchObject({ outcome: 'sandbox_lost' });
-      const cause = expect.stringMatching(victim === 'blockd' ? /blockd|VMM/ : /restarted/);
-      expect(await get(running.id)).toMatchObject({ state: 'lost', cause });
-      await waitFor(() =>
-        expect([...before.vmmPids, ...before.blockdPids].filter(isAlive)).toEqual([]),
-      );
-      expect(before.cgroups.filter((dir) => fs.existsSync(dir))).toEqual([]);
+    process.kill(blockdPids[0]!, 'SIGKILL');
+    await stack.ready('vm-host-1', pid);
+    expect(await result).toMatchObject({ outcome: 'sandbox_lost' });
+    const cause = expect.stringMatching(/blockd|VMM/);
+    expect(await get(running.id)).toMatchObject({ state: 'lost', cause });
+    expect([...vmmPids, ...blockdPids, ...wardenPids].filter(isAlive)).toEqual([]);
+    expect(cgroups.filter((dir) => fs.existsSync(dir))).toEqual([]);
 
-      await call('sandbox.resume', { id: paused.id });
-      await paused.intact();
-    },
-  );
+    await call('sandbox.resume', { id: paused.id });
+    await paused.intact();
+    await (await marked()).intact();
+  });
 
   test('a vm-host that is told to stop pauses its guests first', async () => {
     const { id, intact } = await marked();
@@ -255,7 +225,10 @@ describe('when a process dies', () => {
     await call('sandbox.pause', { id });
     await call('sandbox.resume', { id });
     const { result } = await endlessExec(id);
-    await stack.restart('vm-host-1');
+    const [{ pid }, vmm] = [await stack.ready('vm-host-1'), vmmOf(stack, id)];
+    for (const victim of [pid, vmm]) process.kill(victim, 'SIGKILL');
+    await stack.ready('vm-host-1', pid);
+    await waitFor(async () => (await get(id)).state === 'lost');
     await call('sandbox.resume', { id, recover: true });
     expect(await result).toMatchObject({ outcome: 'sandbox_lost' });
     await expect(call('file.stat', { id, path: 'started' })).rejects.toMatchObject({
@@ -416,6 +389,7 @@ describe('when one of two nodes goes silent', () => {
         async () => (await call('sandbox.list', { state: 'lost' })).sandboxes.length === 2,
       );
       expect((await get(kept!.id)).cause).toBe('node node-1 stopped answering');
+      expect(stateOf(vmmOf(stack, kept!.id))).toBe('T');
       expect((await call('node.list', {})).nodes.map(({ state }) => state)).toEqual([
         'down',
         'ready',

@@ -10,6 +10,7 @@ const SUITES = [
   'libs/testing/src/vmm-contract.system.test.ts',
   'e2e/lifecycle.e2e.test.ts',
   'e2e/cluster.e2e.test.ts',
+  'e2e/adoption.e2e.test.ts',
 ];
 const TIMEOUT_MS = 3 * 3600_000;
 

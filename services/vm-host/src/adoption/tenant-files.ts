@@ -1,13 +1,6 @@
 import { readdir, readFile, rename, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import {
-  count,
-  layerRef,
-  lease,
-  snapshotManifest,
-  token,
-  type LayerRef,
-} from '@offshoot/contracts';
+import { snapshotManifest, token, type LayerRef } from '@offshoot/contracts';
 import { jailsIn } from '@offshoot/vmm';
 import { z } from 'zod';
 import type { Tenant } from '../roster';
@@ -15,10 +8,12 @@ import type { Tenant } from '../roster';
 const NAME = 'tenant';
 
 /** A stored format. */
-const tenantFile = lease.extend({
+const tenantFile = z.object({
   version: z.literal(1),
+  sandboxId: token,
+  epoch: z.int(),
   project: token,
-  pid: count,
+  pid: z.int(),
   vmm: snapshotManifest.shape.vmm,
   exportIds: z.object({ disk: z.string(), memory: z.string() }),
   /** What the guest was started from. */
@@ -29,7 +24,7 @@ const tenantFile = lease.extend({
     } as const)
     .extend({ fromTemplate: z.boolean() }),
   /** The memory stack that its next capture builds on. */
-  memory: z.array(layerRef),
+  memory: snapshotManifest.shape.memory,
 });
 export type TenantRecord = z.infer<typeof tenantFile> & { jailId: string };
 
