@@ -3,6 +3,7 @@ import { mkdirSync, writeFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import type { Environment } from '@offshoot/assets';
 import { natsAuthorization, nodeUser, SERVICES } from '@offshoot/cluster-config';
+import { clearAbandonedNode } from './clear-node';
 import type { Home } from './home';
 import { findServer, findService, serverVersion } from './programs';
 import { CLIENT_USER, LOOPBACK, natsUrl, type StackSettings } from './settings';
@@ -25,6 +26,8 @@ export interface Part {
   stage: Stage;
   /** Finds the program and writes its configuration. A stop works without either. */
   prepare(): Launch;
+  /** Ends what its process may have left running. */
+  clear?(): Promise<void>;
   /** For NATS and Redis. A service reports its readiness and URL over IPC. */
   server?: { url: string; readyLine: string; stopSignal: NodeJS.Signals };
 }
@@ -168,8 +171,8 @@ export function planStack(home: Home, settings: StackSettings, env: Environment)
       OFFSHOOT_IMAGE_CACHE_DIR: home.path(name),
     })),
     ...replicas('metering', 'services', () => ({})),
-    ...nodeIds(settings).map((id) =>
-      service(
+    ...nodeIds(settings).map((id) => ({
+      ...service(
         'vm-host',
         'nodes',
         {
@@ -180,6 +183,7 @@ export function planStack(home: Home, settings: StackSettings, env: Environment)
         },
         nodePartName(id),
       ),
-    ),
+      clear: () => clearAbandonedNode(home.path('nodes', id), env),
+    })),
   ];
 }

@@ -94,6 +94,11 @@ export class Stack {
       const children = this.children.filter(({ part }) => part.stage === stage);
       const problems = await Promise.all(children.map((child) => this.stopChild(child)));
       this.problems.push(...problems.flat());
+      for (const { part } of children) {
+        await part.clear?.().catch((error: Error) => {
+          this.problems.push(`${part.name}: ${error.message}`);
+        });
+      }
     }
     clearInterval(this.trimmer);
     this.phase = 'stopped';
