@@ -112,6 +112,21 @@ describe('a client of a fake agent', () => {
     expect(early.value.code).toBe('unresponsive');
   });
 
+  it('holds even hello while halted, and then starts every deadline anew', async () => {
+    const early = call('ping', {}, { deadlineMs: 1000 });
+    await pass(900);
+    client.halt();
+    const hello = call('hello', {}, { deadlineMs: 1000 });
+    client.resume();
+    await pass(100_000);
+    expect(ops()).toEqual(['ping']);
+    client.thaw();
+    await pass(999);
+    expect([ops(), early.value, hello.value]).toEqual([['ping', 'hello'], undefined, undefined]);
+    await pass(1);
+    expect([early.value.code, hello.value.code]).toEqual(['unresponsive', 'unresponsive']);
+  });
+
   it('rejects pending and later calls once closed, even while connecting', async () => {
     const pending = call('ping');
     client.close('the VMM died');
