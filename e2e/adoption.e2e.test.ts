@@ -13,6 +13,8 @@ const call: Stack['client']['call'] = (...args) => stack.client.call(...args);
 const get = (id: string) => call('sandbox.get', { id });
 const create = () => waitFor(() => stack.create());
 const reaches = (id: string, state: string) => waitFor(async () => (await get(id)).state === state);
+const pause = (id: string) =>
+  waitFor(async () => (await get(id)).state === 'paused' || call('sandbox.pause', { id }));
 
 /** Writes a new file to memory and another to the disk. The check reads all so far, past the cache. */
 async function scribble(id: string, memoryMib = 1) {
@@ -78,7 +80,7 @@ test('a killed vm-host comes back to its guests, and can capture them whole', as
   await waitFor(() => call('sandbox.snapshot', { id, name: 'adopted' }));
   await intact(await waitFor(() => stack.create({ template: 'adopted' })));
   await call('template.delete', { name: 'adopted' });
-  await waitFor(() => call('sandbox.pause', { id }));
+  await pause(id);
   await waitFor(() => call('sandbox.resume', { id }));
   await intact(id);
   await witness(id, 2);
@@ -104,7 +106,7 @@ test.each([
   watcher.close();
   await Promise.all([stack.ready(NODE, pid), capture]);
 
-  await waitFor(() => call('sandbox.pause', { id }));
+  await pause(id);
   await waitFor(() => call('sandbox.resume', { id }));
   await intact(id);
 });
@@ -112,7 +114,7 @@ test.each([
 test('a crash in a restore leaves the sandbox as it was, and no VMM', async () => {
   const id = await create();
   const intact = await scribble(id);
-  await waitFor(() => call('sandbox.pause', { id }));
+  await pause(id);
   const [pooled] = await waitFor(async () => {
     const { vmmPids } = await resourcesOf(stack);
     return vmmPids.length === 1 && vmmPids;
@@ -158,7 +160,7 @@ test('with vm-host away, the warden freezes its guests, and only those still wan
 test('a blockd that dies along with vm-host loses the running sandboxes alone', async () => {
   const [running, paused] = [await create(), await create()];
   const intact = await scribble(paused);
-  await waitFor(() => call('sandbox.pause', { id: paused }));
+  await pause(paused);
   const { blockdPids, vmmPids } = await resourcesOf(stack);
   const { pid } = await stack.ready(NODE);
   process.kill(pid, 'SIGSTOP');
