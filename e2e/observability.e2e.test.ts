@@ -15,6 +15,8 @@ import {
 } from '@offshoot/testing';
 
 const SERVICES = ['gateway', 'image-cache', 'metering', 'scheduler', 'snapshot-store', 'vm-host'];
+/** A booting guest's own reads belong to no request. */
+const isNotCache = (service: string) => service !== 'image-cache';
 const TOKEN = 'only-for-the-scraper';
 
 let stack: Stack;
@@ -57,6 +59,8 @@ test("run --trace draws a first start on stderr, and leaves the command's result
   expect(first).toMatchObject({ stdout: 'out\n', code: 3 });
   for (const row of [
     /^sandbox\.create +gateway +[\d.]+ m?s ━+$/m,
+    /^ +place +scheduler /m,
+    /cache\.misses=[1-9]/,
     /^ +restore guest +vm-host /m,
     /^ +guest hello +vm-host /m,
     /^ +command\.start @node-1 +vm-host /m,
@@ -69,13 +73,13 @@ test("run --trace draws a first start on stderr, and leaves the command's result
   expect(first.stderr.split('\n').filter((line) => line.length > 80)).toEqual([]);
 });
 
-test('a collector gets the same spans that trace.get gathers, from all six services', async () => {
+test('a collector gets the same spans that trace.get gathers', async () => {
   const { traceId } = first;
   await waitFor(async () => {
     const { spans } = await stack.client.call('trace.get', { traceId });
     const idsOf = (all: { spanId: string }[]) => all.map(({ spanId }) => spanId).sort();
     expect(idsOf(collector.trace(traceId))).toEqual(idsOf(spans.filter(({ ended }) => ended)));
-    expect(servicesOf(spans)).toEqual(SERVICES);
+    expect(servicesOf(spans)).toEqual(expect.arrayContaining(SERVICES.filter(isNotCache)));
   });
   const trace = JSON.parse(await stack.cli('trace', traceId, '--json')) as Trace;
   expect(trace).toMatchObject({ traceId, cut: 0, incomplete: false });
@@ -129,6 +133,12 @@ test('every service gives its metrics to the token, and they hold no id or text 
     'offshoot_request_seconds_count{operation="gateway.unknown",code="not_found"',
     'offshoot_request_seconds_count{operation="scheduler.heartbeat",code="ok"',
     'offshoot_step_seconds_bucket{step="restore guest",outcome="ok"',
+    'offshoot_scheduler_placements_total{',
+    'offshoot_store_snapshots{state="stored"',
+    'offshoot_image_cache_chunks_total{result="miss"',
+    'offshoot_node_cache_chunks_total{result="miss"',
+    'offshoot_metering_running_seconds_total{',
+    'offshoot_events_pending{service_name="metering"',
     'offshoot_http_responses_total{route="POST /v1/:resource/:verb",status="200"',
   ]) {
     expect(all).toContain(series);
@@ -149,5 +159,6 @@ test("with no collector, a cold start's trace shows what the node had to fetch",
   const { stdout, stderr, code } = await offshoot('create', 'base', '--trace');
   expect([stdout, code]).toEqual([expect.stringMatching(/^\w+\n$/), 0]);
   expect(stderr).toMatch(/cache\.hits=\d+\s.*cache\.misses=[1-9].*fetched_bytes=[\d.]+ MiB/s);
+  expect(stderr).toMatch(/ place .* read +image-cache /s);
   expect(stderr).toMatch(/restore guest.*guest hello/s);
 });

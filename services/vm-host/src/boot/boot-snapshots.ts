@@ -147,7 +147,7 @@ export class BootSnapshots {
     bootable: Bootable,
     { damagedId, unhurried = false }: { damagedId?: string; unhurried?: boolean },
   ): Promise<void> {
-    const { host, bus, errands } = this.parts;
+    const { host, bus, cache, errands } = this.parts;
     const found = await BootClaim.orSnapshot(bus, { key, nodeId: host.nodeId, damagedId });
     if (!(found instanceof BootClaim)) return this.adopt(key, found);
     try {
@@ -156,7 +156,8 @@ export class BootSnapshots {
           // A failure is logged where it happens, and frees a place as well.
           await Promise.race(this.sharing()).catch(() => undefined);
         }
-        return inSpan('boot image', () => firstBoot(errands, bootable, { key, unhurried }));
+        const boot = () => firstBoot(errands, bootable, { key, unhurried });
+        return inSpan('boot image', () => withCacheCounts(cache, bootable.image, boot));
       });
       this.local.set(key, local);
       void this.startSharing(key, local, Promise.resolve(found));

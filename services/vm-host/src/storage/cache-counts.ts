@@ -1,16 +1,17 @@
 import type { BlobCache } from '@offshoot/blob-cache';
-import type { SnapshotManifest } from '@offshoot/contracts';
+import type { Image, SnapshotManifest } from '@offshoot/contracts';
 import { annotate } from '@offshoot/telemetry';
 import { blobsAmong } from './layers';
 import { layersOf } from './snapshots';
 
-/** Notes in the current span what the cache did for a snapshot's blobs during `work`. */
+/** Notes in the current span what the cache did for the blobs of `source` during `work`. */
 export function withCacheCounts<T>(
   { tallies }: Pick<BlobCache, 'tallies'>,
-  manifest: SnapshotManifest,
+  source: SnapshotManifest | Image,
   work: () => Promise<T>,
 ): Promise<T> {
-  const digests = blobsAmong(layersOf(manifest)).map(({ digest }) => digest);
+  const blobs = 'layers' in source ? source.layers : blobsAmong(layersOf(source));
+  const digests = blobs.map(({ digest }) => digest);
   return tallies.during(digests, work, ({ hits, misses, fetchedBytes }) =>
     annotate({
       'offshoot.cache.hits': hits,
