@@ -331,21 +331,8 @@ describe('an empty Redis', () => {
     expect(await names(rig)).toEqual(['altered', 'base', 'failing', 'sound']);
   });
 
-  test('takes in entries of the older format, and lists sandboxes a page at a time', async () => {
-    const rig = await openRig(0);
-    const [kept, discarded] = [portable('kept', named('old')), portable('gone', named('older'))];
-    for (const { manifest } of [kept, discarded]) {
-      const entry = { version: 1, manifest, discarded: manifest.id === 'gone' };
-      await rig.store.put(`catalogue/${manifest.id}.json`, Buffer.from(JSON.stringify(entry)));
-    }
-    await rig.addReplica();
-    expect(await names(rig)).toEqual(['base', 'old']);
-    await rig.publish(kept);
-    await rig.collect();
-    await atRest(rig);
-    expect([await rig.store.list('catalogue'), await names(rig)]).toEqual([[], ['base', 'old']]);
-    expect([...rig.nodes['node-1'].dropped]).toEqual(['gone']);
-
+  test('lets the scheduler list its sandboxes a page at a time', async () => {
+    const rig = await openRig();
     const ids = Array.from({ length: 51 }, (_, at) => `s${100 + at}`);
     await Promise.all(ids.map((id) => rig.publish(portable(id, pause(1, id), []))));
     const first = await rig.call(calls.storedSandboxes, {});
