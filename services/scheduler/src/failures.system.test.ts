@@ -234,6 +234,23 @@ test('an emptied Redis is rebuilt from the store, and no sandbox then runs twice
   expect(await cut.confirm()).toEqual([]);
 });
 
+test('a sandbox whose manifest is mended after a rebuild comes back', async ({ open, expect }) => {
+  const { sim, create, get, becomes } = await open(SHORT_LEASE);
+  await sim.addReplica();
+  await sim.addNode();
+  const { id } = await create();
+  await sim.call('sandbox.pause', { id, durable: true });
+  await sim.catalogue.review(id);
+  const { entries } = sim.catalogue;
+  const unreadable = [...entries];
+  entries.clear();
+  await sim.redis.flushall();
+  await waitFor(() => expect(get(id)).rejects.toMatchObject({ code: 'not_found' }));
+  for (const entry of unreadable) entries.set(...entry);
+  await sim.catalogue.review(id);
+  await becomes(id, { state: 'paused', durability: 'store' });
+});
+
 test('records with version 1 of the indexes open whole, and a later version is refused', async ({
   open,
   expect,

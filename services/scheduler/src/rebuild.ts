@@ -62,6 +62,14 @@ export class Rebuild {
     if (!fenced) await sleep(Math.max(0, this.scripts.limits.outageMs - elapsedMs));
   }
 
+  /** For a sandbox whose stored manifest could not be read at the rebuild. True if it has one now. */
+  async restoreLate(sandboxId: string): Promise<boolean> {
+    const { bus } = this.parts;
+    const [found] = (await bus.call(snapshotStoreCalls.storedSandboxes, { only: sandboxId })).sandboxes;
+    if (found) await this.restore(found.sandbox, found.manifest);
+    return found !== undefined;
+  }
+
   private async progress() {
     const [beganMs, elapsedMs, rebuilt, fenced] =
       await this.scripts.run<[string, number, number, number]>(PROGRESS);

@@ -83,7 +83,10 @@ export async function review(parts: Parts, request: Request): Promise<Verdict> {
   const { records, settler, forks } = parts;
   const { sandboxId, snapshots: listed } = request;
   let record = await records.find(sandboxId);
-  if (!record) return { sandbox: null, discard: [], again: !(await records.isWhole()) };
+  if (!record) {
+    const again = !(await records.isWhole()) || (await parts.rebuild.restoreLate(sandboxId));
+    return { sandbox: null, discard: [], again };
+  }
 
   const isBehind = async (each: SandboxRecord) =>
     each.sandbox.state !== 'deleted' &&

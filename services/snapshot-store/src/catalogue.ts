@@ -138,7 +138,7 @@ end
 const OF_SANDBOX = script(`${HISTORY} return history(ARGV[1])`);
 const STORED_SANDBOXES = script(`${HISTORY}
 local page = {}
-for _, id in ipairs(call('ZRANGEBYLEX', 'stored-sandboxes', '(' .. ARGV[1], '+', 'LIMIT', 0, ARGV[2])) do
+for _, id in ipairs(call('ZRANGEBYLEX', 'stored-sandboxes', ARGV[1], ARGV[2], 'LIMIT', 0, ARGV[3])) do
   table.insert(page, {id, history(id)})
 end
 return page`);
@@ -225,8 +225,9 @@ export class Catalogue {
     await this.index.run(ASK_REVIEW, sandboxId);
   }
 
-  async storedSandboxes(after = '') {
-    const page = await this.index.run<[string, Row[]][]>(STORED_SANDBOXES, after, SANDBOXES_A_PAGE);
+  async storedSandboxes({ after = '', only }: { after?: string; only?: string }) {
+    const range = only === undefined ? [`(${after}`, '+'] : [`[${only}`, `[${only}`];
+    const page = await this.index.run<[string, Row[]][]>(STORED_SANDBOXES, ...range, SANDBOXES_A_PAGE);
     const sandboxes = page.flatMap(([, rows]) => {
       const stored = parseRows(rows).filter((row) => row.stored);
       const described = stored.findLast((row) => row.sandbox);

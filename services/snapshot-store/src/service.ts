@@ -120,7 +120,7 @@ export async function startSnapshotStore(parts: Parts): Promise<Required<Pick<Ru
     await retain(parts, digests, forMs);
     return { graceMs: options.graceMs };
   });
-  bus.serve(calls.storedSandboxes, ({ after }) => catalogue.storedSandboxes(after));
+  bus.serve(calls.storedSandboxes, (which) => catalogue.storedSandboxes(which));
   bus.serve(calls.discard, ({ snapshotId }) =>
     catalogue.discard([snapshotId]).then(dispose).then(done),
   );

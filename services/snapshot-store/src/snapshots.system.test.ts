@@ -339,5 +339,7 @@ describe('an empty Redis', () => {
     const second = await rig.call(calls.storedSandboxes, { after: first.next ?? undefined });
     const listed = [...first.sandboxes, ...second.sandboxes].map(({ sandbox }) => sandbox.id);
     expect([listed, second.next]).toEqual([ids, null]);
+    const { sandboxes } = await rig.call(calls.storedSandboxes, { only: 's120' });
+    expect(sandboxes.map(({ sandbox }) => sandbox.id)).toEqual(['s120']);
   });
 });

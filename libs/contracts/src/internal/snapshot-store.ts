@@ -103,11 +103,11 @@ export const snapshotStoreCalls = {
   ),
   /**
    * Each sandbox that has a stored pause or checkpoint, with the latest of them, as it was when that
-   * was stored. In order of id. For a scheduler that has lost its records.
+   * was stored. In order of id, or `only` that one. For a scheduler that has lost its records.
    */
   storedSandboxes: call(
     'snapshot-store.stored-sandboxes',
-    z.object({ after: token.optional() }),
+    z.object({ after: token.optional(), only: token.optional() }),
     z.object({
       sandboxes: z.array(z.object({ sandbox, manifest: snapshotSummary })),
       next: token.nullable(),

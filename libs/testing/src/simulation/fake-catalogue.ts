@@ -42,10 +42,10 @@ export class FakeCatalogue {
       const entry = this.named(template);
       return entry ? templateOf(entry, template) : null;
     });
-    bus.serve(snapshotStoreCalls.storedSandboxes, () => {
+    bus.serve(snapshotStoreCalls.storedSandboxes, ({ only }) => {
       const latest = new Map(
         [...this.entries.values()].flatMap(({ sandbox, manifest }) =>
-          sandbox ? [[sandbox.id, { sandbox, manifest }] as const] : [],
+          sandbox && (only ?? sandbox.id) === sandbox.id ? [[sandbox.id, { sandbox, manifest }] as const] : [],
         ),
       );
       return { sandboxes: [...latest.values()], next: null };
