@@ -147,6 +147,15 @@ test('every service gives its metrics to the token, and they hold no id or text 
   expect(all).not.toContain(/sandbox\.id=(\w+)/.exec(first.stderr)![1]);
 });
 
+test('store status and store collect show what the object store has', async () => {
+  expect(await stack.cli('store', 'status')).toMatch(
+    /^snapshots +0 stored.*^last round +none yet/ms,
+  );
+  const { lastRound, blocked } = JSON.parse(await stack.cli('store', 'collect', '--json'));
+  expect([lastRound.deleted.count, blocked]).toEqual([0, []]);
+  expect(await stack.cli('store', 'status')).toContain(lastRound.at);
+});
+
 test("with no collector, a cold start's trace shows what the node had to fetch", async () => {
   const steps = () => collector.metric('offshoot.step.seconds').map(({ attributes }) => attributes);
   await waitFor(() => expect(steps()).toContainEqual({ step: 'share boot', outcome: 'ok' }));

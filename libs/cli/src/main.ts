@@ -8,6 +8,7 @@ import { addJobCommands } from './commands/job';
 import { addOperateCommands } from './commands/operate';
 import { addSandboxCommands, addStateCommands } from './commands/sandbox';
 import { addStackCommands } from './commands/stack';
+import { addStoreCommands } from './commands/store';
 import { addTemplateCommands } from './commands/template';
 import { addTraceCommand, addTraceFlags } from './commands/trace';
 import { addTransferCommands } from './commands/transfer';
@@ -30,6 +31,7 @@ addStateCommands(program.commandsGroup('State:'));
 addTemplateCommands(program.commandsGroup('Templates:'));
 addJobCommands(program);
 addOperateCommands(program.commandsGroup('Operate:'));
+addStoreCommands(program);
 addTraceCommand(program);
 const printTrace = addTraceFlags(program);
 

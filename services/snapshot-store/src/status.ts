@@ -41,6 +41,9 @@ export function observeStatus(parts: Parts): void {
   gauge('offshoot.store.blob.bytes', 'Bytes of blobs at the last round', async () => {
     return (await status(parts)).lastRound?.blobs.bytes ?? [];
   });
+  gauge('offshoot.store.unreadable', 'Objects that are damaged, or of a newer format', () =>
+    parts.index.command<number>('HLEN', 'unreadable'),
+  );
   gauge('offshoot.store.blocked', 'Reasons why the collector holds back', async () => {
     return (await status(parts)).blocked.length;
   });
