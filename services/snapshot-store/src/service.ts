@@ -109,9 +109,7 @@ export async function startSnapshotStore(parts: Parts): Promise<Required<Pick<Ru
   bus.serve(calls.settleBoot, (claim) => boots.settle(claim, claim.boot).then(done));
   // Its review waits for the next poll, so as not to compete with the pause that is ending.
   bus.serve(calls.commit, (manifest) => catalogue.enter('commit', manifest).then(done));
-  bus.serve(calls.upload, ({ blob, url, replace }) =>
-    uploads.upload(blob, url, replace).then(done),
-  );
+  bus.serve(calls.upload, ({ blob, url }) => uploads.upload(blob, url).then(done));
   bus.serve(calls.complete, async (snapshot) => ({
     missing: await complete(parts, snapshot).finally(() => reviews.soon()),
   }));

@@ -29,13 +29,13 @@ const boot = (id: string): SharedBoot => ({
 });
 
 describe('an upload', () => {
-  test('runs once for a digest, and again only to replace it', async () => {
+  test('runs once for a digest, and again if the stored copy has the wrong size', async () => {
     const rig = await openRig();
     const blob = blobOf('layer');
     await Promise.all([1, 2, 3, 4, 5, 6].map(() => rig.upload(blob)));
     expect(rig.reads).toEqual(['0-4']);
-    await rig.store.put(blobKey(blob.digest), Buffer.from('LAYER'));
-    await rig.upload(blob, true);
+    await rig.store.put(blobKey(blob.digest), Buffer.from('lay'));
+    await rig.upload(blob);
     expect(String(await rig.store.get(blobKey(blob.digest)))).toBe('layer');
   });
 

@@ -123,8 +123,7 @@ export class Rig {
   has = async ({ digest }: BlobRef) => (await this.store.size(blobKey(digest))) !== null;
   /** Writes a blob as image-cache does. */
   put = ({ digest }: BlobRef) => this.store.put(blobKey(digest), contents.get(digest) as Buffer);
-  upload = (blob: BlobRef, replace = false) =>
-    this.call(calls.upload, { blob, url: this.url, replace });
+  upload = (blob: BlobRef) => this.call(calls.upload, { blob, url: this.url });
   collect = () => this.operate('store.collect', {});
   status = () => this.operate('store.status', {});
 

@@ -21,7 +21,7 @@ export class Uploads {
     this.slots = new Slots(parts.options.parallelUploads);
   }
 
-  async upload(blob: BlobRef, url: string, replace: boolean): Promise<void> {
+  async upload(blob: BlobRef, url: string): Promise<void> {
     const { parts } = this;
     if (this.count >= MAX_UPLOADS) {
       throw new OffshootError('limit_exceeded', `${MAX_UPLOADS} uploads are waiting already`);
@@ -30,7 +30,7 @@ export class Uploads {
     try {
       const work = async (lost: AbortSignal) => {
         await retain(parts, [blob.digest]);
-        const whole = !replace && (await parts.store.size(blobKey(blob.digest))) === blob.sizeBytes;
+        const whole = (await parts.store.size(blobKey(blob.digest))) === blob.sizeBytes;
         annotate({ 'offshoot.store.bytes': blob.sizeBytes, 'offshoot.store.skipped': whole });
         if (!whole) await this.slots.run(lost, () => this.copy(blob, url, lost));
         uploads.add(1, { outcome: whole ? 'skipped' : 'copied' });

@@ -72,14 +72,9 @@ export const snapshotStoreCalls = {
   commit: call('snapshot-store.commit', snapshotManifest, nothing),
   /**
    * Copies a blob to the object store from a node, whose `url` has image-cache's routes for blobs,
-   * and retains it. An earlier try is continued. Fails with `corrupt` if the digest is wrong. With
-   * `replace`, a copy that the store has is not trusted.
+   * and retains it. An earlier try is continued. Fails with `corrupt` if the digest is wrong.
    */
-  upload: call(
-    'snapshot-store.upload',
-    z.object({ blob: blobRef, url: z.url(), replace: z.boolean().default(false) }),
-    nothing,
-  ),
+  upload: call('snapshot-store.upload', z.object({ blob: blobRef, url: z.url() }), nothing),
   /**
    * Writes a committed snapshot's manifest to the object store, which makes it `stored`; unless the
    * store lacks some of its blobs, which are then `missing`. Safe to repeat. Fails with `not_found`
