@@ -65,7 +65,8 @@ export class Rebuild {
   /** For a sandbox whose stored manifest could not be read at the rebuild. True if it has one now. */
   async restoreLate(sandboxId: string): Promise<boolean> {
     const { bus } = this.parts;
-    const [found] = (await bus.call(snapshotStoreCalls.storedSandboxes, { only: sandboxId })).sandboxes;
+    const [found] = (await bus.call(snapshotStoreCalls.storedSandboxes, { only: sandboxId }))
+      .sandboxes;
     if (found) await this.restore(found.sandbox, found.manifest);
     return found !== undefined;
   }

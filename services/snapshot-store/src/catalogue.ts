@@ -227,7 +227,11 @@ export class Catalogue {
 
   async storedSandboxes({ after = '', only }: { after?: string; only?: string }) {
     const range = only === undefined ? [`(${after}`, '+'] : [`[${only}`, `[${only}`];
-    const page = await this.index.run<[string, Row[]][]>(STORED_SANDBOXES, ...range, SANDBOXES_A_PAGE);
+    const page = await this.index.run<[string, Row[]][]>(
+      STORED_SANDBOXES,
+      ...range,
+      SANDBOXES_A_PAGE,
+    );
     const sandboxes = page.flatMap(([, rows]) => {
       const stored = parseRows(rows).filter((row) => row.stored);
       const described = stored.findLast((row) => row.sandbox);

@@ -45,7 +45,9 @@ export class FakeCatalogue {
     bus.serve(snapshotStoreCalls.storedSandboxes, ({ only }) => {
       const latest = new Map(
         [...this.entries.values()].flatMap(({ sandbox, manifest }) =>
-          sandbox && (only ?? sandbox.id) === sandbox.id ? [[sandbox.id, { sandbox, manifest }] as const] : [],
+          sandbox && (only ?? sandbox.id) === sandbox.id
+            ? [[sandbox.id, { sandbox, manifest }] as const]
+            : [],
         ),
       );
       return { sandboxes: [...latest.values()], next: null };
