@@ -11,8 +11,8 @@ test.runIf(why === null)(
   async ({ signal }) => {
     const kinds = Object.keys(FAULTS);
     const { report, logs } = await launch(
-      { scenario: 'faults', seed: 1, faults: kinds.length },
-      signal,
+      { scenario: 'faults', seed: 1, faults: kinds.length, kinds },
+      { signal },
     );
     expect(report.violations, `${describeReport(report)}\nThe logs are in ${logs}\n`).toEqual([]);
     expect(Object.keys(report.faults).sort()).toEqual(kinds.sort());

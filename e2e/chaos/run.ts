@@ -5,7 +5,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { TIMEOUT_SCALE } from '@offshoot/testing';
 import { Cluster } from './cluster/cluster';
 import { inject } from './faults/inject';
-import { FAULTS, LEASE_MS } from './faults/kinds';
+import { LEASE_MS } from './faults/kinds';
 import { planFaults } from './faults/plan';
 import { takeInventory } from './inventory';
 import { Journal } from './journal';
@@ -47,7 +47,7 @@ async function faultsUnderLoad(cluster: Cluster, watch: Watch, around: Surroundi
   const { api, context } = around;
   const workload = new Workload(around, random.split('workload'));
   const stage = { cluster, api, families: workload.families, guests: () => watch.guests() };
-  const plan = planFaults(random.split('faults'), orders.faults);
+  const plan = planFaults(random.split('faults'), orders.kinds, orders.faults);
   const [faults, work] = [new AbortController(), new AbortController()];
   const healed = Promise.all([
     inject(plan, stage, context.harms, journal).finally(() => faults.abort()),
@@ -81,7 +81,7 @@ async function checkForLeaks(cluster: Cluster, api: Api, watch: Watch, ids: stri
 async function main(): Promise<void> {
   const cluster = await Cluster.start({
     dir,
-    replacements: Math.ceil(orders.faults / Object.keys(FAULTS).length),
+    replacements: Math.ceil(orders.faults / orders.kinds.length),
     env: {
       ...(orders.scenario === 'faults' && { OFFSHOOT_LEASE_MS: `${LEASE_MS}` }),
       OFFSHOOT_POOL_SIZE: `${POOL_SIZE}`,
@@ -91,6 +91,7 @@ async function main(): Promise<void> {
     },
     onCrash: (how) => journal.fail(new Violation('crash', how)),
   });
+  process.on('exit', () => cluster.nodes.forEach((node) => node.halt()));
   journal.report.disks = cluster.diskKind;
   const watch = new Watch(cluster, journal);
   const api = await Api.open(cluster, journal);
@@ -121,7 +122,6 @@ async function main(): Promise<void> {
     ? faultsUnderLoad(cluster, watch, around)
     : outages(cluster, watch, around, random));
   await checkForLeaks(cluster, api, watch, [id, ...ids]);
-  for (const node of cluster.nodes) node.noteCgroups();
 }
 
 // The pipe closes when the launcher ends, however that happens.

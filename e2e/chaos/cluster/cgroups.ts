@@ -1,12 +1,10 @@
 import { appendFileSync, rmdirSync } from 'node:fs';
 import { waitFor } from '@offshoot/testing';
-import { textOf, unlessGone } from './shell';
+import { unlessGone } from './shell';
 
 export function noteCgroups(list: string, dirs: string[]): void {
   if (dirs.length > 0) appendFileSync(list, `${dirs.join('\n')}\n`);
 }
-
-export const notedCgroups = (list: string) => textOf(list).split('\n').filter(Boolean);
 
 /** Waits for processes that were just killed to leave them. */
 export async function removeCgroups(dirs: string[]): Promise<void> {

@@ -26,7 +26,8 @@ export const SLOTS = [1, 2, 3];
 export const REPLICAS = [0, 1];
 
 const NODE_DISK_MIB = 2048;
-const STORE_DISK_MIB = 4096;
+const CONTROL_DISKS_MIB = { store: 4096, redis: 512, cache: 2048 };
+type ControlDisk = keyof typeof CONTROL_DISKS_MIB;
 const PORTS = { nats: 4222, redis: 6379, s3: 9000, node: 7800 };
 const PROBE_TIMEOUT_MS = 2000;
 
@@ -67,7 +68,7 @@ export class Cluster {
   private constructor(
     private readonly options: ClusterOptions,
     readonly network: Network,
-    readonly storeDisk: Disk,
+    readonly disks: Record<ControlDisk, Disk>,
   ) {}
 
   /** Needs namespaces of its own, whose end is the only way to stop it. */
@@ -75,9 +76,17 @@ export class Cluster {
     const work = join(options.dir, 'work');
     mkdirSync(work);
     const kind = await Disk.probe(join(work, 'probe'));
-    const storeDisk = await Disk.create(kind, join(work, 'store'), STORE_DISK_MIB);
-    await storeDisk.mount();
-    const cluster = new Cluster(options, await Network.create(join(work, 'router')), storeDisk);
+    const mounted = async (name: ControlDisk) => {
+      const disk = await Disk.create(kind, join(work, name), CONTROL_DISKS_MIB[name]);
+      await disk.mount();
+      return disk;
+    };
+    const cluster = new Cluster(options, await Network.create(join(work, 'router')), {
+      store: await mounted('store'),
+      // Redis's folder.
+      redis: await mounted('redis'),
+      cache: await mounted('cache'),
+    });
     await cluster.configure();
     await cluster.startServers();
     await cluster.startServices();
@@ -87,7 +96,7 @@ export class Cluster {
   }
 
   get diskKind(): DiskKind {
-    return this.storeDisk.kind;
+    return this.disks.store.kind;
   }
 
   get nodes(): Node[] {
@@ -105,7 +114,7 @@ export class Cluster {
   }
 
   imageCacheDir(replica: number): string {
-    return this.path(`image-cache-${replica + 1}`);
+    return join(this.disks.cache.dir, `${replica + 1}`);
   }
 
   /** What the generator wrote for a service, for `vm-host.ID` or for `client`. */
@@ -122,6 +131,7 @@ export class Cluster {
       id,
       slot,
       disk: await Disk.create(this.diskKind, diskDir, NODE_DISK_MIB),
+      otherDisks: Object.values(this.disks),
       network: this.network,
       cgroupList: join(this.options.dir, 'cgroups'),
       vmHost: (nodeDir) =>
@@ -167,7 +177,12 @@ export class Cluster {
         isReady: () => accepts(CONTROL_ADDRESS, PORTS.redis),
       },
       s3: {
-        argv: [minio, 'server', `--address=${new URL(endpoint).host}`, `${this.storeDisk.dir}/s3`],
+        argv: [
+          minio,
+          'server',
+          `--address=${new URL(endpoint).host}`,
+          `${this.disks.store.dir}/s3`,
+        ],
         env: {
           HOME: this.path('s3'),
           MINIO_ROOT_USER: credentials.accessKeyId,

@@ -24,7 +24,6 @@ export class Daemon {
   /** While set, the process has a reason to end, and its end is no crash. */
   mayExit = false;
   private child: ChildProcess | undefined;
-  private exited: Promise<unknown> = Promise.resolve();
   private wanted = false;
 
   constructor(readonly spec: DaemonSpec) {}
@@ -55,9 +54,12 @@ export class Daemon {
   /** It stays down until `start`. */
   async stop(name: NodeJS.Signals): Promise<void> {
     this.wanted = false;
-    const [pid] = this.pids;
+    const [pid, ...others] = this.pids;
     if (pid !== undefined) signal(pid, name);
-    await Promise.race([this.exited, waitFor(() => this.child === undefined)]);
+    // One that was suspended could not pass the end on.
+    for (const other of others) signal(other, 'SIGCONT');
+    const { child } = this;
+    await waitFor(() => child === undefined || this.child !== child);
   }
 
   /** Stops the process, until the returned function is called. */
@@ -76,7 +78,6 @@ export class Daemon {
     const child = spawn(program, words, { cwd, env, detached: true, stdio: ['ignore', log, log] });
     closeSync(log);
     this.child = child;
-    this.exited = new Promise((resolve) => child.once('exit', resolve));
     child.once('exit', (code, signalName) => {
       this.child = undefined;
       if (!this.wanted) return;

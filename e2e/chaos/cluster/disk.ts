@@ -44,8 +44,15 @@ export class Disk {
   }
 
   /** Loses all that was not synced. A tmpfs cannot do that. */
-  async cutPower(enter: string[]): Promise<void> {
+  async cutPower(enter: string[] = []): Promise<void> {
     if (this.kind !== 'tmpfs') await run(...enter, 'python3', '-c', CUT_POWER, this.dir);
+  }
+
+  /** After a power cut, for a disk of the control plane that nothing uses any more. */
+  async remount(): Promise<void> {
+    if (this.kind === 'tmpfs') return;
+    await waitFor(() => run('umount', this.dir));
+    await this.mount();
   }
 
   async destroy(): Promise<void> {

@@ -10,14 +10,15 @@ import { addressOf, type Network } from './network';
 import { allProcesses, descendants, type ProcessInfo } from './processes';
 import { signal, textOf, unlessGone } from './shell';
 
-/** As PID 1, the shell reaps orphans while it waits. */
-const INIT = 'echo up; sleep infinity & wait';
+/** It lets go of the other machines' disks. Then, as PID 1, it reaps orphans while it waits. */
+const INIT = 'umount "$@"; echo up; sleep infinity & wait';
 const NAMESPACES = ['--pid', '--mount', '--net'];
 
 export interface NodeSpec {
   id: string;
   slot: number;
   disk: Disk;
+  otherDisks: Disk[];
   network: Network;
   /** Where the cgroups of the run's VMMs are listed. */
   cgroupList: string;
@@ -78,9 +79,16 @@ export class Node {
     noteCgroups(this.spec.cgroupList, fresh);
   }
 
+  /** Stops vm-host for good, so that every cgroup that it has made is known. */
+  halt(): void {
+    this.vmHost.suspend();
+    this.noteCgroups();
+  }
+
   async boot(): Promise<void> {
     const { disk, network, slot } = this.spec;
     const words = [...NAMESPACES, '--fork', '--kill-child', '--mount-proc', 'sh', '-c', INIT];
+    words.push('init', ...this.spec.otherDisks.map(({ dir }) => dir));
     const holder = spawn('unshare', words, { stdio: ['ignore', 'pipe', 'ignore'] });
     const exited = once(holder, 'exit');
     await Promise.race([once(holder.stdout, 'data'), exited]);
@@ -99,8 +107,7 @@ export class Node {
     const { init } = this;
     if (!init) return;
     await network.unplug(slot);
-    this.vmHost.mayExit = true;
-    this.noteCgroups();
+    this.halt();
     await disk.cutPower(this.enter());
     const stopped = this.vmHost.stop('SIGKILL');
     signal(init.pid, 'SIGKILL');

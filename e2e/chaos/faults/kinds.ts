@@ -14,9 +14,11 @@ import { damage } from './damage';
 
 export const LEASE_MS = 10_000;
 const SHORT_MS = [500, 3000] as const;
+const MEDIUM_MS = [3000, 18_000] as const;
 /** Past the lease and the scheduler's margin. */
 const LONG_MS = [18_000, 22_000] as const;
 const FULL_MS = [3000, 8000] as const;
+const LEFT_BYTES = [0, 2 ** 20, 6 * 2 ** 20];
 
 /** What one fault works with. */
 export interface Scene {
@@ -92,8 +94,8 @@ const cut = (from: (scene: Scene) => string[], span: Span): FaultKind => ({
   },
 });
 
-async function fillFor(scene: Scene, dir: string): Promise<void> {
-  const free = await fill(dir, scene.random.pick([0, 2 ** 20, 6 * 2 ** 20]) ?? 0);
+async function fillFor(scene: Scene, dir: string, leftBytes = scene.random.pick(LEFT_BYTES) ?? 0) {
+  const free = await fill(dir, leftBytes);
   await wait(scene, FULL_MS);
   await free();
 }
@@ -104,7 +106,18 @@ async function cutPower(scene: Scene): Promise<void> {
   await scene.node.cutPower();
 }
 
-const blockdOf = (node: Node) => node.processes().find(({ name }) => name === 'blockd')?.pid;
+/** Kills a daemon that vm-host runs, and waits for it to start another. */
+async function killHelper({ node }: Scene, program: string, before = () => {}) {
+  // blockd also runs as a short command, such as to compress a layer.
+  const find = () => node.processes().find(({ name }) => name === program)?.pid;
+  const pid = find();
+  if (pid === undefined) return undefined;
+  before();
+  signal(pid, 'SIGKILL');
+  await waitFor(() => (find() ?? pid) !== pid);
+  await node.vmHost.ready();
+  return node.id;
+}
 
 const perProcess = (verb: string, of: readonly (Service | Server)[], run: typeof suspend) =>
   Object.fromEntries(
@@ -116,6 +129,22 @@ const perProcess = (verb: string, of: readonly (Service | Server)[], run: typeof
 
 export const FAULTS: Record<string, FaultKind> = {
   ...perProcess('kill', [...SERVICES, ...SERVERS], (scene, all) => restart(scene, all, 'SIGKILL')),
+  'terminate a service': {
+    holds: [...SERVICES],
+    run: (scene) =>
+      restart(scene, victims(scene, scene.random.pick(SERVICES) ?? 'gateway'), 'SIGTERM'),
+  },
+  "cut Redis's power": {
+    holds: ['redis'],
+    async run(scene) {
+      const [servers, disk] = [victims(scene, 'redis'), scene.cluster.disks.redis];
+      for (const server of servers) server.suspend();
+      await disk.cutPower();
+      await Promise.all(servers.map((server) => server.stop('SIGKILL')));
+      await disk.remount();
+      return restart(scene, servers, 'SIGKILL');
+    },
+  },
   'stop a service': {
     holds: [...SERVICES],
     run: (scene) =>
@@ -142,19 +171,17 @@ export const FAULTS: Record<string, FaultKind> = {
   'kill blockd': {
     holds: ['node'],
     async run(scene) {
-      const { node } = scene;
-      const pid = blockdOf(node);
-      if (pid === undefined) return undefined;
-      scene.harm({ kind: 'killed', nodeId: node.id });
-      scene.harm({ kind: 'silent', nodeId: node.id });
-      node.vmHost.mayExit = true;
-      signal(pid, 'SIGKILL');
-      await waitFor(() => (blockdOf(node) ?? pid) !== pid);
-      await node.vmHost.ready();
-      node.vmHost.mayExit = false;
-      return node.id;
+      const { id: nodeId, vmHost } = scene.node;
+      const victim = await killHelper(scene, 'blockd', () => {
+        scene.harm({ kind: 'killed', nodeId });
+        scene.harm({ kind: 'silent', nodeId });
+        vmHost.mayExit = true;
+      });
+      vmHost.mayExit = false;
+      return victim;
     },
   },
+  'kill the warden': { holds: ['node'], run: (scene) => killHelper(scene, 'offshoot-warden') },
   'kill a VMM': {
     holds: [],
     run(scene) {
@@ -192,7 +219,8 @@ export const FAULTS: Record<string, FaultKind> = {
   'cut a node off past the lease': cut(everyone, LONG_MS),
   'cut a node from NATS': cut(() => [NATS_ADDRESS], SHORT_MS),
   'cut a node from NATS past the lease': cut(() => [NATS_ADDRESS], LONG_MS),
-  'cut a node from its peers': cut(peersOf, [SHORT_MS[1], LONG_MS[0]]),
+  'cut a node from the services': cut(() => [CONTROL_ADDRESS], MEDIUM_MS),
+  'cut a node from its peers': cut(peersOf, MEDIUM_MS),
   "fill a node's disk": {
     holds: ['disk'],
     async run(scene) {
@@ -205,12 +233,28 @@ export const FAULTS: Record<string, FaultKind> = {
     holds: ['s3'],
     async run(scene) {
       scene.harm({ kind: 'full' });
-      await fillFor(scene, scene.cluster.storeDisk.dir);
+      await fillFor(scene, scene.cluster.disks.store.dir);
       return 's3';
+    },
+  },
+  "fill image-cache's disk": {
+    holds: ['cache'],
+    run: (scene) => fillFor(scene, scene.cluster.disks.cache.dir).then(() => 'image-cache'),
+  },
+  "fill Redis's disk": {
+    holds: ['redis'],
+    async run(scene) {
+      const servers = victims(scene, 'redis');
+      // Redis ends, rather than acknowledge a write that it could not sync.
+      for (const server of servers) server.mayExit = true;
+      await fillFor(scene, scene.cluster.disks.redis.dir, 0);
+      await Promise.all(servers.map((server) => server.ready()));
+      for (const server of servers) server.mayExit = false;
+      return names(servers);
     },
   },
   'corrupt a blob': { holds: ['s3'], run: (scene) => damage.blob(scene) },
   'corrupt a manifest': { holds: ['s3'], run: (scene) => damage.manifest(scene) },
-  'corrupt cached chunks': { holds: ['disk'], run: (scene) => damage.chunks(scene) },
+  'corrupt cached chunks': { holds: ['disk', 'cache'], run: (scene) => damage.chunks(scene) },
   'corrupt a layer file': { holds: [], run: (scene) => damage.layer(scene) },
 };

@@ -5,7 +5,11 @@ import { planFaults } from './plan';
 
 const kinds = Object.keys(FAULTS);
 const plan = (seed: string, count: number) =>
-  planFaults(new Random(seed), count).map(({ name, slot, gapMs }) => ({ name, slot, gapMs }));
+  planFaults(new Random(seed), kinds, count).map(({ name, slot, gapMs }) => ({
+    name,
+    slot,
+    gapMs,
+  }));
 
 test('the seed decides the plan', () => {
   expect(plan('7', 200)).toEqual(plan('7', 200));

@@ -1,6 +1,5 @@
 import { SLOTS } from '../cluster/cluster';
 import type { Random } from '../random';
-import { FAULTS } from './kinds';
 
 const GAP_MS = [200, 4000] as const;
 
@@ -13,9 +12,9 @@ export interface Planned {
 }
 
 /** Deals the kinds like a deck of cards, so that each comes once before any comes again. */
-export function planFaults(random: Random, count: number): Planned[] {
+export function planFaults(random: Random, kinds: string[], count: number): Planned[] {
   const deck: string[] = [];
-  while (deck.length < count) deck.push(...random.shuffled(Object.keys(FAULTS)));
+  while (deck.length < count) deck.push(...random.shuffled(kinds));
   return deck.slice(0, count).map((name, index) => ({
     name,
     slot: random.between(1, SLOTS.length),

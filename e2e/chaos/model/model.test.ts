@@ -187,10 +187,49 @@ describe('losses and errors', () => {
     expect(s.excused).toEqual([`${code}: it`]);
   });
 
+  test('no fault excuses a deletion, a record that goes back, or a loss with no cause', () => {
+    const s = story();
+    s.fault('reboot', { kind: 'killed', nodeId: 'a' });
+    s.see({ epoch: 2 });
+    expect(() => s.see({ state: 'deleted' })).toThrow(breaks('unexplained-loss'));
+    expect(() => s.see({ epoch: 1 })).toThrow(breaks('false-record'));
+    expect(() => s.model.see({ ...s.model.record, sequence: 0 }, 0)).toThrow(
+      breaks('false-record'),
+    );
+    expect(() => s.see({ state: 'lost', cause: null })).toThrow(breaks('false-record'));
+  });
+
+  test('a rewind needs a fault too', () => {
+    const s = threeWrites();
+    expect(() => s.recover(s.localMs, 's2')).toThrow(breaks('unexplained-loss'));
+  });
+
   test('a durable capture must be answered as stored', () => {
     const { model } = story();
     const reply = { ...model.record, snapshotId: 's1', durability: 'node' } as const;
     expect(() => model.captured(reply, 0, true)).toThrow(breaks('false-record'));
+  });
+});
+
+describe('commands and usage', () => {
+  test.each([
+    ['ran-twice', { runs: 2 }],
+    ['wrong-identity', { hostname: 'parent' }],
+    ['wrong-identity', { clockMs: 1_000_000 - 6000 }],
+    ['wrong-identity', { clockMs: 1_000_000 + 6000 }],
+  ])('%s: %o', (rule, change) => {
+    const { model } = story();
+    const right = { runs: 1, hostname: 'box', clockMs: 1_000_000 };
+    model.probed(right, 1_000_000);
+    expect(() => model.probed({ ...right, ...change }, 1_000_000)).toThrow(breaks(rule));
+  });
+
+  test('nobody is billed below zero, or for longer than the sandbox has existed', () => {
+    const { model, tick } = story();
+    tick(2000);
+    model.billed(2);
+    for (const wrong of [-1, 3, NaN])
+      expect(() => model.billed(wrong)).toThrow(breaks('bad-usage'));
   });
 });
 

@@ -2,6 +2,16 @@ import type { OffshootError, Sandbox } from '@offshoot/sdk';
 import type { Harms } from './harms';
 import { Violation } from './violation';
 
+/** A guest's clock is set in a call, which a busy machine delays. */
+const MAX_DRIFT_MS = 5000;
+
+/** What a command saw of itself and its guest. */
+export interface Probe {
+  runs: number;
+  hostname: string;
+  clockMs: number;
+}
+
 export interface Write {
   path: string;
   sizeBytes: number;
@@ -161,6 +171,19 @@ export class SandboxModel {
       throw new Violation('silent-rewind', `its counter fell from ${this.counter} to ${value}`);
     }
     this.readings.push({ value, atMs: this.context.now() });
+  }
+
+  /** A command that was sent at `askedMs`, perhaps several times under one key, has ended. */
+  probed({ runs, hostname, clockMs }: Probe, askedMs: number): void {
+    if (runs !== 1) throw new Violation('ran-twice', `one command ran ${runs} times`);
+    if (hostname !== this.id) throw new Violation('wrong-identity', `its hostname is ${hostname}`);
+    const offMs = Math.max(askedMs - clockMs, clockMs - this.context.now());
+    if (offMs > MAX_DRIFT_MS) throw new Violation('wrong-identity', `its clock is ${offMs} ms off`);
+  }
+
+  billed(runningSeconds: number): void {
+    if (runningSeconds >= 0 && runningSeconds * 1000 <= this.context.now() - this.bornMs) return;
+    throw new Violation('bad-usage', `it is billed for ${runningSeconds} s`);
   }
 
   /** The size of each file that the guest has after a rewind. */

@@ -8,6 +8,8 @@ export type Rule =
   | 'hang'
   | 'bad-error'
   | 'fault-as-result'
+  | 'ran-twice'
+  | 'wrong-identity'
   | 'bad-usage'
   | 'guest-stopped'
   | 'crash'

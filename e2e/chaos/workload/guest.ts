@@ -1,3 +1,5 @@
+import type { Probe } from '../model/sandbox-model';
+
 /** On the guest's disk, and in its memory. */
 export const FOLDERS = ['/var/tmp', '/dev/shm'];
 export const COUNTER_FILE = '/dev/shm/counter';
@@ -28,3 +30,13 @@ export const checksumScript = (paths: string[]) =>
 
 export const parseChecksums = (stdout: string) =>
   new Map(stdout.split('\n').map((line) => [line.slice(34), line.slice(0, 32)]));
+
+/** Notes each run of its own, so that a second one would show. */
+export const probeScript = (name: string) => `echo >>/dev/shm/${name}
+mapfile runs </dev/shm/${name}
+echo \${#runs[@]} $HOSTNAME $EPOCHREALTIME`;
+
+export function parseProbe(stdout: string): Probe {
+  const [runs, hostname = '', seconds] = stdout.trim().split(' ');
+  return { runs: Number(runs), hostname, clockMs: Math.round(Number(seconds) * 1000) };
+}

@@ -132,23 +132,23 @@ export class Subject {
   /** Whether every file was checked. */
   async readAll(): Promise<boolean> {
     const { model } = this;
-    const script = guest.checksumScript(model.writes.map(({ path }) => path));
     const askedMs = Date.now();
-    const { result } = await this.attempt('sandbox.exec', { script, user: 'root' });
-    if (!result) return false;
-    if (result.outcome === 'sandbox_lost') {
-      model.reportedLost(result.cause);
-      return false;
-    }
-    const { outcome, exitCode, stdout, stderr } = result;
-    if (exitCode !== 0 && !stderr.includes('No such file')) {
-      throw new Violation('fault-as-result', `md5sum ended as ${outcome} ${exitCode}: ${stderr}`);
-    }
+    const stdout = await this.exec(guest.checksumScript(model.writes.map(({ path }) => path)));
+    if (stdout === undefined) return false;
     const sums = guest.parseChecksums(stdout);
     for (const write of model.writes) model.read(write, sums.get(write.path) ?? null);
     model.answered(askedMs);
     this.around.journal.count('checks', 'checksums', model.writes.length);
     return true;
+  }
+
+  async probe(): Promise<void> {
+    const askedMs = Date.now();
+    const stdout = await this.exec(guest.probeScript(`${this.id}-${++this.files}`));
+    if (stdout === undefined) return;
+    this.model.probed(guest.parseProbe(stdout), askedMs);
+    this.model.answered(askedMs);
+    this.around.journal.count('checks', 'commands, clocks and hostnames');
   }
 
   /** Whether it was acknowledged. */
@@ -199,6 +199,17 @@ export class Subject {
     const fault = model.beyondRecovery();
     if (fault && error.code !== 'no_space') throw new Destroyed(fault);
     return error;
+  }
+
+  /** Undefined if the command could not be run. */
+  private async exec(script: string): Promise<string | undefined> {
+    const { result } = await this.attempt('sandbox.exec', { script, user: 'root' });
+    if (!result) return undefined;
+    const { outcome, exitCode, stdout, stderr, cause } = result;
+    if (outcome === 'sandbox_lost') return void this.model.reportedLost(cause);
+    // The model judges a file that is missing.
+    if (exitCode === 0 || stderr.includes('No such file')) return stdout;
+    throw new Violation('fault-as-result', `a command ended as ${outcome} ${exitCode}: ${stderr}`);
   }
 
   /** Base64, or null if the file is missing. */

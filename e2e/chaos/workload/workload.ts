@@ -18,6 +18,7 @@ const WEIGHTS = {
   readOne: 4,
   readCounter: 4,
   readAll: 2,
+  probe: 3,
   pause: 4,
   checkpoint: 3,
   fork: 2,
@@ -30,7 +31,6 @@ export class Workload {
   /** The family of every sandbox that there has been. */
   readonly families = new Map<string, string>();
   private readonly lives = new Set<Promise<void>>();
-  private readonly startedMs = Date.now();
   private made = 0;
   private ending = false;
 
@@ -125,7 +125,7 @@ export class Workload {
       case 'snapshot':
         return mayCopy && this.snapshot(subject);
       case 'usage':
-        return this.usage(subject.id);
+        return this.usage(model);
       default:
         return subject[step]();
     }
@@ -168,12 +168,9 @@ export class Workload {
     });
   }
 
-  private async usage(sandboxId: string): Promise<void> {
+  private async usage(model: SandboxModel): Promise<void> {
     const { api, journal } = this.around;
-    const { runningSeconds } = await api.call('usage.get', { sandboxId });
-    if (!(runningSeconds >= 0 && runningSeconds <= (Date.now() - this.startedMs) / 1000)) {
-      throw new Violation('bad-usage', `it is billed for ${runningSeconds} s`);
-    }
+    model.billed((await api.call('usage.get', { sandboxId: model.id })).runningSeconds);
     journal.count('checks', 'usage');
   }
 }
