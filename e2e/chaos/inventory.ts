@@ -38,7 +38,7 @@ function ofNode(node: Node, guests: Guest[]): NodeInventory {
     jails: node.list('run/jails'),
     cgroups: [...node.cgroups].filter((dir) => existsSync(dir)),
     mounts: node.mounts(),
-    files: filesUnder(node.path(), node.path(), ['cache', 'run/jails']),
+    files: filesUnder(node.path(), node.path(), ['cache', 'run/jails', 'run/exports']),
   };
 }
 

@@ -2,7 +2,7 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { TIMEOUT_SCALE } from '@offshoot/testing';
+import { TIMEOUT_SCALE, waitFor } from '@offshoot/testing';
 import { Cluster } from './cluster/cluster';
 import { inject } from './faults/inject';
 import { LEASE_MS } from './faults/kinds';
@@ -116,6 +116,9 @@ async function main(): Promise<void> {
     throw new Error('the VMM of a running sandbox cannot be found, so no double run could be');
   }
   await api.call('sandbox.delete', { id });
+  // Until then a node's sandboxes share files of the boot, and damage to one would hit them all.
+  await waitFor(async () => (await cluster.bucket.keys()).some((key) => key.startsWith('boots/')));
+  await waitFor(() => cluster.nodes.every((node) => node.list('layers').length === 0));
   journal.say(`the cluster is up, with disks of ${cluster.diskKind}`);
 
   const ids = await (orders.scenario === 'faults'

@@ -5,7 +5,8 @@ import type { Daemon } from '../cluster/daemon';
 import { fill } from '../cluster/disk';
 import { CONTROL_ADDRESS, NATS_ADDRESS } from '../cluster/network';
 import type { Node } from '../cluster/node';
-import { signal } from '../cluster/shell';
+import type { ProcessInfo } from '../cluster/processes';
+import { signal, textOf } from '../cluster/shell';
 import type { Guest } from '../model/guests';
 import type { Effect } from '../model/harms';
 import type { Random } from '../random';
@@ -106,10 +107,11 @@ async function cutPower(scene: Scene): Promise<void> {
   await scene.node.cutPower();
 }
 
-/** Kills a daemon that vm-host runs, and waits for it to start another. */
-async function killHelper({ node }: Scene, program: string, before = () => {}) {
-  // blockd also runs as a short command, such as to compress a layer.
-  const find = () => node.processes().find(({ name }) => name === program)?.pid;
+/** Kills one of the two daemons of blockd's binary, and waits for vm-host to start another. */
+async function killHelper({ node }: Scene, command: 'serve' | 'warden', before = () => {}) {
+  const isIt = ({ pid }: ProcessInfo) =>
+    textOf(`/proc/${pid}/cmdline`).includes(`blockd\0${command}\0`);
+  const find = () => node.processes().find(isIt)?.pid;
   const pid = find();
   if (pid === undefined) return undefined;
   before();
@@ -172,7 +174,7 @@ export const FAULTS: Record<string, FaultKind> = {
     holds: ['node'],
     async run(scene) {
       const { id: nodeId, vmHost } = scene.node;
-      const victim = await killHelper(scene, 'blockd', () => {
+      const victim = await killHelper(scene, 'serve', () => {
         scene.harm({ kind: 'killed', nodeId });
         scene.harm({ kind: 'silent', nodeId });
         vmHost.mayExit = true;
@@ -181,7 +183,7 @@ export const FAULTS: Record<string, FaultKind> = {
       return victim;
     },
   },
-  'kill the warden': { holds: ['node'], run: (scene) => killHelper(scene, 'offshoot-warden') },
+  'kill the warden': { holds: ['node'], run: (scene) => killHelper(scene, 'warden') },
   'kill a VMM': {
     holds: [],
     run(scene) {

@@ -52,6 +52,14 @@ export class Harms {
     return this.find((e) => e.kind === 'wiped' && e.nodeId === nodeId, sinceMs);
   }
 
+  /** Whether a fault has kept the node's heartbeats away at all. */
+  silenced(nodeId: string, sinceMs: number): string | undefined {
+    return this.find(
+      (e) => e.kind === 'silent' && (e.nodeId ?? nodeId) === nodeId,
+      sinceMs - this.leaseMs,
+    );
+  }
+
   /** Damage is never repaired. Without `where`, in either place. */
   damaged(family: string, sandboxId: string, where?: 'node' | 'store'): string | undefined {
     return this.find(

@@ -20,9 +20,11 @@ export async function drainNowAndThen(
     try {
       await api.call('node.drain', { id }, 0);
     } catch (error) {
-      const full = hasCode(error, 'no_space') && context.harms.full(askedMs);
+      const fault =
+        (hasCode(error, 'no_space') && context.harms.full(askedMs)) ||
+        (hasCode(error, 'wrong_state') && context.harms.silenced(id, askedMs));
       if (!(error instanceof OffshootError)) journal.fail(error);
-      else if (!error.retryable && !full && nodeIds().includes(id)) {
+      else if (!error.retryable && !fault && nodeIds().includes(id)) {
         journal.fail(new Violation('bad-error', `node.drain: ${error.code}: ${error.message}`));
       }
     }
