@@ -8,6 +8,9 @@ export const stopping = () => new OffshootError('unavailable', 'the node is stop
 export const lapsed = () =>
   new OffshootError('unavailable', "the node's lease has lapsed, so it runs no guest for now");
 
+/** A VMM ended under a snapshot that has run before, so another try may well work. */
+export class VmmEnded extends Error {}
+
 /** Turns a failed step into an error that tells the caller what they can act on. */
 export async function explain(step: string, cause: unknown, dir: string): Promise<OffshootError> {
   if (cause instanceof OffshootError) return cause;
@@ -22,6 +25,10 @@ export async function explain(step: string, cause: unknown, dir: string): Promis
   const { bavail, bsize } = await statfs(dir);
   if (code === 'no_space' || code === 'ENOSPC' || bavail * bsize < NEARLY_FULL_BYTES) {
     return new OffshootError('no_space', `${step} failed: the node's disk is full`, { cause });
+  }
+  if (cause instanceof VmmEnded) {
+    const how = cause.message.replace(/;.*/s, '');
+    return new OffshootError('unavailable', `${step} failed: ${how}`, { cause });
   }
   if (code === 'unresponsive') {
     return new OffshootError('unavailable', `${step} failed: the guest did not answer`, { cause });

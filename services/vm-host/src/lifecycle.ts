@@ -261,7 +261,9 @@ export class Lifecycle {
 
   private step<T>(name: string, sandboxId: string, work: () => Promise<T>): Promise<T> {
     return this.parts.roster.turns.run(sandboxId, work).catch(async (cause: unknown) => {
-      throw await explain(`the ${name}`, cause, this.parts.nodeDir);
+      const error = await explain(`the ${name}`, cause, this.parts.nodeDir);
+      // A node that has lost its blockd fails a start in all sorts of ways.
+      throw error.code === 'internal' && name === 'start' && this.draining ? stopping() : error;
     });
   }
 }

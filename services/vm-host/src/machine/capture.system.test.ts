@@ -6,6 +6,7 @@ import { readImageDir } from '@offshoot/assets';
 import { randomId } from '@offshoot/contracts';
 import { createLogger } from '@offshoot/telemetry';
 import { Rig, TIMEOUT_SCALE, waitFor } from '@offshoot/testing';
+import { explain } from '../failures';
 import { Layers } from '../storage/layers';
 import { MemoryExports } from '../storage/memory-exports';
 import { Snapshots } from '../storage/snapshots';
@@ -205,6 +206,17 @@ test('a restore that fails at any step leaves nothing', async () => {
     await expect(restore(template)).rejects.toBe(injected);
     expect(await held()).toEqual(atRest);
   }
+});
+
+test('a restore whose VMM is killed may be tried again', async () => {
+  const take = host.pool.take.bind(host.pool);
+  vi.spyOn(host.pool, 'take').mockImplementationOnce(async (...request) => {
+    const vm = await take(...request);
+    process.kill(vm.pid, 'SIGKILL');
+    return vm;
+  });
+  const error = await restore(template).catch((cause) => explain('the start', cause, rig.dir));
+  expect(error).toMatchObject({ code: 'unavailable', message: expect.stringContaining('the VMM') });
 });
 
 test('a deep stack is compacted under a running guest, which notices nothing', async () => {

@@ -10,7 +10,7 @@ import {
 import { GuestClient, type Identity } from '@offshoot/guest-client';
 import { inSpan } from '@offshoot/telemetry';
 import type { Vm } from '@offshoot/vmm';
-import { lapsed } from '../failures';
+import { lapsed, VmmEnded } from '../failures';
 import type { BlobFaults } from '../storage/blob-faults';
 import { Disk } from '../storage/disk';
 import { LayerStack, type Storage } from '../storage/layer-stack';
@@ -105,6 +105,7 @@ export class Machine {
     const undo = new Undo();
     const exportIds: string[] = [];
     const startedMs = performance.now();
+    let exitCause: string | undefined;
     try {
       const memory = new LayerStack(host, spec.memory);
       undo.add(() => memory.release());
@@ -118,6 +119,7 @@ export class Machine {
       exportIds.push(disk.served.id, mapped.served.id);
       const vm = await host.pool.take(spec.shape, spec.parentId === null ? 'boot' : 'restore');
       undo.add(() => vm.destroy());
+      void vm.exited.then(({ cause }) => (exitCause = cause));
       checkLease();
       await launch(vm, { disk: disk.served, memory: mapped.served });
 
@@ -128,11 +130,13 @@ export class Machine {
       machine.compactIfDeep();
       return machine;
     } catch (error) {
+      const ended =
+        exitCause && spec.parentId !== null && new VmmEnded(exitCause, { cause: error });
       const corrupt = await sawCorruption(host, exportIds);
       await undo.run().catch((err: unknown) => host.log.error({ err }, 'a failed start leaked'));
       checkLease();
       if (corrupt) throw new OffshootError('corrupt', CORRUPT, { cause: error });
-      throw host.blobFaults.since(startedMs, [...spec.disk, ...spec.memory]) ?? error;
+      throw host.blobFaults.since(startedMs, [...spec.disk, ...spec.memory]) ?? (ended || error);
     }
   }
 
