@@ -23,6 +23,7 @@ import type { Surroundings } from './workload/subject';
 import { SHAPE, Workload } from './workload/workload';
 
 const POOL_SIZE = 1;
+const LEAKS_SHOWN = 8;
 const AUDIT_EVERY_MS = 2000;
 /** Longer than several faults in a row. */
 const UNTRUTH_LIMIT_MS = 120_000 * TIMEOUT_SCALE;
@@ -61,6 +62,15 @@ async function faultsUnderLoad(cluster: Cluster, watch: Watch, around: Surroundi
   return [...workload.families.keys()];
 }
 
+/** As an operator must. Until then the collector keeps all that such a node may hold. */
+async function removeLostNodes(cluster: Cluster, api: Api) {
+  for (const { id } of (await api.call('node.list', {})).nodes) {
+    if (cluster.nodes.some((node) => node.id === id)) continue;
+    // It is refused until the node counts as down.
+    await waitFor(() => api.call('node.remove', { id }));
+  }
+}
+
 async function checkForLeaks(cluster: Cluster, api: Api, watch: Watch, ids: string[]) {
   journal.say('waiting for collection');
   for (const deadline = Date.now() + COLLECTION_LIMIT_MS; ; await sleep(AUDIT_EVERY_MS)) {
@@ -73,7 +83,10 @@ async function checkForLeaks(cluster: Cluster, api: Api, watch: Watch, ids: stri
     writeFileSync(join(dir, 'logs/inventory.json'), JSON.stringify(inventory, null, 2));
     const leaks = leaksIn(inventory, POOL_SIZE, ids);
     if (leaks.length > 0 && !isLast) continue;
-    for (const leak of leaks) journal.fail(new Violation('leak', leak));
+    if (leaks.length > 0) {
+      const some = leaks.slice(0, LEAKS_SHOWN).join('; ');
+      journal.fail(new Violation('leak', `${leaks.length}, all in inventory.json: ${some}`));
+    }
     return journal.count('checks', 'searches for leaks');
   }
 }
@@ -124,6 +137,7 @@ async function main(): Promise<void> {
   const ids = await (orders.scenario === 'faults'
     ? faultsUnderLoad(cluster, watch, around)
     : outages(cluster, watch, around, random));
+  await removeLostNodes(cluster, api);
   await checkForLeaks(cluster, api, watch, [id, ...ids]);
 }
 

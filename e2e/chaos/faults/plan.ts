@@ -1,7 +1,7 @@
 import { SLOTS } from '../cluster/cluster';
 import type { Random } from '../random';
 
-const GAP_MS = [200, 4000] as const;
+const GAP_MS = [200, 8000] as const;
 
 export interface Planned {
   name: string;

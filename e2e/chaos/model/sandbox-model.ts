@@ -68,6 +68,7 @@ export class SandboxModel {
   private readonly marks = new Map<string, Mark>();
   private origins: Set<string>;
   private readonly bornMs: number;
+  private mournedMs: number | undefined;
   /** When it was last known to be well, and the nodes that its record has named since. */
   private well: { atMs: number; nodes: Set<string> };
 
@@ -217,7 +218,9 @@ export class SandboxModel {
           harms.full(atMs, nodeId),
       ) ?? this.damage;
     if (!fault) throw new Violation('unexplained-loss', `no fault explains its loss: ${cause}`);
-    this.context.excuse(this.id, 'guest lost', fault);
+    // Each call tells of the same loss again, until the guest has answered one.
+    if (this.mournedMs !== atMs) this.context.excuse(this.id, 'guest lost', fault);
+    this.mournedMs = atMs;
   }
 
   /** A call that was sent at `askedMs` failed for good. The record has been seen since. */

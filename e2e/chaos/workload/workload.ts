@@ -7,10 +7,10 @@ import { Destroyed, Subject, type Surroundings } from './subject';
 
 export const SHAPE = { vcpus: 1, memoryMib: 128 };
 /** Creates keep it at the first. Forks and named snapshots take it up to the second. */
-const POPULATION = { least: 4, most: 7 };
+const POPULATION = { least: 6, most: 10 };
 const STEPS = [15, 60] as const;
-const THINK_MS = [100, 1200] as const;
-const REST_MS = [0, 6000] as const;
+const THINK_MS = [50, 800] as const;
+const REST_MS = [0, 4000] as const;
 const CHECKPOINT_EVERY_MS = 15_000;
 
 const WEIGHTS = {
