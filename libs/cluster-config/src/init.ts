@@ -2,10 +2,10 @@ import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { dirname, join, relative, resolve } from 'node:path';
 import { isTemporary, makeDirDurably, writeDurably } from '@offshoot/durable-fs';
+import { ZodError } from 'zod';
 import { Authority } from './authority';
 import { kustomization, partiesOf } from './parties';
-import { nodeUser } from './permissions';
-import { amend, clusterRecord, type ClusterOptions, type ClusterRecord } from './record';
+import { amend, clusterRecord, removedUsers, type ClusterOptions, type ClusterRecord } from './record';
 
 export interface ClusterSummary {
   dir: string;
@@ -25,7 +25,10 @@ function readRecord(path: string): ClusterRecord | undefined {
   try {
     return clusterRecord.parse(JSON.parse(text));
   } catch (cause) {
-    throw new Error(`${path} is not valid, or comes from a newer Offshoot`, { cause });
+    const issue = cause instanceof ZodError ? cause.issues[0] : undefined;
+    const why = [issue?.path.join('.'), issue?.message ?? 'it is not JSON'].filter(Boolean);
+    const message = `${path} is not valid, or comes from a newer Offshoot: ${why.join(': ')}`;
+    throw new Error(message, { cause });
   }
 }
 
@@ -39,7 +42,12 @@ export async function initCluster(
 ): Promise<ClusterSummary> {
   const dir = resolve(folder);
   const recordPath = join(dir, 'cluster.json');
-  const record = amend(options, readRecord(recordPath));
+  const earlier = readRecord(recordPath);
+  const record = amend(options, earlier);
+  const removed = removedUsers(options);
+  // A slip of the keyboard must not look like a revocation.
+  const unknown = removed.find((user) => !earlier?.secrets[`nats:${user}`] && !existsSync(join(dir, user)));
+  if (unknown) throw new Error(`cannot remove ${unknown}: the cluster has none`);
   const changed: string[] = [];
   async function write(path: string, content: string): Promise<void> {
     if (existsSync(path) && readFileSync(path, 'utf8') === content) return;
@@ -49,9 +57,7 @@ export async function initCluster(
   }
 
   await write(recordPath, `${JSON.stringify(record, null, 2)}\n`);
-  for (const id of options.removeNodes ?? []) {
-    await rm(join(dir, nodeUser(id)), { recursive: true, force: true });
-  }
+  for (const user of removed) await rm(join(dir, user), { recursive: true, force: true });
   const authority = record.tls ? await Authority.open(dir, write) : undefined;
   const parties = partiesOf(record);
   for (const { name, files, hosts } of parties) {

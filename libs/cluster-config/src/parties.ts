@@ -11,6 +11,8 @@ import {
 const MAX_STREAM_REPLICAS = 3;
 const WITH_REDIS = ['gateway', 'scheduler', 'snapshot-store', 'image-cache'];
 const WITH_CLUSTER_TOKEN = ['gateway', 'snapshot-store', 'image-cache', 'vm-host'];
+/** Other services send bulk bytes to one particular replica of these. */
+const REACHED_BY_URL = ['image-cache', 'vm-host'];
 
 /** A service, a node, a server or a client. Its folder holds what it needs, and no more. */
 export interface Party {
@@ -45,6 +47,8 @@ function service(record: ClusterRecord, user: string): Party {
   const { tls, prefix, kubernetes } = record;
   const [name = '', nodeId] = user.split('.');
   const nodeHost = nodeId && record.nodes[nodeId];
+  const isReached = REACHED_BY_URL.includes(name);
+  const isSpread = record.hosts.length > 0 || kubernetes !== null;
   const redisUrl = `redis${tls ? 's' : ''}://:${secretOf(record, 'redis')}@${at(record.redis)}`;
   const env = envFile({
     ...linkVariables(record, user),
@@ -54,7 +58,8 @@ function service(record: ClusterRecord, user: string): Party {
     OFFSHOOT_API_KEY: name === 'gateway' && secretOf(record, 'api-key'),
     OFFSHOOT_NODE_ID: nodeId,
     OFFSHOOT_HOST: record.listen,
-    OFFSHOOT_ADVERTISE_HOST: nodeHost ?? name,
+    // Replicas share this file, so each that has a machine or a pod says for itself where it is.
+    OFFSHOOT_ADVERTISE_HOST: nodeHost ?? (!(isReached && isSpread) && name),
     OFFSHOOT_TLS_REQUIRED: tls && 'true',
     OFFSHOOT_TLS_CERT: tls && `${prefix}/${user}/tls.crt`,
     OFFSHOOT_TLS_KEY: tls && `${prefix}/${user}/tls.key`,
@@ -65,7 +70,7 @@ function service(record: ClusterRecord, user: string): Party {
         name,
         ...(name === 'vm-host' ? [] : record.hosts),
         ...(name === 'gateway' ? [record.gateway.host] : []),
-        ...(kubernetes === null ? [] : [`*.${kubernetes}.pod.cluster.local`]),
+        ...(kubernetes !== null && isReached ? [`*.${kubernetes}.pod.cluster.local`] : []),
       ];
   return { name: user, files: { env }, hosts };
 }

@@ -1,5 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { isIP } from 'node:net';
+import { isDeepStrictEqual } from 'node:util';
 import { token } from '@offshoot/contracts';
 import { z } from 'zod';
 import { nodeUser, SERVICES } from './permissions';
@@ -13,6 +14,7 @@ export interface ClusterOptions {
   hosts?: string[];
   /** Platforms that get a NATS user of their own. */
   clients?: string[];
+  removeClients?: string[];
   /** `HOST[:PORT]`: one server, or a cluster of three or more. They replace the earlier ones. */
   nats?: string[];
   redis?: string;
@@ -39,12 +41,12 @@ const pattern = z
 const address = z.object({ host, port: z.int().min(1).max(65_535) });
 const listen = z.string().refine((text) => isIP(text) !== 0, 'must be an IP address');
 const prefix = z.string().regex(/^(\/[\w.-]+)+$/, 'must be an absolute path of plain characters');
-const secret = z.string().regex(/^\w{16,}$/);
+const secret = z.string().regex(/^\w{16,}$/, 'must be 16 or more letters, digits or "_"');
 
 export type Address = z.infer<typeof address>;
 
 /** A stored format: cluster.json. A secret that is taken out of it is made anew. */
-export const clusterRecord = z.object({
+export const clusterRecord = z.strictObject({
   version: z.literal(1),
   tls: z.boolean(),
   prefix,
@@ -84,7 +86,7 @@ function natsServers(given: string[]): Address[] {
 
 function nodesOf(earlier: ClusterRecord['nodes'], options: ClusterOptions) {
   const nodes = new Map(Object.entries(earlier));
-  for (const id of options.removeNodes ?? []) nodes.delete(checked('remove-node', token, id));
+  for (const id of options.removeNodes ?? []) nodes.delete(id);
   for (const text of options.nodes ?? []) {
     const [id = '', ...rest] = text.split('=');
     const at = rest.length > 0 ? rest.join('=') : (nodes.get(id) ?? id);
@@ -93,9 +95,16 @@ function nodesOf(earlier: ClusterRecord['nodes'], options: ClusterOptions) {
   return Object.fromEntries(nodes);
 }
 
+const clientUser = (name: string) => `client-${name}`;
 export const clientUsers = ({ clients }: Pick<ClusterRecord, 'clients'>) => [
   'client',
-  ...clients.map((name) => `client-${name}`),
+  ...clients.map(clientUser),
+];
+
+/** The users that `options` takes away. Each has a folder of the same name. */
+export const removedUsers = ({ removeNodes = [], removeClients = [] }: ClusterOptions) => [
+  ...removeNodes.map((id) => nodeUser(checked('remove-node', token, id))),
+  ...removeClients.map((name) => clientUser(checked('remove-client', token, name))),
 ];
 
 /** Each has a NATS user and a folder. Kubernetes gives every node the same one. */
@@ -119,8 +128,24 @@ const DEFAULTS: ClusterRecord = {
   secrets: {},
 };
 
-/** The record after `options`, with a secret for each party that it then has, and no other. */
+/** The addresses that deploy/kubernetes gives, in place of those that nobody has chosen. */
+function inNamespace(namespace: string, record: ClusterRecord): ClusterRecord {
+  const isDefault = (part: 'nats' | 'gateway') => isDeepStrictEqual(record[part], DEFAULTS[part]);
+  const servers = [0, 1, 2].map((index) => `nats-${index}.nats.${namespace}.svc`);
+  return {
+    ...record,
+    ...(isDefault('nats') && { nats: natsServers(servers) }),
+    ...(isDefault('gateway') && { gateway: { ...record.gateway, host: `gateway.${namespace}.svc` } }),
+  };
+}
+
+/**
+ * The record after `options`, with a secret for each party that it then has, and no other. A party
+ * that is removed and added at once gets a new one.
+ */
 export function amend(options: ClusterOptions, earlier = DEFAULTS): ClusterRecord {
+  const revoked = removedUsers(options).map((user) => `nats:${user}`);
+  const clients = earlier.clients.filter((name) => !options.removeClients?.includes(name));
   const replaced = <T>(flag: keyof ClusterOptions, schema: z.ZodType<T>, old: T) =>
     options[flag] === undefined ? old : checked(flag, schema, options[flag]);
   const added = (flag: string, schema: z.ZodType<string>, old: string[], more: string[] = []) => [
@@ -138,16 +163,20 @@ export function amend(options: ClusterOptions, earlier = DEFAULTS): ClusterRecor
     redis: moved('redis'),
     nats: options.nats?.length ? natsServers(options.nats) : earlier.nats,
     hosts: added('host', pattern, earlier.hosts, options.hosts),
-    clients: added('client', token, earlier.clients, options.clients),
+    clients: added('client', token, clients, options.clients),
     nodes: nodesOf(earlier.nodes, options),
   };
   if (record.kubernetes !== null && (!record.tls || record.prefix !== DEFAULTS.prefix)) {
     throw new Error(`--kubernetes: the manifests need TLS, and the prefix ${DEFAULTS.prefix}`);
   }
+  if (![null, record.kubernetes].includes(earlier.kubernetes)) {
+    throw new Error(`--kubernetes: this cluster is in the namespace ${earlier.kubernetes}`);
+  }
   const users = [...serviceUsers(record), ...clientUsers(record)].map((user) => `nats:${user}`);
   const secrets = ['api-key', 'cluster-token', 'redis', 'nats-routes', ...users].map((name) => {
     const fresh = `${name === 'api-key' ? 'e2b_' : ''}${randomBytes(20).toString('hex')}`;
-    return [name, earlier.secrets[name] ?? fresh] as const;
+    return [name, revoked.includes(name) ? fresh : (earlier.secrets[name] ?? fresh)] as const;
   });
-  return { ...record, secrets: Object.fromEntries(secrets) };
+  const amended = { ...record, secrets: Object.fromEntries(secrets) };
+  return amended.kubernetes === null ? amended : inNamespace(amended.kubernetes, amended);
 }

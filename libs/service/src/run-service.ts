@@ -67,7 +67,8 @@ export async function runService<Schema extends z.ZodObject, Prepared = undefine
   const running = await start({ settings, log, bus, app, server, url }, prepared);
   // Until here a signal ends the process at once, which loses nothing: no work has been taken.
   const signalled = new Promise((resolve) => process.on('SIGTERM', resolve).on('SIGINT', resolve));
-  await bus.nats.flush();
+  // If NATS has just gone, the subscriptions reach it when it is back.
+  await bus.nats.flush().catch(() => undefined);
   let draining = false;
   http.open(() => !draining && bus.connected && (running.ready?.() ?? true));
   log.info({ url }, 'ready');

@@ -3,15 +3,16 @@ import type { Command } from 'commander';
 import { jsonFlag } from '../flags';
 import { note, printResult, type JsonFlag } from '../output';
 
-type Lists = Partial<Record<'node' | 'removeNode' | 'host' | 'client', string[]>>;
+type Lists = Partial<Record<'node' | 'removeNode' | 'host' | 'client' | 'removeClient', string[]>>;
 
 /** A flag may be repeated, or hold several values joined by commas. */
-const list = (text: string, earlier: string[] = []) => [...earlier, ...text.split(',')];
+const list = (text: string, earlier: string[] = []) => [...earlier, ...text.split(',').map((each) => each.trim())];
 
 async function init(dir: string, flags: ClusterOptions & Lists & JsonFlag): Promise<void> {
   const { initCluster } = await import('@offshoot/cluster-config');
   const { node: nodes, removeNode: removeNodes, host: hosts, client: clients } = flags;
-  const summary = await initCluster(dir, { ...flags, nodes, removeNodes, hosts, clients });
+  const lists = { nodes, removeNodes, hosts, clients, removeClients: flags.removeClient };
+  const summary = await initCluster(dir, { ...flags, ...lists });
   printResult(flags, summary, summary.changed);
   if (summary.changed.length === 0) note(`${summary.dir} is up to date`);
   if (!summary.parties.some((name) => name.startsWith('vm-host'))) {
@@ -29,6 +30,7 @@ export function addClusterCommands(program: Command): void {
     .option('--remove-node <ID>', "delete a node's folder and NATS user", list)
     .option('--host <HOST>', 'add a name or address of a machine that runs other services', list)
     .option('--client <NAME>', 'add a NATS user for one more platform', list)
+    .option('--remove-client <NAME>', "delete a platform's folder and NATS user", list)
     .option('--nats <HOST[:PORT]>', 'the NATS server, or three or more (default: nats:4222)', list)
     .option('--redis <HOST[:PORT]>', 'the Redis server (default: redis:6379)')
     .option('--gateway <HOST[:PORT]>', 'where clients reach the API (default: gateway:7700)')
