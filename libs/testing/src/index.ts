@@ -13,3 +13,4 @@ export { startS3, type TestS3 } from './s3';
 export type { TestServer } from './server';
 export { findProgram, testProgramDir } from './test-programs';
 export { scratchDir } from './scratch-dir';
+export { ConfiguredCluster } from './configured-cluster';
