@@ -17,7 +17,14 @@ let consumer: EventConsumer;
 function open(name: string, more = {}) {
   const env = cluster.env(name);
   const login = { user: name, password: env.OFFSHOOT_NATS_PASSWORD };
-  return Bus.connect({ url: env.OFFSHOOT_NATS_URL!, ...login, name, timeoutScale: 0.3, log, ...more });
+  return Bus.connect({
+    url: env.OFFSHOOT_NATS_URL!,
+    ...login,
+    name,
+    timeoutScale: 0.3,
+    log,
+    ...more,
+  });
 }
 
 beforeAll(async () => {
@@ -26,7 +33,10 @@ beforeAll(async () => {
   const opening = Promise.all([open('scheduler'), open('snapshot-store')]);
   await cluster.startNats();
   [scheduler, store] = await opening;
-  scheduler.serve(echo, (text) => (served.push(text), text === 'slow' ? new Promise(() => {}) : text));
+  scheduler.serve(
+    echo,
+    (text) => (served.push(text), text === 'slow' ? new Promise(() => {}) : text),
+  );
   await openEventStream(scheduler);
   consumer = await consumeEvents(store, 'snapshot-store', log, async ({ sandbox }) => {
     events.add(sandbox.id);

@@ -5,7 +5,13 @@ import { isTemporary, makeDirDurably, writeDurably } from '@offshoot/durable-fs'
 import { ZodError } from 'zod';
 import { Authority } from './authority';
 import { kustomization, partiesOf } from './parties';
-import { amend, clusterRecord, removedUsers, type ClusterOptions, type ClusterRecord } from './record';
+import {
+  amend,
+  clusterRecord,
+  removedUsers,
+  type ClusterOptions,
+  type ClusterRecord,
+} from './record';
 
 export interface ClusterSummary {
   dir: string;
@@ -46,7 +52,9 @@ export async function initCluster(
   const record = amend(options, earlier);
   const removed = removedUsers(options);
   // A slip of the keyboard must not look like a revocation.
-  const unknown = removed.find((user) => !earlier?.secrets[`nats:${user}`] && !existsSync(join(dir, user)));
+  const unknown = removed.find(
+    (user) => !earlier?.secrets[`nats:${user}`] && !existsSync(join(dir, user)),
+  );
   if (unknown) throw new Error(`cannot remove ${unknown}: the cluster has none`);
   const changed: string[] = [];
   async function write(path: string, content: string): Promise<void> {

@@ -9,6 +9,8 @@ import {
 } from './record';
 
 const MAX_STREAM_REPLICAS = 3;
+/** Without quotes, nats-server reads it from its environment. */
+const SERVER_NAME = '$NATS_SERVER_NAME';
 const WITH_REDIS = ['gateway', 'scheduler', 'snapshot-store', 'image-cache'];
 const WITH_CLUSTER_TOKEN = ['gateway', 'snapshot-store', 'image-cache', 'vm-host'];
 /** Other services send bulk bytes to one particular replica of these. */
@@ -105,6 +107,8 @@ function nats(record: ClusterRecord): Party {
   };
   const config = (jetstream: object) =>
     json({
+      // Servers share this file. A name from the command line would make every reload fail.
+      server_name: record.nats.length > 1 ? SERVER_NAME : undefined,
       listen: at({ host: record.listen, port }),
       // A silent client is dropped within 12 s, so that its replicas get its share of the calls.
       ping_interval: '3s',
@@ -115,7 +119,7 @@ function nats(record: ClusterRecord): Party {
       authorization: natsAuthorization(
         Object.fromEntries(users.map((user) => [user, secretOf(record, `nats:${user}`)])),
       ),
-    });
+    }).replace(`"${SERVER_NAME}"`, SERVER_NAME);
   return {
     name: 'nats',
     files: { 'server.conf': config({ sync_interval: 'always' }), 'server-2.9.conf': config({}) },

@@ -29,7 +29,9 @@ async function say(login: object, lines: string[]): Promise<string> {
 
 /** Those of `subjects` that the server lets the user publish or subscribe to. */
 async function allowed(user: string, verb: 'PUB' | 'SUB', subjects: string[]) {
-  const lines = subjects.map((each, id) => (verb === 'PUB' ? `PUB ${each} 0\r\n` : `SUB ${each} ${id}`));
+  const lines = subjects.map((each, id) =>
+    verb === 'PUB' ? `PUB ${each} 0\r\n` : `SUB ${each} ${id}`,
+  );
   const answer = await say({ user, pass: cluster.env(user).OFFSHOOT_NATS_PASSWORD }, lines);
   expect(answer).toContain('PONG');
   return subjects.filter((subject) => !answer.includes(`to "${subject}"`));

@@ -135,7 +135,9 @@ function inNamespace(namespace: string, record: ClusterRecord): ClusterRecord {
   return {
     ...record,
     ...(isDefault('nats') && { nats: natsServers(servers) }),
-    ...(isDefault('gateway') && { gateway: { ...record.gateway, host: `gateway.${namespace}.svc` } }),
+    ...(isDefault('gateway') && {
+      gateway: { ...record.gateway, host: `gateway.${namespace}.svc` },
+    }),
   };
 }
 

@@ -47,7 +47,8 @@ export class ConfiguredCluster {
   /** The process `nats-INDEX`. Servers that share a machine cannot all listen where the file says. */
   startNats(index = 0): Promise<void> {
     const name = `nats-${index}`;
-    return this.start(name, 'nats-server', ['-c', this.configureNats(index), '-n', name], {});
+    const command = ['nats-server', '-c', this.configureNats(index)];
+    return this.start(name, command, /Server is ready/, { NATS_SERVER_NAME: name });
   }
 
   /** Has a running server read what `cluster init` has written since. */
@@ -61,7 +62,11 @@ export class ConfiguredCluster {
   }
 
   startRedis(): Promise<void> {
-    return this.start('redis', 'redis-server', [join(this.dir, 'redis/server.conf')], {});
+    return this.start(
+      'redis',
+      ['redis-server', join(this.dir, 'redis/server.conf')],
+      /Ready to accept/,
+    );
   }
 
   startService(party: string, more: Record<string, string> = {}): Promise<void> {
@@ -70,7 +75,7 @@ export class ConfiguredCluster {
       /^(HOME|XDG_.*|OFFSHOOT_(CACHE|FIRECRACKER|VMM|FRONT_END|TIMEOUT_SCALE))$/.test(name),
     );
     const env = { ...Object.fromEntries(inherited), ...this.env(party), ...more };
-    return this.start(party, process.execPath, [bundle], env);
+    return this.start(party, [process.execPath, bundle], /"msg":"ready"/, env);
   }
 
   /** The processes that have not ended. */
@@ -99,14 +104,8 @@ export class ConfiguredCluster {
     rmSync(this.root, { recursive: true, force: true });
   }
 
-  private configureNats(index: number): string {
-    const path = join(this.root, `nats-${index}.conf`);
-    const text = readFileSync(join(this.dir, 'nats/server-2.9.conf'), 'utf8');
-    writeFileSync(path, text.replaceAll(`"listen": "${this.host}`, `"listen": "${HOSTS[index]}`));
-    return path;
-  }
-
-  private async start(name: string, command: string, args: string[], env: NodeJS.ProcessEnv) {
+  /** Runs a program until it logs that it is `ready`. If it ends first, this throws its log. */
+  async start(name: string, [command = '', ...args]: string[], ready: RegExp, env = {}) {
     const cwd = join(this.root, name);
     mkdirSync(cwd, { recursive: true });
     const child = spawn(findProgram(command) ?? command, args, {
@@ -122,11 +121,22 @@ export class ConfiguredCluster {
     let hasEnded = false;
     child.on('close', () => (hasEnded = true));
     await once(child, 'spawn');
-    const isReady = () => /Server is ready|Ready to accept|"msg":"ready"/.test(started.log);
-    const failure = (cause?: unknown) => new Error(`${name} is not ready:\n${started.log}`, { cause });
-    await waitFor(() => hasEnded || isReady()).catch((cause: unknown) => Promise.reject(failure(cause)));
+    const isReady = () => ready.test(started.log);
+    const failure = (cause?: unknown) =>
+      new Error(`${name} is not ready:\n${started.log}`, { cause });
+    await waitFor(() => hasEnded || isReady()).catch((cause: unknown) =>
+      Promise.reject(failure(cause)),
+    );
     if (!isReady()) throw failure();
+  }
+
+  private configureNats(index: number): string {
+    const path = join(this.root, `nats-${index}.conf`);
+    const text = readFileSync(join(this.dir, 'nats/server-2.9.conf'), 'utf8');
+    writeFileSync(path, text.replaceAll(`"listen": "${this.host}`, `"listen": "${HOSTS[index]}`));
+    return path;
   }
 }
 
-const isAlive = ({ exitCode, signalCode }: ChildProcess) => exitCode === null && signalCode === null;
+const isAlive = ({ exitCode, signalCode }: ChildProcess) =>
+  exitCode === null && signalCode === null;

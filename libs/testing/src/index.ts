@@ -10,7 +10,7 @@ export { Simulation, type SchedulerReplica } from './simulation/simulation';
 export { startNats } from './nats';
 export { startRedis } from './redis';
 export { startS3, type TestS3 } from './s3';
-export type { TestServer } from './server';
+export { freePort, type TestServer } from './server';
 export { findProgram, testProgramDir } from './test-programs';
 export { scratchDir } from './scratch-dir';
 export { ConfiguredCluster } from './configured-cluster';

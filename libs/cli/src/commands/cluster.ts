@@ -6,7 +6,10 @@ import { note, printResult, type JsonFlag } from '../output';
 type Lists = Partial<Record<'node' | 'removeNode' | 'host' | 'client' | 'removeClient', string[]>>;
 
 /** A flag may be repeated, or hold several values joined by commas. */
-const list = (text: string, earlier: string[] = []) => [...earlier, ...text.split(',').map((each) => each.trim())];
+const list = (text: string, earlier: string[] = []) => [
+  ...earlier,
+  ...text.split(',').map((each) => each.trim()),
+];
 
 async function init(dir: string, flags: ClusterOptions & Lists & JsonFlag): Promise<void> {
   const { initCluster } = await import('@offshoot/cluster-config');

@@ -74,7 +74,13 @@ it('knows a process from one with the same pid, in this boot or another', () => 
 it('gives each service its own secrets, and no variable of a client', async () => {
   const settings = await settle(home, {}, quiet);
   const env = { ...clientVariables(settings), OFFSHOOT_PORT: '1', OTEL_X: 'kept' };
-  const secrets = ['apiKey', 'clusterToken', 'redisPassword', 'natsClientPassword', 'natsServicesPassword'];
+  const secrets = [
+    'apiKey',
+    'clusterToken',
+    'redisPassword',
+    'natsClientPassword',
+    'natsServicesPassword',
+  ];
   const seen = {};
   for (const part of planStack(home, settings, env).filter(({ server }) => !server)) {
     const launch = part.prepare();
