@@ -146,7 +146,7 @@ try {
   if (OF_IMAGE.some(chosen)) await runOnImage(OF_IMAGE.filter(chosen));
   if (OF_CLUSTER.some(chosen)) await runOnCluster(OF_CLUSTER.filter(chosen));
   for (const { name, atMost, run } of OF_SIMULATION.filter(chosen)) {
-    report(name, atMost, await run(rounds, (sim) => (stop = () => sim.close())));
+    report(name, atMost, await run(rounds, (close) => (stop = close)));
   }
 } finally {
   traces.close();

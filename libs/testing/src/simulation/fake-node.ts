@@ -38,6 +38,8 @@ export class FakeNode {
   before: Partial<Record<Verb, (request: Partial<Lease>) => unknown>> = {};
   /** While false, `awaitUpload` fails. */
   uploads = true;
+  /** While false, it skips its heartbeats. */
+  beats = true;
   private readonly incarnation = randomId();
   private readonly endings = new Map<string, { epoch: number; status: MachineStatus }>();
   private readonly turns = new KeyedQueue();
@@ -55,7 +57,8 @@ export class FakeNode {
     this.bus = bus;
     this.serveAll();
     // The scheduler may be away, and the next one makes up for it.
-    this.timer = setInterval(() => void this.beat().catch(() => undefined), HEARTBEAT_INTERVAL_MS);
+    const beat = () => void (this.beats && this.beat().catch(() => undefined));
+    this.timer = setInterval(beat, HEARTBEAT_INTERVAL_MS);
     await this.beat();
   }
 
