@@ -32,7 +32,7 @@ export default defineConfig({
         test: {
           name: 'unit',
           include: ['{libs,services,deploy,e2e}/**/*.test.ts'],
-          exclude: ['**/*.{system,e2e}.test.ts'],
+          exclude: ['**/*.{system,e2e,deploy}.test.ts'],
           testTimeout: 60_000,
         },
       },
@@ -45,6 +45,10 @@ export default defineConfig({
         },
       },
       { extends: true, test: { name: 'e2e', include: ['e2e/**/*.e2e.test.ts'], ...patient } },
+      {
+        extends: true,
+        test: { name: 'deploy', include: ['e2e/**/*.deploy.test.ts'], ...patient },
+      },
     ],
   },
 });

@@ -15,8 +15,8 @@ for_tests=false
 for argument; do
   case $argument in
   --tests) for_tests=true ;;
-  --firecracker | --compose) ;;
-  *) die "unknown option $argument (the options are --tests, --firecracker and --compose)" ;;
+  --firecracker | --compose | --deploy) ;;
+  *) die "unknown option $argument (the options are --tests, --firecracker, --compose and --deploy)" ;;
   esac
 done
 

@@ -10,6 +10,9 @@ import { run } from './run';
 const PACKAGES = {
   minio: 'minio-server',
   'docker-compose': 'docker-compose',
+  etcd: 'etcd',
+  'kube-apiserver': 'kubernetes-server',
+  kubectl: 'kubernetes-client',
 };
 
 type Name = keyof typeof PACKAGES;

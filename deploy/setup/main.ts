@@ -106,6 +106,10 @@ async function main(): Promise<void> {
   if (process.argv.includes('--compose') && !(await succeeds('docker', ['compose', 'version']))) {
     await ensureCondaProgram('docker-compose');
   }
+  if (process.argv.includes('--deploy')) {
+    for (const name of ['etcd', 'kube-apiserver', 'kubectl'] as const)
+      await ensureCondaProgram(name);
+  }
 }
 
 try {
