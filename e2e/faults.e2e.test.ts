@@ -119,7 +119,7 @@ describe('when a process dies', () => {
     process.kill(blockdPids[0]!, 'SIGKILL');
     await stack.ready('vm-host-1', pid);
     expect(await result).toMatchObject({ outcome: 'sandbox_lost' });
-    const cause = expect.stringMatching(/blockd|VMM/);
+    const cause = expect.stringMatching(/blockd/);
     expect(await get(running.id)).toMatchObject({ state: 'lost', cause });
     expect([...vmmPids, ...blockdPids, ...wardenPids].filter(isAlive)).toEqual([]);
     expect(cgroups.filter((dir) => fs.existsSync(dir))).toEqual([]);

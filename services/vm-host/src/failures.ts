@@ -11,6 +11,9 @@ export const lapsed = () =>
 /** A VMM ended under a snapshot that has run before, so another try may well work. */
 export class VmmEnded extends Error {}
 
+export const isBlockdAway = (error: unknown): error is BlockdError =>
+  error instanceof BlockdError && error.code === 'unavailable';
+
 /** Turns a failed step into an error that tells the caller what they can act on. */
 export async function explain(step: string, cause: unknown, dir: string): Promise<OffshootError> {
   if (cause instanceof OffshootError) return cause;
@@ -18,7 +21,7 @@ export async function explain(step: string, cause: unknown, dir: string): Promis
   if (code === 'corrupt') {
     return new OffshootError('corrupt', `${step} failed: a layer is damaged`, { cause });
   }
-  if (cause instanceof BlockdError && cause.code === 'unavailable') {
+  if (isBlockdAway(cause)) {
     return new OffshootError('unavailable', `${step} failed: ${cause.message}`, { cause });
   }
   // A VMM does not say why its write failed, so look at the disk as well.

@@ -9,7 +9,8 @@ import {
   type ExecResult,
   type ParsedRequestOf,
 } from '@offshoot/contracts';
-import type { GuestClient } from '@offshoot/guest-client';
+import { GuestError, type GuestClient } from '@offshoot/guest-client';
+import { isBlockdAway } from '../failures';
 import type { DiskErrors } from '../machine/disk-errors';
 import type { GuestOperations } from './operations';
 import { headAsText, page, splitOutput } from './output';
@@ -29,8 +30,12 @@ function describe(request: CommandRequest, caller: Caller) {
 /** What stands in for the result of a command that failed while the platform failed its disk. */
 async function platformFault(diskErrors: DiskErrors, id: string, exit: CommandExit | null) {
   if (!exit || exit.exitCode === 0) return undefined;
-  // A pause or a delete may have closed the disk since the command ended, and its result stands.
-  const fault = await diskErrors.find(id).catch(() => undefined);
+  const fault = await diskErrors.find(id).catch((error: unknown) => {
+    // The guest may have met blockd's end before the node did, and is about to be lost.
+    if (isBlockdAway(error)) throw new GuestError('closed', error.message);
+    // A pause or a delete may have closed the disk since the command ended, and its result stands.
+    return undefined;
+  });
   if (!fault) return undefined;
   const message = `command ${id} failed, perhaps through no fault of its own: ${fault.message}`;
   // A repeat would only find the same command.

@@ -10,7 +10,7 @@ import {
 import { GuestClient, type Identity } from '@offshoot/guest-client';
 import { inSpan } from '@offshoot/telemetry';
 import type { Vm } from '@offshoot/vmm';
-import { lapsed, VmmEnded } from '../failures';
+import { isBlockdAway, lapsed, VmmEnded } from '../failures';
 import type { BlobFaults } from '../storage/blob-faults';
 import { Disk } from '../storage/disk';
 import { LayerStack, type Storage } from '../storage/layer-stack';
@@ -132,7 +132,7 @@ export class Machine {
     } catch (error) {
       const ended =
         exitCause && spec.parentId !== null && new VmmEnded(exitCause, { cause: error });
-      const corrupt = await sawCorruption(host, exportIds);
+      const corrupt = (await blockdFault(host, exportIds)) === CORRUPT;
       await undo.run().catch((err: unknown) => host.log.error({ err }, 'a failed start leaked'));
       checkLease();
       if (corrupt) throw new OffshootError('corrupt', CORRUPT, { cause: error });
@@ -213,8 +213,8 @@ export class Machine {
   /** Why the VMM ended. A damaged layer shows only as a signal, so blockd is asked too. */
   async explainExit(): Promise<string> {
     const { cause } = await this.vm.exited;
-    const corrupt = await sawCorruption(this.host, Object.values(this.exportIds));
-    const fault = corrupt ? CORRUPT : (this.fetchFault()?.message ?? this.endedFor);
+    const ofBlockd = await blockdFault(this.host, Object.values(this.exportIds));
+    const fault = ofBlockd ?? this.fetchFault()?.message ?? this.endedFor;
     return fault ? `${fault}, and ${cause}` : cause;
   }
 
@@ -236,10 +236,12 @@ export class Machine {
   }
 }
 
-async function sawCorruption({ blockd }: Host, exportIds: string[]): Promise<boolean> {
-  // This only adds detail to another failure, so it has none of its own.
-  const answers = await Promise.allSettled(exportIds.map((id) => blockd.stats(id)));
-  return answers.some(
-    (answer) => answer.status === 'fulfilled' && answer.value.exports.some((e) => e.corruptReads),
-  );
+/** This only adds detail to another failure, so it has none of its own. */
+async function blockdFault({ blockd }: Host, exportIds: string[]): Promise<string | undefined> {
+  for (const answer of await Promise.allSettled(exportIds.map((id) => blockd.stats(id)))) {
+    if (answer.status === 'rejected') {
+      if (isBlockdAway(answer.reason)) return "the node's blockd ended";
+    } else if (answer.value.exports.some(({ corruptReads }) => corruptReads)) return CORRUPT;
+  }
+  return undefined;
 }
