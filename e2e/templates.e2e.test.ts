@@ -242,7 +242,12 @@ describe('the CLI', () => {
     child.kill('SIGINT');
     expect((await done).stderr).toContain(`offshoot job logs -f ${id}`);
     const asked = ['one', 'absent', 'arm'].map(front.asked);
-    const record = fs.readFileSync(join(stack.home, 'store/jobs/records', id), 'utf8');
+    const record = fs
+      .readdirSync(join(stack.home, 'redis'), { recursive: true, encoding: 'utf8' })
+      .filter((name) => name.endsWith('.aof'))
+      .map((name) => fs.readFileSync(join(stack.home, 'redis', name), 'latin1'))
+      .join('');
+    expect(record).toContain(id);
     expect(record).not.toContain(REGISTRY_LOGIN.password);
 
     front.stalled.delete('slow');
