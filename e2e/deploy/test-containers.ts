@@ -1,23 +1,24 @@
 // `npm run test:containers [-- VITEST_ARG...]`: the integration tests, with Testcontainers.
-import { execFileSync, spawn } from 'node:child_process';
+import { spawn, spawnSync } from 'node:child_process';
 import { once } from 'node:events';
-import { basename } from 'node:path';
+import { basename, dirname } from 'node:path';
 import { checkoutRoot } from '@offshoot/assets';
 import { makeImages, withEngine } from './engine';
 
 const cwd = checkoutRoot();
 
-function filesWith(pattern: string): string[] {
-  const search = ['-rlE', '--include=*.ts', pattern, 'libs', 'services', 'e2e'];
-  return execFileSync('grep', search, { cwd }).toString().trim().split('\n');
+function filesWith(pattern: string, folders: string[]): string[] {
+  const search = ['-rlE', '--include=*.ts', pattern, ...folders];
+  return spawnSync('grep', search, { cwd, encoding: 'utf8' }).stdout.split('\n').filter(Boolean);
 }
 
 /** The system tests that start one of the three servers, themselves or through a fixture. */
 function integrationTests(): string[] {
-  const starts = '\\bstart(Nats|Redis|S3)\\(';
-  const fixtures = filesWith(starts).map((path) => `/${basename(path, '.ts')}';`);
-  const own = fixtures.filter((name) => name.startsWith('/test-'));
-  return filesWith([starts, ...own].join('|')).filter((path) => path.endsWith('.system.test.ts'));
+  const starters = filesWith('\\bstart(Nats|Redis|S3)\\(', ['libs', 'services']);
+  const users = starters.flatMap((path) =>
+    filesWith(`/${basename(path, '.ts')}';`, [dirname(path)]),
+  );
+  return [...new Set([...starters, ...users])].filter((path) => path.endsWith('.system.test.ts'));
 }
 
 await withEngine(async (engine) => {
