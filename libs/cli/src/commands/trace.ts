@@ -5,7 +5,17 @@ import { note, printResult, type JsonFlag } from '../output';
 import { startRecording, type Recording } from '../trace/recording';
 import { duration, waterfall } from '../trace/waterfall';
 
-const TRACEABLE = ['run', 'exec', 'create', 'pause', 'resume', 'fork', 'snapshot', 'rm'];
+const TRACEABLE = [
+  'run',
+  'exec',
+  'create',
+  'pause',
+  'resume',
+  'fork',
+  'snapshot',
+  'checkpoint',
+  'rm',
+];
 
 const columnsOf = (stream: NodeJS.WriteStream) => (stream.isTTY && stream.columns) || undefined;
 
