@@ -178,7 +178,11 @@ export class BlobClient {
     return new Promise((resolve, reject) => {
       const target = `${url}/v1/blobs/${blob.digest}?size=${blob.sizeBytes}`;
       const traceparent = currentTraceparent();
-      const headers = { ...call.headers, ...(traceparent && { traceparent }), authorization: `Bearer ${clusterToken}` };
+      const headers = {
+        ...call.headers,
+        ...(traceparent && { traceparent }),
+        authorization: `Bearer ${clusterToken}`,
+      };
       const request = this.request(target, silenceMs, { method, headers, signal });
       request.on('response', resolve).on('error', reject);
       if (this.servers.count > 1) this.watch(url, request);

@@ -50,7 +50,11 @@ export class BuiltIn {
     for (const { path, ...blob } of this.files) {
       if (await blobs.has([blob])) continue;
       if ((await describeFile(path)).digest === blob.digest) await blobs.keep(blob, path);
-      else throw new OffshootError('corrupt', `${path} is damaged: delete it, and run \`npm run setup\``);
+      else
+        throw new OffshootError(
+          'corrupt',
+          `${path} is damaged: delete it, and run \`npm run setup\``,
+        );
     }
   }
 }

@@ -89,7 +89,9 @@ export async function startImageCache(
   const jobs = new Jobs({ ...shared, work });
 
   await patiently(stopped, () => replicas.renew());
-  const renewals = repeat("this replica's entry", leaseMs / RENEWALS_PER_LEASE, log, () => replicas.renew());
+  const renewals = repeat("this replica's entry", leaseMs / RENEWALS_PER_LEASE, log, () =>
+    replicas.renew(),
+  );
   // Readiness waits for none of these, so it depends on neither the store nor snapshot-store.
   const mending = repeat('the upkeep of built-in images', SWEEP_MS, log, () =>
     patiently(stopped, () => builtIn.mend(blobs)),
@@ -118,7 +120,11 @@ export async function startImageCache(
     ),
   );
   bus.serve(imageCacheCalls.readJob, (request) => jobs.readHere(request), replicaId);
-  bus.serve(imageCacheCalls.writeUpload, ({ project, piece }) => uploads.writeHere(project, piece), replicaId);
+  bus.serve(
+    imageCacheCalls.writeUpload,
+    ({ project, piece }) => uploads.writeHere(project, piece),
+    replicaId,
+  );
   bus.serveOperations('image-cache', {
     'template.pull': (request, caller) => jobs.start(caller, { kind: 'pull', request }),
     'template.build': (request, caller) => jobs.start(caller, { kind: 'build', request }),
@@ -134,7 +140,10 @@ export async function startImageCache(
   });
 
   const briefly = (parting: Promise<unknown>) =>
-    Promise.race([parting.catch(() => undefined), sleep(PARTING_MS * scale, undefined, { ref: false })]);
+    Promise.race([
+      parting.catch(() => undefined),
+      sleep(PARTING_MS * scale, undefined, { ref: false }),
+    ]);
   return {
     async drain() {
       // Jobs hear of the stop first, or they would take it for a failure of their work.

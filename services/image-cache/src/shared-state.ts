@@ -9,7 +9,9 @@ export async function runScript<Result>(
   source: string,
   ...args: (string | number)[]
 ): Promise<Result> {
-  return (await viaRedis(redis.eval(`local PREFIX = '${PREFIX}'\n${source}`, 0, ...args))) as Result;
+  return (await viaRedis(
+    redis.eval(`local PREFIX = '${PREFIX}'\n${source}`, 0, ...args),
+  )) as Result;
 }
 
 /** Lets one replica do a chore in each period. One that fails is left to the next period. */

@@ -16,7 +16,9 @@ export function useTestReplicas(hooks: Record<'beforeAll' | 'afterAll' | 'afterE
   const kills: (() => Promise<void>)[] = [];
   let nats: Server;
   let redisServer: Server;
-  hooks.beforeAll(async () => void ([nats, redisServer] = await Promise.all([startNats(), startRedis()])));
+  hooks.beforeAll(
+    async () => void ([nats, redisServer] = await Promise.all([startNats(), startRedis()])),
+  );
   hooks.afterAll(async () => void (await Promise.all([nats.stop(), redisServer.stop()])));
   hooks.afterEach(async () => {
     await Promise.all(kills.splice(0).map((kill) => kill()));
@@ -34,7 +36,9 @@ export function useTestReplicas(hooks: Record<'beforeAll' | 'afterAll' | 'afterE
       const bus = await Bus.connect({ url: nats.url, name: 'image-cache', timeoutScale: 1, log });
       const replicas = new Replicas(redis, id, `http://${id}.invalid`, leaseMs);
       await replicas.renew();
-      const renewals = repeat('renewals', leaseMs / RENEWALS_PER_LEASE, log, () => replicas.renew());
+      const renewals = repeat('renewals', leaseMs / RENEWALS_PER_LEASE, log, () =>
+        replicas.renew(),
+      );
       const kill = async () => {
         redis.disconnect();
         await Promise.all([renewals.stop(), bus.close()]);

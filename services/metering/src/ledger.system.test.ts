@@ -48,7 +48,9 @@ test('two replicas keep one ledger through a loss, a move, and a restart of NATS
     [1, 2].map(async () => {
       const bus = await Bus.connect({ url: server.url, name: 'metering', timeoutScale: 1, log });
       const ledger = await Ledger.open(bus);
-      const events = await consumeEvents(bus.nats, 'metering', log, (event) => ledger.record(event));
+      const events = await consumeEvents(bus.nats, 'metering', log, (event) =>
+        ledger.record(event),
+      );
       onTestFinished(() => events.stop().then(() => bus.close()));
       return { bus, ledger };
     }),
@@ -62,12 +64,19 @@ test('two replicas keep one ledger through a loss, a move, and a restart of NATS
     ['deleted', 'node-2', { number: 6, startedAt: at(36), endedAt: at(38) }],
   ];
   const eventsOf = (id) =>
-    life.map(([type, nodeId, run], n) => ({ version: 1, type, run, sandbox: fakeSandbox({ id, nodeId, sequence: n + 2 }) }));
+    life.map(([type, nodeId, run], n) => ({
+      version: 1,
+      type,
+      run,
+      sandbox: fakeSandbox({ id, nodeId, sequence: n + 2 }),
+    }));
   const usage = (id?) =>
     Promise.all(replicas.map(({ ledger }) => ledger.usage('default', id, new Date(1e6))));
   const onBoth = (runningSeconds, sandboxes) => replicas.map(() => ({ runningSeconds, sandboxes }));
 
-  await Promise.all(replicas.flatMap(({ ledger }) => eventsOf('raced').map((event) => ledger.record(event))));
+  await Promise.all(
+    replicas.flatMap(({ ledger }) => eventsOf('raced').map((event) => ledger.record(event))),
+  );
   expect(await usage('raced')).toEqual(onBoth(17, 1));
 
   // The first run's end is late, and meanwhile it counts only up to the second's start.

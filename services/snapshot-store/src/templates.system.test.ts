@@ -26,7 +26,10 @@ test('tags move, and an id stands for all its names', async () => {
   const second = await register(['web'], 'two');
   await rig.operate('template.tag', { name: 'web:v1', as: 'other' });
   expect(await names()).toEqual(['base', 'other', 'web', 'web:v1']);
-  expect([(await find('web:latest'))?.id, (await find('other'))?.id]).toEqual([second.id, first.id]);
+  expect([(await find('web:latest'))?.id, (await find('other'))?.id]).toEqual([
+    second.id,
+    first.id,
+  ]);
 
   await remove(first.id);
   for (let retry = 0; retry < 4; retry++) expect((await remove(first.id)).id).toBe(first.id);

@@ -24,7 +24,11 @@ export const imageCacheCalls = {
     z.object({ url: z.url(), replicas: z.array(z.object({ id: token, url: z.url() })) }),
   ),
   /** From one replica to the one that runs the job. Null if it does not. */
-  readJob: call('image-cache.read-job', jobApi['job.read'].request, jobApi['job.read'].result.nullable()),
+  readJob: call(
+    'image-cache.read-job',
+    jobApi['job.read'].request,
+    jobApi['job.read'].result.nullable(),
+  ),
   /** From one replica to the one that has the pieces before this one. */
   writeUpload: call(
     'image-cache.write-upload',

@@ -38,7 +38,11 @@ async function listen(handler) {
 }
 
 /** Both tiers over real HTTP, on a real directory store. */
-async function setUp({ external = async () => null, spare = async () => null, stored = true } = {}) {
+async function setUp({
+  external = async () => null,
+  spare = async () => null,
+  stored = true,
+} = {}) {
   const dir = scratchDir(onTestFinished);
   const file = `${dir}/file`;
   fs.writeFileSync(file, content);
@@ -46,7 +50,16 @@ async function setUp({ external = async () => null, spare = async () => null, st
   const [reads, puts] = [vi.spyOn(store, 'read'), vi.spyOn(store, 'putFile')];
   const [retain, suspects] = [vi.fn(async () => undefined), new Set<string>()];
   const replica = async (id) => {
-    const blobs = await Blobs.open({ store, dir: `${dir}/${id}`, maxBytes, external, spare, retain, suspects, log });
+    const blobs = await Blobs.open({
+      store,
+      dir: `${dir}/${id}`,
+      maxBytes,
+      external,
+      spare,
+      retain,
+      suspects,
+      log,
+    });
     onTestFinished(() => blobs.close());
     const app = express();
     blobs.serve(app, TOKEN);
@@ -71,7 +84,21 @@ async function setUp({ external = async () => null, spare = async () => null, st
       .flatMap((path) => fs.readdirSync(path, { recursive: true, withFileTypes: true }))
       .filter((entry) => entry.isFile());
   const object = `${dir}/store/blobs/${blob.digest.replace(':', '/')}`;
-  return { file, blobs, reads, puts, server, url, node, files, object, store, retain, suspects, replica };
+  return {
+    file,
+    blobs,
+    reads,
+    puts,
+    server,
+    url,
+    node,
+    files,
+    object,
+    store,
+    retain,
+    suspects,
+    replica,
+  };
 }
 
 test('an upload is in the store when it is acknowledged, and is not sent twice', async () => {
@@ -131,7 +158,9 @@ test('the store is neither asked about a blob nor given one until it is retained
   const { client } = await node({ outageMs: 0 });
   await expect(client.has(blob)).rejects.toMatchObject({ code: 'unavailable' });
   const put = { method: 'PUT', headers: { authorization: `Bearer ${TOKEN}` }, body: content };
-  expect((await fetch(`${url}/v1/blobs/${blob.digest}?size=${blob.sizeBytes}`, put)).status).toBe(503);
+  expect((await fetch(`${url}/v1/blobs/${blob.digest}?size=${blob.sizeBytes}`, put)).status).toBe(
+    503,
+  );
   expect([sizes.mock.calls, puts.mock.calls]).toEqual([[], []]);
   retain.mockResolvedValue(undefined);
   expect(await (await node()).client.upload(file)).toEqual(blob);
@@ -173,7 +202,8 @@ test('nodes spread blobs over the replicas alike, so that the store is read once
   }
   for (const order of [replicas, replicas.toReversed()]) {
     const { cache } = await node({ locate: async () => order });
-    for (const [n, each] of many.entries()) expect(`${await cache.supply(each, 0, false)}`).toBe(`blob ${n}`);
+    for (const [n, each] of many.entries())
+      expect(`${await cache.supply(each, 0, false)}`).toBe(`blob ${n}`);
   }
   expect(reads).toHaveBeenCalledTimes(many.length);
   for (const each of replicas) expect(each.blobs.cache.stats().fetches).toBeGreaterThan(0);
@@ -182,14 +212,18 @@ test('nodes spread blobs over the replicas alike, so that the store is read once
 test.each(['dead', 'hung'])('a %s replica is skipped, even while NATS is away', async (fault) => {
   const { node, replica } = await setUp();
   const replicas = [await replica('a'), await replica('b')];
-  const locate = vi.fn().mockRejectedValue(new OffshootError('unavailable', 'NATS is away')).mockResolvedValueOnce(replicas);
+  const locate = vi
+    .fn()
+    .mockRejectedValue(new OffshootError('unavailable', 'NATS is away'))
+    .mockResolvedValueOnce(replicas);
   // Less than the silence after which any server is given up.
   const { cache } = await node({ locate, outageMs: 19_000 });
   await cache.supply(blob, 0, false);
   const { server } = replicas.find(({ blobs }) => blobs.cache.stats().fetches > 0)!;
   const asked = vi.fn();
   if (fault === 'dead') server.close().closeAllConnections();
-  else server.removeAllListeners('request').on('request', ({ url }) => url !== '/healthz' && asked());
+  else
+    server.removeAllListeners('request').on('request', ({ url }) => url !== '/healthz' && asked());
   for (const n of [5, 9, 13]) same(await cache.supply(blob, n, false), chunk(n));
   expect(asked).toHaveBeenCalledTimes(fault === 'hung' ? 1 : 0);
 });

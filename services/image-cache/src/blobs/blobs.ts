@@ -12,7 +12,10 @@ import type { Suspects } from './suspects';
 /** The delay lets a cold start finish before its pack is written. */
 const TIMING = { stallMs: 60_000, writeDelayMs: 1000 };
 
-const damaged = counter('offshoot.image.damaged.blobs', 'Stored blobs that did not match their digests');
+const damaged = counter(
+  'offshoot.image.damaged.blobs',
+  'Stored blobs that did not match their digests',
+);
 
 export interface BlobsOptions extends Omit<OriginParts, 'onDoubt'> {
   /** Its folders `v1` and `incoming` are for this alone. */
@@ -69,7 +72,10 @@ export class Blobs {
 
   /** Retains them, and says whether the object store has them all, with no known damage. */
   async has(blobs: BlobRef[], forMs = 0): Promise<boolean> {
-    await this.options.retain(blobs.map(({ digest }) => digest), forMs);
+    await this.options.retain(
+      blobs.map(({ digest }) => digest),
+      forMs,
+    );
     const isSound = async (blob: BlobRef) => (await this.isStored(blob)) && this.isCleared(blob);
     return !(await Promise.all(blobs.map(isSound))).includes(false);
   }
@@ -97,7 +103,8 @@ export class Blobs {
     const { store, suspects, log } = this.options;
     if (sizeBytes === 0 || !(await suspects.has(digest))) return true;
     const hash = createHash('sha256');
-    for await (const piece of (await store.read(blobKey(digest), 0, sizeBytes)) ?? []) hash.update(piece);
+    for await (const piece of (await store.read(blobKey(digest), 0, sizeBytes)) ?? [])
+      hash.update(piece);
     if (`sha256:${hash.digest('hex')}` === digest) {
       await suspects.delete(digest);
       return true;

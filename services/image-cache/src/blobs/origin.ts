@@ -4,7 +4,10 @@ import type { ObjectStore } from '@offshoot/object-store';
 import { annotate, counter, currentTraceparent, inSpan } from '@offshoot/telemetry';
 import { LRUCache } from 'lru-cache';
 
-const fetchedBytes = counter('offshoot.image.fetched.bytes', 'Bytes of blobs that image-cache fetched');
+const fetchedBytes = counter(
+  'offshoot.image.fetched.bytes',
+  'Bytes of blobs that image-cache fetched',
+);
 
 export interface OriginParts {
   store: ObjectStore;
@@ -30,7 +33,9 @@ export function storeOrigin({ store, external, spare, onDoubt }: OriginParts): O
       if (known) return yield* fetch.from('registry', rest(known));
       if (fresh) onDoubt(blob);
       const isSpared = fresh && (await spare(blob));
-      const stored = isSpared ? null : await store.read(blobKey(blob.digest), offset, length, signal);
+      const stored = isSpared
+        ? null
+        : await store.read(blobKey(blob.digest), offset, length, signal);
       if (stored) yield* fetch.from('store', stored);
       if (fetch.doneBytes >= length) return;
 

@@ -1,4 +1,10 @@
-import { BLOB_ROUTE, blobOf, PEER_SILENCE_MS, sendRange, type BlobCache } from '@offshoot/blob-cache';
+import {
+  BLOB_ROUTE,
+  blobOf,
+  PEER_SILENCE_MS,
+  sendRange,
+  type BlobCache,
+} from '@offshoot/blob-cache';
 import { OffshootError, type BlobRef } from '@offshoot/contracts';
 import { requireClusterToken } from '@offshoot/service';
 import { inSpan, SpanKind } from '@offshoot/telemetry';
@@ -20,14 +26,18 @@ export function serveBlobs(app: Express, clusterToken: string, blobs: Served): v
     response.status((await blobs.has(blobOf(request))) ? 200 : 404).end();
   });
   app.get(BLOB_ROUTE, guard, (request, response) => {
-    const send = () => sendRange(blobs.cache.read.bind(blobs.cache), request, response).finally(measure);
+    const send = () =>
+      sendRange(blobs.cache.read.bind(blobs.cache), request, response).finally(measure);
     const parent = request.get('traceparent');
     return parent ? inSpan('image-cache.read', send, { parent, kind: SpanKind.SERVER }) : send();
   });
   app.put(BLOB_ROUTE, guard, async (request, response) => {
     const blob = blobOf(request);
     if (request.headers['content-length'] !== String(blob.sizeBytes)) {
-      throw new OffshootError('invalid_request', `the Content-Length must be the size, ${blob.sizeBytes}`);
+      throw new OffshootError(
+        'invalid_request',
+        `the Content-Length must be the size, ${blob.sizeBytes}`,
+      );
     }
     // Storing a whole upload is silent, and may take long.
     response.setTimeout(PEER_SILENCE_MS, () => request.complete || response.destroy());

@@ -105,7 +105,9 @@ export class Importer {
               progress.log('its layers are in overlaybd format, so they are not converted');
               return adopt(found.layers);
             });
-      const disk = await this.parts.turns.run(key, signal, make, () => progress.log('waiting for another import of this image'));
+      const disk = await this.parts.turns.run(key, signal, make, () =>
+        progress.log('waiting for another import of this image'),
+      );
       this.parts.log.info({ project, image: name, manifest: manifest.digest }, 'imported an image');
       return { ...disk, ...settings, manifestDigest: manifest.digest };
     } catch (error) {

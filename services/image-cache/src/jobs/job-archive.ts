@@ -66,7 +66,10 @@ export class JobArchive {
 
   /** For what a loss of Redis has left with no record. */
   async removeOlderThan(ageMs: number): Promise<void> {
-    for (const [folder, records] of [[LOGS, this.logs], [REPORTS, this.pages]] as const) {
+    for (const [folder, records] of [
+      [LOGS, this.logs],
+      [REPORTS, this.pages],
+    ] as const) {
       for await (const { key, modifiedAt } of this.store.scan(folder)) {
         if (Date.now() - modifiedAt.getTime() > ageMs) await records.delete(basename(key, '.json'));
       }

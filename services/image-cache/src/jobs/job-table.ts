@@ -131,17 +131,31 @@ export class JobTable {
     const { project, job, sealedOrder, restarts, reports } = claim;
     const fields = [job.id, project, json(job), sealedOrder, replicaId, maker];
     const endedMs = job.state === 'running' ? '' : endMsOf(job);
-    const outcome = await this.run<string>(CREATE, ...fields, restarts, endedMs, ...reports.map(json));
+    const outcome = await this.run<string>(
+      CREATE,
+      ...fields,
+      restarts,
+      endedMs,
+      ...reports.map(json),
+    );
     if (outcome !== 'full') return outcome === 'made';
-    throw new OffshootError('limit_exceeded', `a project has at most ${MAX_UNFINISHED} unfinished jobs`);
+    throw new OffshootError(
+      'limit_exceeded',
+      `a project has at most ${MAX_UNFINISHED} unfinished jobs`,
+    );
   }
 
   /** Null if its runner is alive, or another replica was first. */
   async take({ id, restarts }: Standing, replicaId: string): Promise<Claim | null> {
-    const [fields, reports] = (await this.run<[Fields, string[]] | null>(TAKE, id, restarts, replicaId)) ?? [];
+    const [fields, reports] =
+      (await this.run<[Fields, string[]] | null>(TAKE, id, restarts, replicaId)) ?? [];
     const record = fields && this.recordOf(fields);
     if (!record) return null;
-    return { ...record, sealedOrder: fields[4] ?? '', reports: this.parseAll(imageReport, reports) };
+    return {
+      ...record,
+      sealedOrder: fields[4] ?? '',
+      reports: this.parseAll(imageReport, reports),
+    };
   }
 
   /** Adds the reports after the first `saved`, with the job that counts them. */

@@ -191,7 +191,8 @@ export class LiveJob {
     const record = this.counting(this.reports, { ...end, endedAt: new Date().toISOString() });
     await untilAborted(this.saveReports(), signal);
     await patiently(signal, async () => {
-      if (await table.isHeld(record)) await archive.save(record.job.id, this.transcript.toSaved(), this.reports);
+      if (await table.isHeld(record))
+        await archive.save(record.job.id, this.transcript.toSaved(), this.reports);
     }).catch((err: unknown) => log.warn({ err }, "a job's log cannot be stored"));
     if (!(await patiently(signal, () => table.end(record)))) return;
     this.transcript.reports = this.reports;

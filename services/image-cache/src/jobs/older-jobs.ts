@@ -17,7 +17,12 @@ const olderRecord = z.object({
 });
 
 /** Moves to Redis the records that earlier releases kept in the object store. Safe to repeat. */
-export async function adoptOlderJobs(store: ObjectStore, table: JobTable, archive: JobArchive, log: Logger) {
+export async function adoptOlderJobs(
+  store: ObjectStore,
+  table: JobTable,
+  archive: JobArchive,
+  log: Logger,
+) {
   if ((await store.list(RECORDS)).length === 0) return;
   for (const folder of [LOGS, REPORTS, RECORDS]) {
     for (const key of await store.list(folder)) {
@@ -31,7 +36,11 @@ export async function adoptOlderJobs(store: ObjectStore, table: JobTable, archiv
   for (const { sealedOrder, ...record } of await records.all()) {
     const isRunning = record.job.state === 'running';
     const reports = isRunning ? await archive.readReports(record.job) : [];
-    await table.create({ ...record, sealedOrder: sealedOrder ?? '', reports }, '', 'an earlier release');
+    await table.create(
+      { ...record, sealedOrder: sealedOrder ?? '', reports },
+      '',
+      'an earlier release',
+    );
     await records.delete(record.job.id);
   }
 }

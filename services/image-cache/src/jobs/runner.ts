@@ -97,7 +97,10 @@ export class Runner {
     takenUp.add();
     this.launch(claim, () => {
       if (claim.strikes <= MAX_STRIKES) return this.orders.open(claim);
-      throw new OffshootError('unavailable', `image-cache crashed ${claim.strikes} times during this job`);
+      throw new OffshootError(
+        'unavailable',
+        `image-cache crashed ${claim.strikes} times during this job`,
+      );
     });
     if (standing.isCancelled) this.find(standing.id)?.cancel();
   }
@@ -110,7 +113,8 @@ export class Runner {
       job.run(async (progress) => {
         progress.signal.throwIfAborted();
         const order = orderOf();
-        if (record.restarts > 0) progress.log('image-cache has restarted, and takes this job up again');
+        if (record.restarts > 0)
+          progress.log('image-cache has restarted, and takes this job up again');
         return inSpan(`${kind} job`, () => this.parts.work.run(record.project, order, progress));
       }),
     );

@@ -102,7 +102,9 @@ export class TemplateWork implements Work {
   }
 
   run(project: string, order: Order, watcher: JobProgress): Promise<Template | null> {
-    return this.parts.retention.during(watcher, (progress) => this.carryOut(project, order, progress));
+    return this.parts.retention.during(watcher, (progress) =>
+      this.carryOut(project, order, progress),
+    );
   }
 
   private async carryOut(project: string, order: Order, progress: JobProgress & Progress) {

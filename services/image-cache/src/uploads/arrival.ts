@@ -57,7 +57,9 @@ export class Arrival {
 }
 
 /** Joins a socket's small pieces, so that each write is worth opening the file for. */
-export async function* gathered(body: AsyncIterable<Uint8Array> | Uint8Array[]): AsyncGenerator<Buffer> {
+export async function* gathered(
+  body: AsyncIterable<Uint8Array> | Uint8Array[],
+): AsyncGenerator<Buffer> {
   let pieces: Uint8Array[] = [];
   let bytes = 0;
   for await (const piece of body) {

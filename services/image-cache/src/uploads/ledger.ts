@@ -160,7 +160,10 @@ export class UploadLedger {
   async begin(project: string, name: string, failedId = ''): Promise<string> {
     const taker = await this.run<string | null>(BEGIN, project, name, this.arrival(0), failedId);
     if (taker) return taker;
-    throw new OffshootError('limit_exceeded', `a project has at most ${MAX_ARRIVALS} unfinished uploads`);
+    throw new OffshootError(
+      'limit_exceeded',
+      `a project has at most ${MAX_ARRIVALS} unfinished uploads`,
+    );
   }
 
   /** Spent uploads make way, the oldest first. */
@@ -184,8 +187,17 @@ export class UploadLedger {
   }
 
   /** Cuts their stay to `keptMs`, unless somebody has asked after `sinceMs`. Null gives the full time. */
-  async unpin(project: string, holder: string, digests: string[], sinceMs: number, keptMs: number | null) {
-    return this.removed(project, await this.run(UNPIN, project, holder, sinceMs, keptMs ?? -1, ...digests));
+  async unpin(
+    project: string,
+    holder: string,
+    digests: string[],
+    sinceMs: number,
+    keptMs: number | null,
+  ) {
+    return this.removed(
+      project,
+      await this.run(UNPIN, project, holder, sinceMs, keptMs ?? -1, ...digests),
+    );
   }
 
   async forget(project: string, digest: string, { object }: Entry): Promise<Removed[]> {
