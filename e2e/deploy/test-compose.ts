@@ -80,7 +80,7 @@ async function exercise(project: ComposeProject, scratch: string, smallImage: st
 
   await step('the trace viewer has that resume, from the gateway to the node', async () => {
     const query = new URLSearchParams({ service: 'gateway', operation: 'sandbox.resume' });
-    const url = `http://127.0.0.1:${PORTS.TRACES_PORT}/api/traces?${query}`;
+    const url = `http://127.0.0.1:${PORTS.TRACES_PORT}/api/traces?${query.toString()}`;
     await waitFor(async () => {
       const answer = await project.run('curl', '-fsS', '--noproxy', '*', url);
       const [trace] = (JSON.parse(answer) as { data: Trace[] }).data;

@@ -25,7 +25,7 @@ export interface Surroundings {
   api: Api;
   journal: Journal;
   context: ModelContext;
-  nodeIds(): string[];
+  nodeIds: () => string[];
 }
 
 /** A fault destroyed the sandbox, and the model excuses that. */

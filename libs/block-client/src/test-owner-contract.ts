@@ -35,7 +35,7 @@ export function ownerContract(current: () => Rig, frontEnd: FrontEnd): void {
     const coldBase = await rig.blob(await rig.layer(noise('cold', MIB)));
     rig.blobs.stall();
     const waiting = readPage(path, COLD);
-    const opening = first.openMemory({ layers: [coldBase], sizeBytes }).catch((error) => error);
+    const opening = first.openMemory({ layers: [coldBase], sizeBytes }).catch(() => undefined);
     await eventually(() => expect(new Set(rig.blobs.asked.map((a) => a.digest)).size).toBe(2));
     rig.blobs.answer = (bytes) => bytes;
     const second = await rig.own('adopt');
@@ -44,7 +44,7 @@ export function ownerContract(current: () => Rig, frontEnd: FrontEnd): void {
     const superseded = { code: 'unavailable', message: 'blockd has a new owner' };
     await expect(first.close(id)).rejects.toMatchObject(superseded);
     // It may have ended just before the change, and is then listed like any other.
-    const { id: late } = await opening;
+    const late = (await opening)?.id;
     const listed = (await second.list()).filter((each) => each.id !== late);
     expect(listed).toHaveLength(2);
     expect(listed).toContainEqual({ ...memory, stack: { layers: [base], tops: [] } });
@@ -62,7 +62,7 @@ export function ownerContract(current: () => Rig, frontEnd: FrontEnd): void {
     const { pid } = await rig.own('startLingering');
     const blockd = await rig.own('adopt', { silenceMs: 2000 });
     process.kill(pid, 'SIGSTOP');
-    const call = blockd.stats().catch((error) => error);
+    const call = blockd.stats().catch((error: unknown) => error);
     await expect(rig.own('adopt', { silenceMs: 100 })).rejects.toThrow('no answer to own');
     expect(await blockd.exited).toBe('blockd did not answer for 2 s, and was killed');
     expect(await call).toMatchObject({ code: 'unavailable' });

@@ -21,7 +21,10 @@ function* plainTextProblems(settings: Settings): Generator<Problem> {
 function* identityProblems(settings: Settings): Generator<Problem> {
   const { OFFSHOOT_TLS_CERT: cert, OFFSHOOT_TLS_KEY: key } = settings;
   if (!cert && !key && !settings.OFFSHOOT_TLS_REQUIRED) return;
-  if (!cert || !key) return yield [cert ? 'OFFSHOOT_TLS_KEY' : 'OFFSHOOT_TLS_CERT', 'is needed'];
+  if (!cert || !key) {
+    yield [cert ? 'OFFSHOOT_TLS_KEY' : 'OFFSHOOT_TLS_CERT', 'is needed'];
+    return;
+  }
   const { OFFSHOOT_ADVERTISE_URL: address = '' } = settings;
   const url = URL.canParse(address) ? new URL(address) : undefined;
   if (url?.protocol === 'http:') {

@@ -174,7 +174,8 @@ export class Rig {
   /** Takes over a guest whose owner has died. Its VMM is neither thawed nor resumed. */
   async adopt(record: GuestRecord): Promise<Guest> {
     const vm = await this.driver.adopt(record.vm);
-    const disk = (await this.blockd.list()).find(({ id }) => id === record.diskId)!;
+    const disk = (await this.blockd.list()).find(({ id }) => id === record.diskId);
+    if (!disk) throw new Error(`blockd has no export ${record.diskId}`);
     const unfinished = disk.stack.tops.slice(0, -1);
     for (const top of unfinished) await this.blockd.finish(top);
     const layers = { ...record.layers, disk: [...disk.stack.layers, ...unfinished] };

@@ -13,7 +13,7 @@ export async function watchPersistence(redis: Redis, log: Logger): Promise<void>
   const check = async () => {
     const wrong: string[] = [];
     for (const [name, needed] of Object.entries(NEEDED)) {
-      const [, found] = (await redis.config('GET', name)) as string[];
+      const [, found] = await redis.config('GET', name);
       if (found !== needed) wrong.push(`"${name}" is ${found ?? 'unknown'}, and must be ${needed}`);
     }
     if (wrong.length === 0) return;

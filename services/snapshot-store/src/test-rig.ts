@@ -102,7 +102,8 @@ export class Rig {
   /** The ranges that nodes were asked for. */
   readonly reads: string[] = [];
   /** What the fake scheduler has discarded at a review. */
-  needless = (_id: string, _all: { stored: boolean; manifest: { id: string } }[]) => false;
+  needless: (id: string, all: { stored: boolean; manifest: { id: string } }[]) => boolean = () =>
+    false;
   reviewAgain = false;
   listed = Object.keys(this.nodes);
   respond = (response: ServerResponse, bytes: Buffer): unknown => response.end(bytes);

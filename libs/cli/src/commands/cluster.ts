@@ -1,4 +1,4 @@
-import type { ClusterOptions } from '@offshoot/cluster-config';
+import { initCluster, type ClusterOptions } from '@offshoot/cluster-config';
 import type { Command } from 'commander';
 import { jsonFlag } from '../flags';
 import { note, printResult, type JsonFlag } from '../output';
@@ -12,7 +12,6 @@ const list = (text: string, earlier: string[] = []) => [
 ];
 
 async function init(dir: string, flags: ClusterOptions & Lists & JsonFlag): Promise<void> {
-  const { initCluster } = await import('@offshoot/cluster-config');
   const { node: nodes, removeNode: removeNodes, host: hosts, client: clients } = flags;
   const lists = { nodes, removeNodes, hosts, clients, removeClients: flags.removeClient };
   const summary = await initCluster(dir, { ...flags, ...lists });

@@ -102,9 +102,11 @@ export class Loans {
     let offset = start;
     for (;;) {
       const staged = await staging.read(blob, offset, end - offset);
-      if (staged) return yield* staged;
       const loan = this.loans.get(blob.digest);
-      if (!loan) return yield* store(blob, offset, end - offset, signal, fresh);
+      if (staged || !loan) {
+        yield* staged ?? store(blob, offset, end - offset, signal, fresh);
+        return;
+      }
       try {
         const lent = this.parts.lender(loan.nodeId).origin(blob, offset, end - offset, signal);
         for await (const piece of lent) {
