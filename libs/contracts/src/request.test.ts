@@ -6,7 +6,14 @@ const create = (json: string) =>
   parseRequest(api['sandbox.create'].request, decodeRequest(Buffer.from(json)));
 
 test('a request gets its defaults, with or without a BOM and CRLF', () => {
-  const expected = { template: 'base', timeoutMs: 3_600_000, onTimeout: 'pause' };
+  const expected = {
+    template: 'base',
+    timeoutMs: 3_600_000,
+    onTimeout: 'pause',
+    onLost: 'keep',
+    checkpointEveryMs: null,
+    queueMs: 10_000,
+  };
   expect(create('{"template":"base"}')).toEqual(expected);
   expect(create('\uFEFF{\r\n"template": "base"\r\n}\r\n')).toEqual(expected);
 });

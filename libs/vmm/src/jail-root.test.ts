@@ -4,7 +4,7 @@ import { createServer, type RequestListener } from 'node:http';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterEach, beforeEach, expect, onTestFinished, test } from 'vitest';
-import { FirecrackerApi } from './api';
+import { FirecrackerApi } from './firecracker/api';
 import { JailRoot } from './jail-root';
 
 let outside: string;
@@ -52,7 +52,7 @@ test('a lent path outlasts a close, after which no other is lent', async () => {
 
 test('a socket is reached in a deep folder, but not through a link', async () => {
   const api = await fakeFirecracker((_request, reply) => reply.writeHead(204).end());
-  await expect(api.call('PUT', '/actions', {})).resolves.toBeUndefined();
+  await expect(api.call('PUT', '/actions', {})).resolves.toBe('');
   fs.symlinkSync(join(outside, 'api.sock'), join(inside, 'link'));
   await expect(root.connect('link')).rejects.toThrow(/not a socket/);
 });
