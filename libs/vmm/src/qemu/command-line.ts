@@ -7,7 +7,7 @@ export const QEMU_COMMAND = ['env', 'GLIBC_TUNABLES=glibc.malloc.hugetlb=1', QEM
 /** Sockets on which QEMU listens, so that a later owner can connect too. */
 export const SOCKETS = { qmp: 'qmp.sock', agent: 'agent.sock' } as const;
 
-/** Sockets that QEMU inherits. The first two serve only where it is given no folder to listen in. */
+/** Sockets that QEMU inherits. Given a folder to listen in, it uses the first only to say so, and not the second. */
 export const QMP_FD = 3;
 export const AGENT_FD = 4;
 export const STATE_FD = 5;
@@ -47,6 +47,7 @@ export function qemuArguments(
     // With these two, a migration stream is just the devices, as xen-save-devices-state writes it.
     ['-global', 'migration.send-configuration=off', '-global', 'migration.store-global-state=off'],
     ['-chardev', socket('qmp', QMP_FD), '-mon', 'qmp,mode=control'],
+    socketsDir ? ['-chardev', `socket,id=ready,fd=${QMP_FD}`, '-mon', 'ready,mode=control'] : [],
     ['-chardev', 'stdio,id=console,signal=off', '-serial', 'chardev:console'],
     ['-chardev', socket('agent', AGENT_FD)],
     ['-device', 'virtio-serial-device,max_ports=2'],

@@ -22,7 +22,7 @@ import {
 } from './command-line';
 import { confine, INFO_FD, probeQemu, WORK_DIR } from './confinement';
 import { QemuVm } from './qemu-vm';
-import { greet, listening } from './sockets';
+import { greet, listening, monitorsReady } from './sockets';
 
 const STEP_TIMEOUT_MS = 120_000;
 
@@ -66,13 +66,15 @@ async function start(
   );
   // A socket breaks only when QEMU ends, which `watch` reports.
   const socket = (fd: number) => (child.stdio.at(fd) as Duplex).on('error', () => undefined);
-  for (const unused of [QMP_FD, AGENT_FD]) socket(unused).destroy();
+  socket(AGENT_FD).destroy();
+  const inherited = socket(QMP_FD);
   const stateSocket = socket(STATE_FD);
   const info = json(socket(INFO_FD));
   // If bubblewrap fails before it reports, its own message explains more than a parse error.
   info.catch(() => undefined);
   const { watch, work } = await reach(jail, options);
   try {
+    await monitorsReady(watch, inherited);
     // Connected ahead, so that a restored guest never sees its host away.
     const agentSocket = await listening(watch, work, SOCKETS.agent);
     const qmp = await greet(watch, work);

@@ -1,4 +1,5 @@
 import type { Socket } from 'node:net';
+import type { Duplex } from 'node:stream';
 import type { JailRoot } from '../jail-root';
 import { poll, type VmWatch } from '../vm-watch';
 import { SOCKETS } from './command-line';
@@ -11,6 +12,15 @@ export function listening(watch: VmWatch, work: JailRoot, name: string): Promise
     throw error;
   };
   return poll(watch, 'reaching QEMU', () => work.connect(name).catch(notYet));
+}
+
+/**
+ * QEMU listens before it has moved a monitor to its own thread. Two threads then read a connection
+ * that comes in between, which garbles commands. Once the last monitor answers, all have been moved.
+ */
+export async function monitorsReady(watch: VmWatch, lastMonitor: Duplex): Promise<void> {
+  await watch.during('starting QEMU', new Qmp(lastMonitor).execute('qmp_capabilities'));
+  lastMonitor.destroy();
 }
 
 /** Opens QEMU's monitor, ready for commands. */
