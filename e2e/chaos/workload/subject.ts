@@ -17,6 +17,7 @@ import * as guest from './guest';
 
 const GIVE_UP_MS = 15_000 * TIMEOUT_SCALE;
 const POLL_MS = 500;
+const MAX_DAMAGED_REWINDS = 2;
 const MAX_FILE_BYTES = 200_000;
 
 const md5 = (bytes: Buffer) => createHash('md5').update(bytes).digest('hex');
@@ -189,6 +190,10 @@ export class Subject {
       journal.note(`record ${this.id} ${JSON.stringify(shown)}`);
     }
     this.model.see(record, askedMs);
+    // A snapshot whose memory is damaged may start well, and die at the same page each time.
+    const { damage, rewinds } = this.model;
+    const diesOfDamage = /checksum/.test(record.recovery?.cause ?? '');
+    if (damage && diesOfDamage && rewinds >= MAX_DAMAGED_REWINDS) throw new Destroyed(damage);
   }
 
   private async resume(recover: boolean): Promise<OffshootError | undefined> {
