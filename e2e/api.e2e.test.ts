@@ -85,7 +85,6 @@ test('one trace follows a cold start from the caller through every service to th
         'gateway: gateway.sandbox.create',
         'scheduler: scheduler.sandbox.create',
         'snapshot-store: snapshot-store.resolve',
-        'image-cache: image-cache.built-in',
         'scheduler: record starting',
         ...['boot guest', 'guest stall', 'expose layers'].map((step) => `vm-host: ${step}`),
         ...['take VMM', 'restore guest', 'guest hello'].map((step) => `vm-host: ${step}`),

@@ -62,7 +62,7 @@ function isAlive(pid) {
 
 async function everyPid() {
   const pids = (await stack.processes()).map(({ pid }) => pid).filter(Boolean);
-  return [...pids, ...pids.flatMap(processTree).map(({ pid }) => pid)];
+  return [...pids, ...pids.flatMap((pid) => processTree(pid)).map(({ pid }) => pid)];
 }
 
 beforeAll(async () => {

@@ -42,6 +42,10 @@ const sharedBoot = () =>
     return JSON.parse(fs.readFileSync(join(stack.home, 'store/boots', name!), 'utf8'));
   });
 
+const storedManifest = (id: string | null) =>
+  JSON.parse(fs.readFileSync(join(stack.home, `store/snapshots/${id}.json`), 'utf8')).content
+    .snapshot.manifest;
+
 const blobFile = ({ digest }: { digest: string }) =>
   join(stack.home, 'store/blobs', digest.replace(':', '/'));
 
@@ -249,7 +253,7 @@ describe('when a process dies', () => {
 
   test('a damaged layer fails its readers alone, and never reads as zeros', async () => {
     const [damaged, neighbour] = [await marked(), await marked()];
-    const { snapshotId } = await call('sandbox.pause', { id: damaged.id });
+    const { snapshotId } = await call('sandbox.pause', { id: damaged.id, durable: true });
     const { manifest } = JSON.parse(
       fs.readFileSync(join(nodeDir(), `snapshots/${snapshotId}.json`), 'utf8'),
     );
@@ -258,13 +262,16 @@ describe('when a process dies', () => {
     // All the data, but neither the header nor the index: the fault shows only when a page is read.
     const indexOffset = Number(good.readBigUInt64LE(good.length - 4096 + 32));
     fs.writeFileSync(layer, Buffer.from(good).fill(0, 4096, indexOffset), { flag: 'r+' });
+    const blob = blobFile(storedManifest(snapshotId).memory.at(-1));
+    fs.renameSync(blob, `${blob}-away`);
 
     await expect(call('sandbox.resume', { id: damaged.id })).rejects.toMatchObject({
       code: 'corrupt',
     });
     expect((await get(damaged.id)).state).toBe('paused');
     await neighbour.intact();
-    fs.writeFileSync(layer, good, { flag: 'r+' });
+    // The node's copy stays damaged, and gives way to the stored one.
+    fs.renameSync(`${blob}-away`, blob);
     await call('sandbox.resume', { id: damaged.id });
     await damaged.intact();
   });
@@ -284,34 +291,35 @@ describe('when a process dies', () => {
   });
 
   test('a command that fails for want of a blob has no result', async () => {
-    const { manifest } = await sharedBoot();
-    const blob = blobFile(manifest.disk[0]);
+    const id = await stack.create();
+    // Too large to be fetched ahead, and not in the guest's page cache.
+    await stack.sh(id, 'dd if=/dev/urandom of=big bs=1M count=24 iflag=fullblock oflag=direct');
+    const { snapshotId } = await call('sandbox.pause', { id, durable: true });
+    const blob = blobFile(storedManifest(snapshotId).disk.at(-1));
+    fs.rmSync(join(nodeDir(), `snapshots/${snapshotId}.json`));
     await forgetCaches(1);
-    const id = await waitFor(() => stack.create());
+    await waitFor(() => call('sandbox.resume', { id }));
     await stack.sh(id, 'cat /dev/null');
     fs.renameSync(blob, `${blob}-away`);
     try {
-      await expect(stack.exec(id, 'cat /usr/bin/git >/dev/null')).rejects.toMatchObject({
+      await expect(stack.exec(id, 'cat big >/dev/null')).rejects.toMatchObject({
         code: 'corrupt',
         message: expect.stringMatching(/could not be fetched/),
       });
     } finally {
       fs.renameSync(`${blob}-away`, blob);
     }
-    expect(await stack.exec(id, 'cat /usr/bin/git >/dev/null && exit 3')).toMatchObject({
+    expect(await stack.exec(id, 'cat big >/dev/null && exit 3')).toMatchObject({
       exitCode: 3,
     });
   });
 
   test('a boot snapshot that is damaged in the store is made anew', async () => {
-    const { manifest } = await sharedBoot();
-    const store = join(stack.home, 'store');
+    const { manifest, startup } = await sharedBoot();
     const bytes = fs.readFileSync(blobFile(manifest.memory[0]));
     fs.writeFileSync(blobFile(manifest.memory[0]), bytes.fill(0, 4096, bytes.length - 2 ** 20));
     // With its pack, a start would not read the blob.
-    const [record] = fs.readdirSync(join(store, 'boots'));
-    const unpacked = { ...(await sharedBoot()), startup: null };
-    fs.writeFileSync(join(store, 'boots', record!), JSON.stringify(unpacked));
+    fs.rmSync(blobFile(startup.pack.blob));
     await forgetCaches(1);
 
     await (await marked()).intact();
