@@ -56,10 +56,13 @@ export class Daemon {
     this.wanted = false;
     const [pid, ...others] = this.pids;
     if (pid !== undefined) signal(pid, name);
-    // One that was suspended could not pass the end on.
-    for (const other of others) signal(other, 'SIGCONT');
     const { child } = this;
-    await waitFor(() => child === undefined || this.child !== child);
+    await waitFor(() => {
+      if (child === undefined || this.child !== child) return true;
+      // One that is suspended cannot pass the end on, and nsenter stops itself when its child stops.
+      for (const other of others) signal(other, 'SIGCONT');
+      return false;
+    });
   }
 
   /** Stops the process, until the returned function is called. */
