@@ -90,7 +90,12 @@ services:
       dockerfile: deploy/Dockerfile
       target: ${BUILD_TARGET:-source}
       args: [BASE_IMAGE]
-    command: [deploy/docker/init.sh, --node, node-1, --node, node-2]
+    command:
+      [
+        deploy/docker/init.sh,
+        '--node=node-1,node-2',
+        '--proxy=guests.localhost:${PROXY_PORT:-7710}',
+      ]
     environment:
       GATEWAY_PORT: ${GATEWAY_PORT:-7700}
       NATS_PORT: ${NATS_PORT:-4222}
@@ -178,7 +183,7 @@ services:
     command: [node, dist/gateway.js]
     volumes: ['gateway-secrets:/etc/offshoot/gateway:ro']
     networks: [cluster, outside]
-    ports: ['127.0.0.1:${GATEWAY_PORT:-7700}:7700']
+    ports: ['127.0.0.1:${GATEWAY_PORT:-7700}:7700', '127.0.0.1:${PROXY_PORT:-7710}:7710']
 
   scheduler:
     <<: *service

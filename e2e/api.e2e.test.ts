@@ -318,13 +318,13 @@ test('events announce each change once, and usage counts running time alone', as
   const runningSeconds = (runs[0]! + runs[1]!) / 1000;
   expect(runningSeconds).toBeGreaterThan(0);
   await waitFor(async () =>
-    expect(await resultOf('usage.get', { sandboxId: id })).toEqual({
+    expect(await resultOf('usage.get', { sandboxId: id })).toMatchObject({
       runningSeconds,
       sandboxes: 1,
     }),
   );
   expect((await resultOf('usage.get', {})).runningSeconds).toBeGreaterThanOrEqual(runningSeconds);
-  expect(await resultOf('usage.get', { sandboxId: '*' })).toEqual({
+  expect(await resultOf('usage.get', { sandboxId: '*' })).toMatchObject({
     runningSeconds: 0,
     sandboxes: 0,
   });

@@ -32,4 +32,4 @@ kind: Service
 metadata: { name: gateway }
 spec:
   selector: { app: gateway }
-  ports: [{ name: https, port: 7700 }]
+  ports: [{ name: https, port: 7700 }, { name: guests, port: 7710 }]

@@ -14,7 +14,7 @@ metadata: { name: gateway }
 spec:
   podSelector: { matchLabels: { app: gateway } }
   ingress:
-    - ports: [{ port: 7700 }]
+    - ports: [{ port: 7700 }, { port: 7710 }]
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

@@ -10,7 +10,12 @@ import { ComposeProject } from './compose-project';
 import { makeImages, withEngine } from './engine';
 
 /** Not the defaults, which a developer's own cluster may hold. */
-const PORTS = { GATEWAY_PORT: '17700', NATS_PORT: '14222', TRACES_PORT: '26686' };
+const PORTS = {
+  GATEWAY_PORT: '17700',
+  PROXY_PORT: '17710',
+  NATS_PORT: '14222',
+  TRACES_PORT: '26686',
+};
 
 const SANDBOX_TIMEOUT_SECONDS = 7200;
 

@@ -87,6 +87,8 @@ export async function publishEvent(
 }
 
 export interface EventConsumer {
+  /** When the oldest event that no replica has handled was published. Infinity if there is none. */
+  handledUntilMs(): Promise<number>;
   /** Waits for the event in hand. The others stay in the stream. */
   stop(): Promise<void>;
 }
@@ -160,6 +162,17 @@ export async function consumeEvents(
     }
   })();
   return {
+    async handledUntilMs() {
+      const { consumers, streams } = await nats.jetstreamManager({ checkAPI: false });
+      const { num_pending, num_ack_pending, ack_floor } = await consumers.info(
+        EVENT_STREAM,
+        service,
+      );
+      if (num_pending + num_ack_pending === 0) return Infinity;
+      const { first_seq } = (await streams.info(EVENT_STREAM)).state;
+      const seq = Math.max(first_seq, ack_floor.stream_seq + 1);
+      return (await streams.getMessage(EVENT_STREAM, { seq })).time.getTime();
+    },
     async stop() {
       isStopped = true;
       if (!messages) return;

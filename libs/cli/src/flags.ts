@@ -1,8 +1,28 @@
+import { usd } from '@offshoot/contracts';
 import { InvalidArgumentError, Option, type Command } from 'commander';
 
 const YEAR_SECONDS = 365 * 24 * 3600;
 
 export const jsonFlag = () => new Option('--json', 'print the result as JSON');
+
+export interface ProjectFlag {
+  project?: string;
+}
+
+export const projectFlag = () =>
+  new Option('--project <NAME>', "the project (default: the key's own)");
+
+/** A flag may be repeated, or hold several values joined by commas. */
+export const list = (text: string, earlier: string[] = []) => [
+  ...earlier,
+  ...text.split(',').map((each) => each.trim()),
+];
+
+export function dollars(text: string): string {
+  const amount = text.replace(/^\$/, '');
+  if (usd.safeParse(amount).success) return amount;
+  throw new InvalidArgumentError('It must be dollars, such as 12.50.');
+}
 
 export const wholeNumber = (min: number, max: number) => (text: string) => {
   if (/^\d+$/.test(text) && Number(text) >= min && Number(text) <= max) return Number(text);

@@ -1,3 +1,5 @@
+import { stringify } from 'csv-stringify/sync';
+
 /** Control characters, and those that reorder or break a line. */
 const UNSAFE = /[\p{Cc}\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]/gu;
 
@@ -26,6 +28,10 @@ export function table(rows: Cell[][]): string[] {
       .trimEnd(),
   );
 }
+
+/** Text that a spreadsheet would run as a formula gets an apostrophe first. Null is an empty field. */
+export const csv = (rows: Cell[][]): string =>
+  stringify(rows, { escape_formulas: true, cast: { string: printable } });
 
 export interface JsonFlag {
   json?: boolean;

@@ -2,6 +2,7 @@ import { isIPv6 } from 'node:net';
 import { clientInbox, natsAuthorization } from './permissions';
 import {
   clientUsers,
+  PROXY_PORT,
   ROUTE_PORT_OFFSET,
   serviceUsers,
   type Address,
@@ -49,6 +50,7 @@ function service(record: ClusterRecord, user: string): Party {
   const { tls, prefix, kubernetes } = record;
   const [name = '', nodeId] = user.split('.');
   const nodeHost = nodeId && record.nodes[nodeId];
+  const proxy = name === 'gateway' && (record.proxy ?? false);
   const isReached = REACHED_BY_URL.includes(name);
   const isSpread = record.hosts.length > 0 || kubernetes !== null;
   const redisUrl = `redis${tls ? 's' : ''}://:${secretOf(record, 'redis')}@${at(record.redis)}`;
@@ -58,6 +60,8 @@ function service(record: ClusterRecord, user: string): Party {
     OFFSHOOT_REDIS_URL: WITH_REDIS.includes(name) && redisUrl,
     OFFSHOOT_CLUSTER_TOKEN: WITH_CLUSTER_TOKEN.includes(name) && secretOf(record, 'cluster-token'),
     OFFSHOOT_API_KEY: name === 'gateway' && secretOf(record, 'api-key'),
+    OFFSHOOT_PROXY_PORT: proxy && PROXY_PORT,
+    OFFSHOOT_PROXY_URL: proxy && `http${tls ? 's' : ''}://${at(proxy)}`,
     OFFSHOOT_NODE_ID: nodeId,
     OFFSHOOT_HOST: record.listen,
     // Replicas share this file, so each that has a machine or a pod says for itself where it is.
@@ -72,6 +76,7 @@ function service(record: ClusterRecord, user: string): Party {
         name,
         ...(name === 'vm-host' ? [] : record.hosts),
         ...(name === 'gateway' ? [record.gateway.host] : []),
+        ...(proxy ? [proxy.host, `*.${proxy.host}`] : []),
         ...(kubernetes !== null && isReached ? [`*.${kubernetes}.pod.cluster.local`] : []),
       ];
   return { name: user, files: { env }, hosts };
@@ -80,7 +85,8 @@ function service(record: ClusterRecord, user: string): Party {
 function client(record: ClusterRecord, user: string): Party {
   const env = envFile({
     OFFSHOOT_URL: `http${record.tls ? 's' : ''}://${at(record.gateway)}`,
-    OFFSHOOT_API_KEY: secretOf(record, 'api-key'),
+    // A project's key comes from `offshoot key create`.
+    OFFSHOOT_API_KEY: user === 'client' && secretOf(record, 'api-key'),
     ...linkVariables(record, user),
     OFFSHOOT_NATS_INBOX: clientInbox(user),
   });

@@ -1,5 +1,6 @@
 import { broadcastSubject, callInbox, streamInbox } from '@offshoot/bus';
 import {
+  DEFAULT_PROJECT,
   EVENT_STREAM,
   EVENT_SUBJECT_PREFIX,
   INTERNAL_PREFIX,
@@ -15,6 +16,9 @@ export const SERVICES = Object.keys(RIGHTS) as Service[];
 
 /** The user `vm-host` may be any node. */
 export const nodeUser = (nodeId: string) => `vm-host.${nodeId}`;
+/** The user `client` is the default project's. */
+export const clientUser = (project: string) => `client-${project}`;
+const projectOf = (user: string) => /^client-(.+)/.exec(user)?.[1] ?? DEFAULT_PROJECT;
 export const clientInbox = (user: string) => `_INBOX_${user}`;
 export const ownerOf = ({ name }: Call) => name.split('.')[0];
 
@@ -33,6 +37,7 @@ const consume = (stream: string, name: string) => [
   ...['CREATE', 'DURABLE.CREATE', 'INFO', 'MSG.NEXT'].map(
     (verb) => `$JS.API.CONSUMER.${verb}.${stream}.${name}`,
   ),
+  `$JS.API.STREAM.MSG.GET.${stream}`,
   `$JS.ACK.${stream}.${name}.>`,
   `$JS.ACK.*.*.${stream}.${name}.>`,
 ];
@@ -100,7 +105,7 @@ function ownSubjects(service: Service, nodeId: string, clients: string[]): Subje
 
 function subjectsOf(user: string, clients: string[]): Subjects[] {
   if (clients.includes(user)) {
-    const subscribe = [`${clientInbox(user)}.>`, `${EVENT_SUBJECT_PREFIX}default.>`];
+    const subscribe = [`${clientInbox(user)}.>`, `${EVENT_SUBJECT_PREFIX}${projectOf(user)}.>`];
     return [{ publish: [`${SUBJECT_PREFIX}>`], subscribe }];
   }
   const [service, nodeId = '*'] = user.split('.') as [Service, string?];

@@ -3,7 +3,7 @@ import { isIP } from 'node:net';
 import { isDeepStrictEqual } from 'node:util';
 import { token } from '@offshoot/contracts';
 import { z } from 'zod';
-import { nodeUser, SERVICES } from './permissions';
+import { clientUser, nodeUser, SERVICES } from './permissions';
 
 /** What `initCluster` is asked for. Lists add to what the folder has; the rest replace it. */
 export interface ClusterOptions {
@@ -12,13 +12,15 @@ export interface ClusterOptions {
   removeNodes?: string[];
   /** Names and addresses at which the other services are reached. */
   hosts?: string[];
-  /** Platforms that get a NATS user of their own. */
+  /** Projects whose platforms get a NATS user of their own. */
   clients?: string[];
   removeClients?: string[];
   /** `HOST[:PORT]`: one server, or a cluster of three or more. They replace the earlier ones. */
   nats?: string[];
   redis?: string;
   gateway?: string;
+  /** `DOMAIN[:PORT]`, where guests' ports are reached, or `none`. */
+  proxy?: string;
   /** The address that everything listens on. */
   listen?: string;
   /** Where the folders will be on the machines that use them. */
@@ -30,6 +32,7 @@ export interface ClusterOptions {
 
 /** Leaves room for a NATS cluster's own port. */
 export const ROUTE_PORT_OFFSET = 2000;
+export const PROXY_PORT = 7710;
 const NAME = /^(?=.{1,253}$)[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*$/i;
 const isHost = (text: string) => NAME.test(text) || (isIP(text) !== 0 && !text.includes('%'));
 
@@ -53,6 +56,7 @@ export const clusterRecord = z.strictObject({
   listen,
   kubernetes: token.nullable(),
   gateway: address,
+  proxy: address.nullable().default(null),
   nats: z.array(address).min(1),
   redis: address,
   hosts: z.array(pattern),
@@ -72,6 +76,13 @@ function parseAddress(flag: string, text: string, defaultPort: number): Address 
   const [, bracketed, plain, port] = /^(?:\[(.*)\]|([^:]*))(?::(\d+))?$/.exec(text) ?? [];
   const parts = { host: bracketed ?? plain ?? text, port: port ? Number(port) : defaultPort };
   return checked(flag, address, parts, text);
+}
+
+function proxyOf(text: string): Address | null {
+  if (text === 'none') return null;
+  const { host, port } = parseAddress('proxy', text, PROXY_PORT);
+  if (isIP(host) === 0 && host.includes('.')) return { host: host.toLowerCase(), port };
+  throw new Error(`--proxy ${JSON.stringify(text)}: must be a domain, such as guests.example.net`);
 }
 
 function natsServers(given: string[]): Address[] {
@@ -95,7 +106,6 @@ function nodesOf(earlier: ClusterRecord['nodes'], options: ClusterOptions) {
   return Object.fromEntries(nodes);
 }
 
-const clientUser = (name: string) => `client-${name}`;
 export const clientUsers = ({ clients }: Pick<ClusterRecord, 'clients'>) => [
   'client',
   ...clients.map(clientUser),
@@ -120,6 +130,7 @@ const DEFAULTS: ClusterRecord = {
   listen: '0.0.0.0',
   kubernetes: null,
   gateway: { host: 'gateway', port: 7700 },
+  proxy: null,
   nats: [{ host: 'nats', port: 4222 }],
   redis: { host: 'redis', port: 6379 },
   hosts: [],
@@ -162,6 +173,7 @@ export function amend(options: ClusterOptions, earlier = DEFAULTS): ClusterRecor
     listen: replaced('listen', listen, earlier.listen),
     kubernetes: replaced('kubernetes', token.nullable(), earlier.kubernetes),
     gateway: moved('gateway'),
+    proxy: options.proxy === undefined ? earlier.proxy : proxyOf(options.proxy),
     redis: moved('redis'),
     nats: options.nats?.length ? natsServers(options.nats) : earlier.nats,
     hosts: added('host', pattern, earlier.hosts, options.hosts),

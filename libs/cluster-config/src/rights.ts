@@ -2,6 +2,7 @@ import {
   builderCalls,
   forwarded,
   imageCacheCalls,
+  meteringCalls,
   schedulerCalls,
   snapshotStoreCalls,
   traceCalls,
@@ -25,9 +26,14 @@ export const RIGHTS: Record<Owner, Rights> = {
   gateway: {
     calls: [
       ...Object.values(forwarded),
+      imageCacheCalls.locate,
+      meteringCalls.spent,
+      schedulerCalls.inUse,
       schedulerCalls.locate,
       schedulerCalls.nodes,
-      imageCacheCalls.locate,
+      schedulerCalls.pauseProject,
+      schedulerCalls.peek,
+      snapshotStoreCalls.storage,
     ],
     broadcasts: [traceCalls.spans],
   },
@@ -75,7 +81,11 @@ export const RIGHTS: Record<Owner, Rights> = {
       vmHostCalls.prepare,
     ],
   },
-  metering: { calls: [], events: 'consumes', buckets: ['offshoot_ledger'] },
+  metering: {
+    calls: [schedulerCalls.pulse, snapshotStoreCalls.storage],
+    events: 'consumes',
+    buckets: ['offshoot_ledger'],
+  },
   'vm-host': {
     calls: [
       imageCacheCalls.locate,

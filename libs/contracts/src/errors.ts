@@ -5,6 +5,7 @@ export const ERROR_CODES = {
   invalid_request: { status: 400, retryable: false },
   unauthenticated: { status: 401, retryable: false },
   permission_denied: { status: 403, retryable: false },
+  quota_exceeded: { status: 403, retryable: false },
   not_found: { status: 404, retryable: false },
   already_exists: { status: 409, retryable: false },
   wrong_state: { status: 409, retryable: false },

@@ -42,6 +42,7 @@ export const durationMs = z.int().min(1).max(YEAR_MS);
 export const waitMs = count.max(MAX_WAIT_MS).default(0);
 export const guestPath = text(4096).min(1);
 export const guestUser = text(256).min(1);
+export const guestPort = z.int().min(1).max(65_535);
 export const encoding = z.enum(['utf8', 'base64']);
 
 const within = (maxBytes: number) => (entries: object) =>

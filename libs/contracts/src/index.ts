@@ -14,6 +14,7 @@ export {
 export { bootable, bootableOf, mibOf, type Bootable } from './bootable';
 export { DEFAULT_DISK_MIB, image, type Image, pinnedReference } from './image';
 export { excessOfJson } from './json-limits';
+export { formatUsd, parseUsd, usd, type Picodollars } from './money';
 export { portableSnapshot, type PortableSnapshot } from './portable-snapshot';
 export { sharedBoot, type SharedBoot } from './shared-boot';
 export { commandIdOf, derivedId, randomId } from './ids';
@@ -39,6 +40,22 @@ export {
   type VmmIdentity,
 } from './snapshot-manifest';
 
+export {
+  apiKey,
+  AUDIT_KINDS,
+  auditEntry,
+  DEFAULT_PROJECT,
+  project,
+  quota,
+  SCOPES,
+  type ApiKey,
+  type AuditEntry,
+  type AuditKind,
+  type GuestsInUse,
+  type Project,
+  type Quota,
+  type Scope,
+} from './public/access';
 export {
   api,
   isOperation,
@@ -96,6 +113,7 @@ export {
 } from './public/upload';
 export { nodeStatus, type NodeStatus } from './public/operate';
 export type { Owner } from './public/operation';
+export { MAX_PUBLIC_PORTS, PROXY_NAMES } from './public/port';
 export {
   DEFAULT_QUEUE_MS,
   DEFAULT_SHAPE,
@@ -111,6 +129,14 @@ export { storeStatus, type CollectionRound, type StoreStatus } from './public/st
 export { streamRoutes, TUNNEL_PROTOCOL } from './public/streams';
 export { template, type Template } from './public/template';
 export { fitSpans, span, type Span, type Trace } from './public/trace';
+export {
+  LABEL_GROUP,
+  rateCard,
+  USAGE_GROUPS,
+  type RateCard,
+  type UsageAmounts,
+  type UsageSelection,
+} from './public/usage';
 
 export {
   forwarded,
@@ -130,6 +156,7 @@ export {
   type BuildExit,
 } from './internal/builder';
 export { imageCacheCalls } from './internal/image-cache';
+export { meteringCalls } from './internal/metering';
 export {
   heartbeat,
   HEARTBEAT_INTERVAL_MS,

@@ -1,6 +1,8 @@
 export {
   hasCode,
   OffshootError,
+  type ApiKey,
+  type AuditEntry,
   type CommandExit,
   type ErrorCode,
   type ExecResult,
@@ -10,13 +12,18 @@ export {
   type JobTask,
   type NodeStatus,
   type OperationName,
+  type Project,
+  type Quota,
+  type RateCard,
   type RequestOf,
   type ResultOf,
   type Sandbox,
   type SandboxState,
+  type Scope,
   type Span,
   type Template,
   type Trace,
+  type UsageAmounts,
 } from '@offshoot/contracts';
 export { connect } from './connect';
 export type {

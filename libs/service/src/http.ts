@@ -13,11 +13,13 @@ import type { RequestHandler } from 'express';
 
 const digest = (text: string) => createHash('sha256').update(text).digest();
 
+export const bearerOf = (header = '') => /^Bearer +(\S+)\s*$/i.exec(header)?.[1];
+
 /** Checks `Authorization` headers against one secret, in time that reveals nothing of it. */
 export function bearerCheck(secret: string): (header: string | undefined) => boolean {
   const expected = digest(secret);
   return (header) => {
-    const given = /^Bearer +(\S+)\s*$/i.exec(header ?? '')?.[1];
+    const given = bearerOf(header);
     return given !== undefined && timingSafeEqual(digest(given), expected);
   };
 }
@@ -56,19 +58,21 @@ export function refuseUpgrade(socket: Duplex, error: OffshootError): void {
   socket.end(`${head.join('\r\n')}\r\n\r\n${body}`, () => socket.destroy());
 }
 
-/**
- * Accepts a request to upgrade, and joins the client to `target` until both directions have ended
- * or either side fails. `early` is what the client sent before our answer.
- */
-export function upgradeToTunnel(client: Duplex, early: Buffer, target: Duplex): void {
-  client.write(
-    `HTTP/1.1 101 Switching Protocols\r\nconnection: upgrade\r\nupgrade: ${TUNNEL_PROTOCOL}\r\n\r\n`,
-  );
-  if (early.length > 0) client.unshift(early);
+/** Joins two connections until both directions have ended or either side fails. */
+export function joinSockets(client: Duplex, target: Duplex): void {
   client.allowHalfOpen = target.allowHalfOpen = true;
   const ended = (error: Error | null) => {
     if (error) for (const side of [client, target]) side.destroy();
   };
   pipeline(client, target, ended);
   pipeline(target, client, ended);
+}
+
+/** Accepts a request to upgrade. `early` is what the client sent before our answer. */
+export function upgradeToTunnel(client: Duplex, early: Buffer, target: Duplex): void {
+  client.write(
+    `HTTP/1.1 101 Switching Protocols\r\nconnection: upgrade\r\nupgrade: ${TUNNEL_PROTOCOL}\r\n\r\n`,
+  );
+  if (early.length > 0) client.unshift(early);
+  joinSockets(client, target);
 }

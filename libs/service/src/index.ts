@@ -1,6 +1,8 @@
 export { delay, Slots, untilAborted } from './abortable';
 export {
   bearerCheck,
+  bearerOf,
+  joinSockets,
   requestPeer,
   requireClusterToken,
   sendFailure,

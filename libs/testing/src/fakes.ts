@@ -7,7 +7,7 @@ export const fakeSandbox = (fields: Partial<Sandbox> = {}): Sandbox => ({
   ...{ id: 'sandbox', state: 'running', nodeId: 'node-1', project: 'default', template: 'base' },
   ...{ vcpus: 1, memoryMib: 512, diskMib: 8192, labels: {}, parentId: null, epoch: 1, sequence: 1 },
   ...{ snapshotId: null, durability: null, cause: null, timeoutMs: null, onTimeout: 'pause' },
-  ...{ stored: null, recovery: null, onLost: 'keep', checkpointEveryMs: null },
+  ...{ stored: null, recovery: null, onLost: 'keep', checkpointEveryMs: null, publicPorts: [] },
   ...{ deadline: null, createdAt: at, updatedAt: at },
   ...fields,
 });

@@ -59,13 +59,13 @@ export class Stack {
     await this.cli('down');
   }
 
-  connect(transport: 'nats' | 'http', retryForMs = 0): Promise<Client> {
+  connect(transport: 'nats' | 'http', retryForMs = 0, apiKey?: string): Promise<Client> {
     const variable = (name: string) => this.variables[`OFFSHOOT_${name}`];
     return connect({
       transport,
       retryForMs,
       url: variable('URL'),
-      apiKey: variable('API_KEY'),
+      apiKey: apiKey ?? variable('API_KEY'),
       natsUrl: variable('NATS_URL'),
       user: variable('NATS_USER'),
       password: variable('NATS_PASSWORD'),
@@ -146,7 +146,7 @@ export async function startStack(options: StackOptions = {}): Promise<Stack> {
   // A developer's own `offshoot env` must not lead a test to their stack.
   const inherited = Object.entries(process.env).filter(
     ([name]) =>
-      !/^OFFSHOOT_(URL|PORT|API_KEY|NATS_.*|STORE_URL|S3_.*)$/.test(name) &&
+      !/^OFFSHOOT_(URL|PORT|PROXY_.*|API_KEY|NATS_.*|STORE_URL|S3_.*)$/.test(name) &&
       !/^(https?|all|no)_proxy$/i.test(name),
   );
   const noLogins = join(home, 'docker');

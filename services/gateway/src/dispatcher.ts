@@ -11,15 +11,18 @@ import {
   type Caller,
   type ExecResult,
   type OperationName,
-  type RequestOf,
+  type OwnedBy,
+  type ParsedRequestOf,
   type ResultOf,
   type Sandbox,
 } from '@offshoot/contracts';
 import { countRequest, inSpan, SpanKind } from '@offshoot/telemetry';
-import type { Authenticate } from './auth';
+import type { Clearance } from './access/clearance';
+import type { Guard } from './access/guard';
+import type { Principal } from './access/principal';
+import { RULES } from './access/rules';
 import { fingerprintOf, type Idempotency } from './idempotency';
 import type { Interruptible, Router } from './router';
-import type { Traces } from './traces';
 
 const STORED_OUTPUT_LENGTH = 32 * 1024;
 
@@ -32,6 +35,18 @@ export interface Incoming {
   /** Called only once the key is known to be good. */
   body(): Promise<Uint8Array> | Uint8Array;
 }
+
+export interface Context extends Caller {
+  principal: Principal;
+}
+
+/** The operations that the gateway carries out itself. */
+export type OwnOperations = {
+  [Name in OwnedBy<'gateway'>]: (
+    request: ParsedRequestOf<Name>,
+    context: Context,
+  ) => Promise<ResultOf<Name>>;
+};
 
 /** An exec's outcome may be that its sandbox is gone. That is never shown as an exit code. */
 function execInterruption(caller: Caller): Interruptible<ExecResult> {
@@ -56,73 +71,91 @@ function shortenExec(result: unknown): ExecResult {
   return { ...rest, stdout: head(stdout), stderr: head(stderr), truncated: truncated || cut };
 }
 
-/** The one path of every public request: key, schema, idempotency, and on to its owner. */
+interface Parts {
+  bus: Bus;
+  guard: Guard;
+  clearance: Clearance;
+  idempotency: Idempotency;
+  router: Router;
+  own: OwnOperations;
+}
+
+/** The one path of every public request: key, schema, reach, idempotency, quota, and on to its owner. */
 export class Dispatcher {
   private readonly budget = new Budget();
 
-  constructor(
-    private readonly bus: Bus,
-    private readonly authenticate: Authenticate,
-    private readonly idempotency: Idempotency,
-    private readonly router: Router,
-    private readonly traces: Traces,
-  ) {}
+  constructor(private readonly parts: Parts) {}
 
   async handle(incoming: Incoming): Promise<unknown> {
-    const { name, project } = this.admit(incoming);
+    const { name, principal } = await this.admit(incoming);
     const run = async () => {
       const body = await incoming.body();
       const key = incoming.header('idempotency-key');
-      return this.budget.within(body.length, () => this.perform(name, body, project, key));
+      return this.budget.within(body.length, () => this.perform(name, body, principal, key));
     };
     const parent = incoming.header('traceparent') ?? '';
+    const { project } = principal;
     return inSpan(`gateway.${name}`, run, { parent, project, kind: SpanKind.SERVER });
   }
 
   /** A request that is turned away is counted, but gets no span: those are kept for projects. */
-  private admit(incoming: Incoming): { name: OperationName; project: string } {
-    const { name } = incoming;
+  private async admit(incoming: Incoming): Promise<{ name: OperationName; principal: Principal }> {
+    const name = isOperation(incoming.name) ? incoming.name : undefined;
     try {
-      const project = this.authenticate(incoming.header('authorization'));
-      if (isOperation(name)) return { name, project };
-      const shown = JSON.stringify(name.slice(0, 100));
+      const authorization = incoming.header('authorization');
+      const rule = name && RULES[name];
+      const principal = await this.parts.guard.admit(authorization, name ?? 'unknown', rule);
+      if (name) return { name, principal };
+      const shown = JSON.stringify(incoming.name.slice(0, 100));
       throw new OffshootError('not_found', `there is no operation ${shown}`);
     } catch (error) {
-      const operation = `gateway.${isOperation(name) ? name : 'unknown'}`;
-      countRequest(operation, OffshootError.from(error).code, 0);
+      countRequest(`gateway.${name ?? 'unknown'}`, OffshootError.from(error).code, 0);
       throw error;
     }
   }
 
-  private perform(name: OperationName, body: Uint8Array, project: string, key: string | undefined) {
+  private async perform(name: OperationName, body: Uint8Array, principal: Principal, key?: string) {
+    const { clearance, idempotency } = this.parts;
     const request: object = parseRequest(api[name].request, decodeRequest(body));
-    const forward = (operationId: string) => this.forward(name, request, { project, operationId });
+    const errand = { principal, name, rule: RULES[name], request };
+    const project = await clearance.projectOf(errand);
+    const forward = (operationId: string) =>
+      clearance.carryOut(errand, (quota) =>
+        this.forward(name, request, { principal, project, operationId, quota }),
+      );
     if (key === undefined || !api[name].changes) return forward(randomId());
+
+    const keyed = { project: principal.project, key };
+    if (name === 'key.create') {
+      // The secret derives from the maker's, and is left out of what is stored.
+      const fingerprint = fingerprintOf(name, [principal.keyId, request]);
+      return idempotency.once({ ...keyed, fingerprint, toStore: () => undefined }, forward);
+    }
     const fingerprint = fingerprintOf(name, request);
     const toStore = name === 'sandbox.exec' ? shortenExec : undefined;
-    return this.idempotency.once({ project, key, fingerprint, toStore }, forward);
+    return idempotency.once({ ...keyed, fingerprint, toStore }, forward);
   }
 
-  private async forward(name: OperationName, request: object, caller: Caller): Promise<unknown> {
-    if (name === 'trace.get') {
-      return this.traces.get(caller.project, (request as RequestOf<typeof name>).traceId);
+  private async forward(name: OperationName, request: object, context: Context): Promise<unknown> {
+    const { bus, router, own } = this.parts;
+    if (api[name].owner === 'gateway') {
+      return own[name as OwnedBy<'gateway'>](request as never, context);
     }
-    const send = (nodeId?: string) => this.bus.call(forwarded[name], { caller, request }, nodeId);
+    const caller = {
+      project: context.project,
+      operationId: context.operationId,
+      quota: context.quota,
+    };
+    const send = (nodeId?: string) => bus.call(forwarded[name], { caller, request }, nodeId);
     if (api[name].owner === 'vm-host') {
       const interruptible = name === 'sandbox.exec' ? execInterruption(caller) : undefined;
-      return this.router.deliver(
-        caller.project,
-        (request as { id: string }).id,
-        send,
-        interruptible,
-      );
+      return router.deliver(caller.project, (request as { id: string }).id, send, interruptible);
     }
     const result = await send();
     // The first command usually follows at once, and need not ask where the sandbox is.
-    if (name === 'sandbox.create' || name === 'sandbox.resume')
-      this.router.remember(result as Sandbox);
+    if (name === 'sandbox.create' || name === 'sandbox.resume') router.remember(result as Sandbox);
     if (name === 'sandbox.fork') {
-      for (const child of (result as ResultOf<typeof name>).sandboxes) this.router.remember(child);
+      for (const child of (result as ResultOf<typeof name>).sandboxes) router.remember(child);
     }
     return result;
   }

@@ -1,51 +1,96 @@
 import { openRedis } from '@offshoot/redis';
-import { runService, secret } from '@offshoot/service';
+import { repeat, runService, secret } from '@offshoot/service';
 import { z } from 'zod';
-import { keyAuthenticator } from './auth';
-import { Dispatcher } from './dispatcher';
+import { Audit } from './access/audit';
+import { Clearance } from './access/clearance';
+import { Guard } from './access/guard';
+import { Keys } from './access/keys';
+import { Leashes } from './access/leashes';
+import { accessOperations } from './access/operations';
+import { Projects } from './access/projects';
+import { Spending } from './access/spending';
+import { Dispatcher, type OwnOperations } from './dispatcher';
 import { openHttpDoor } from './http-door';
 import { Idempotency } from './idempotency';
 import { openNatsDoor } from './nats-door';
+import { PortGate } from './proxy/gate';
+import { openProxy } from './proxy/server';
+import { proxyIdentity, proxySettings, proxyUrlOf } from './proxy/settings';
+import { PortTokens } from './proxy/tokens';
 import { Router } from './router';
 import { relayStreams } from './stream-relay';
 import { Traces } from './traces';
+import { Upstream } from './upstream';
+
+const AUDIT_EVERY_MS = 1000;
+const CHECK_EVERY_MS = 2000;
 
 const schema = z.object({
   OFFSHOOT_API_KEY: secret,
   OFFSHOOT_CLUSTER_TOKEN: secret,
   OFFSHOOT_REDIS_URL: z.url({ protocol: /^rediss?$/ }),
+  ...proxySettings,
 });
 
 await runService(
   'gateway',
   schema,
   async ({ settings, bus, log, app, server }) => {
-    const scale = settings.OFFSHOOT_TIMEOUT_SCALE;
+    const { OFFSHOOT_TIMEOUT_SCALE: scale, OFFSHOOT_API_KEY: rootKey } = settings;
+    const tls = proxyIdentity(settings);
+    const proxyUrl = proxyUrlOf(settings, tls !== undefined);
     const redis = await openRedis(settings.OFFSHOOT_REDIS_URL, scale, log);
-    const authenticate = keyAuthenticator(settings.OFFSHOOT_API_KEY);
+    const [projects, keys, audit] = [new Projects(redis), new Keys(redis), new Audit(redis)];
+    const guard = new Guard(rootKey, keys, projects, audit);
+    const spending = new Spending(bus, audit);
+    const clearance = new Clearance(guard, projects, spending, audit);
+    const leashes = new Leashes();
     const router = new Router(bus, scale);
-    const dispatcher = new Dispatcher(
-      bus,
-      authenticate,
-      new Idempotency(redis, scale),
-      router,
-      new Traces(bus, scale),
-    );
+    const traces = new Traces(bus, scale);
+    const gate = new PortGate({ bus, guard, router, tokens: new PortTokens(rootKey), proxyUrl });
+    const own: OwnOperations = {
+      ...accessOperations({ projects, keys, audit, spending, router }),
+      'trace.get': ({ traceId }, { project }) => traces.get(project, traceId),
+      'port.url': (request, { principal }) => gate.issue(request, principal),
+    };
+    const idempotency = new Idempotency(redis, scale);
+    const dispatcher = new Dispatcher({ bus, guard, clearance, idempotency, router, own });
+    const upstream = new Upstream(settings.OFFSHOOT_CLUSTER_TOKEN);
 
+    const { OFFSHOOT_HOST: host, OFFSHOOT_PROXY_PORT: port } = settings;
+    const proxy =
+      proxyUrl && port !== undefined
+        ? await openProxy({
+            gate,
+            leashes,
+            upstream,
+            log,
+            url: proxyUrl,
+            listen: { host, port, tls },
+          })
+        : undefined;
     const natsDoor = openNatsDoor(bus, dispatcher, log);
     openHttpDoor(app, dispatcher);
-    relayStreams(app, server, {
-      authenticate,
-      bus,
-      router,
-      clusterToken: settings.OFFSHOOT_CLUSTER_TOKEN,
-      log,
-    });
+    relayStreams(app, server, { guard, clearance, leashes, bus, router, upstream, log });
+
+    const loops = [
+      repeat('writing the audit log', AUDIT_EVERY_MS, log, () => audit.flush()),
+      repeat('checking open connections', CHECK_EVERY_MS, log, () => leashes.check()),
+      repeat('checking budgets', CHECK_EVERY_MS, log, async () =>
+        spending.enforce(await projects.all()),
+      ),
+    ];
 
     return {
       ready: () => redis.status === 'ready',
+      drain: () => Promise.resolve(void proxy?.close()),
       drainDoor: (graceMs) => natsDoor.drain(graceMs),
-      stop: () => redis.disconnect(),
+      async stop() {
+        // They may be waiting for a service that has stopped, and each of their steps stands alone.
+        for (const loop of loops) void loop.stop();
+        await audit.flush().catch((err: unknown) => log.warn({ err }, 'audit entries are lost'));
+        redis.disconnect();
+      },
     };
   },
   { isPublic: true },

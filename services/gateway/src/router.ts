@@ -57,6 +57,13 @@ export class Router {
     this.nodeIds.set(id, nodeId);
   }
 
+  /** Throws unless the project has this sandbox. */
+  async find(project: string, id: string): Promise<Sandbox> {
+    const { sandbox } = await this.bus.call(schedulerCalls.locate, { project, id, verify: false });
+    if (sandbox.state === 'deleted') throw stateError(sandbox, 'there');
+    return sandbox;
+  }
+
   /** Where the sandbox runs, once any operation on it has ended. Throws if it does not run. */
   async locateRunning(project: string, id: string): Promise<Route> {
     const located = await this.locate(project, id, true);

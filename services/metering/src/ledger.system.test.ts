@@ -5,6 +5,34 @@ import { Bus, consumeEvents, publishEvent } from '@offshoot/bus';
 import { createLogger } from '@offshoot/telemetry';
 import { fakeSandbox, startNats, waitFor } from '@offshoot/testing';
 import { Ledger } from './ledger';
+import { Rates } from './rates';
+import { Usage } from './usage';
+
+const usageAt = (ledger, now = () => 0) =>
+  new Usage(ledger, new Rates(ledger), {
+    current: async () => ({
+      nowMs: now(),
+      handledUntilMs: Infinity,
+      lastHeardMs: new Map(),
+      eras: [],
+    }),
+  });
+
+async function timeOf(ledger, project, sandboxId, nowMs) {
+  const { total } = await usageAt(ledger, () => nowMs).report(project, {
+    allProjects: false,
+    sandboxId,
+  });
+  return { runningSeconds: total.runningSeconds, sandboxes: total.sandboxes };
+}
+
+async function openLedger() {
+  const server = await startNats();
+  onTestFinished(() => server.stop());
+  const nats = await connect({ servers: server.url });
+  onTestFinished(() => nats.close());
+  return Ledger.open({ nats, streamReplicas: 1 });
+}
 
 const at = (seconds: number) => new Date(seconds * 1000).toISOString();
 /** Runs of 10 s and 2.5 s, and one that began at 100 s and goes on. */
@@ -17,13 +45,9 @@ const runs = [
 ];
 
 test('events in any order, and any number of times, give the same usage', async () => {
-  const server = await startNats();
-  onTestFinished(() => server.stop());
-  const nats = await connect({ servers: server.url });
-  onTestFinished(() => nats.close());
-  const ledger = await Ledger.open({ nats, streamReplicas: 1 });
+  const ledger = await openLedger();
   const usage = (project: string, id?: string, now = 101) =>
-    ledger.usage(project, id, new Date(now * 1000));
+    timeOf(ledger, project, id, now * 1000);
   expect(await usage('default')).toEqual({ runningSeconds: 0, sandboxes: 0 });
 
   const orders = fc.sample(fc.shuffledSubarray([...runs, ...runs], { minLength: 10 }), {
@@ -71,7 +95,7 @@ test('two replicas keep one ledger through a loss, a move, and a restart of NATS
       sandbox: fakeSandbox({ id, nodeId, sequence: n + 2 }),
     }));
   const usage = (id?) =>
-    Promise.all(replicas.map(({ ledger }) => ledger.usage('default', id, new Date(1e6))));
+    Promise.all(replicas.map(({ ledger }) => timeOf(ledger, 'default', id, 1e6)));
   const onBoth = (runningSeconds, sandboxes) => replicas.map(() => ({ runningSeconds, sandboxes }));
 
   await Promise.all(
@@ -89,4 +113,38 @@ test('two replicas keep one ledger through a loss, a move, and a restart of NATS
     await waitFor(() => publishEvent(replicas[0].bus.nats, event, undefined));
   }
   await waitFor(async () => expect(await usage()).toEqual(onBoth(3 * 17, 3)));
+});
+
+test("the month's spend, which is kept up as entries come, agrees with a report of thousands", async () => {
+  const ledger = await openLedger();
+  const usage = usageAt(ledger, () => 7200_000);
+  const record = (n, endedAt) =>
+    ledger.record({
+      ...{ version: 1, type: 'running', sandbox: fakeSandbox({ id: `s${n}` }) },
+      run: { number: 2, startedAt: at(0), endedAt },
+    });
+  const all = (endedAt) => Promise.all(Array.from({ length: 2000 }, (_, n) => record(n, endedAt)));
+  await all(null);
+  expect(await usage.spent('default')).toBe('36');
+  await Promise.all([all(at(600)), usage.spent('default'), usage.spent('default')]);
+  expect(await usage.spent('default')).toBe('3');
+  const { total } = await usage.report('default', { allProjects: false });
+  expect(total).toMatchObject({ costUsd: '3', sandboxes: 2000 });
+  expect(await usage.spent('another')).toBe('0');
+});
+
+test('a rate card is added once for each operation, and keeps the prices that it does not name', async () => {
+  const rates = new Rates(await openLedger());
+  const [first, again] = await Promise.all(
+    [1, 2].map(() => rates.set({ vcpuHourUsd: '0.010' }, 'a')),
+  );
+  expect(again).toEqual(first);
+  await rates.set({ storageGibMonthUsd: '0' }, 'b');
+  expect(await rates.list()).toMatchObject([
+    { vcpuHourUsd: '0.006', storageGibMonthUsd: '0.02' },
+    { vcpuHourUsd: '0.01', storageGibMonthUsd: '0.02' },
+    { vcpuHourUsd: '0.01', storageGibMonthUsd: '0' },
+  ]);
+  const size = { vcpus: 1, memoryMib: 512, hourUsd: '1' };
+  await expect(rates.set({ sizes: [size, size] }, 'c')).rejects.toThrow('1x512 is listed twice');
 });

@@ -1,45 +1,31 @@
 import type { Bus } from '@offshoot/bus';
-import { OffshootError, run, token, type LifecycleEvent, type Run } from '@offshoot/contracts';
+import { OffshootError, type LifecycleEvent } from '@offshoot/contracts';
 import { untilAborted, untilAvailable } from '@offshoot/service';
 import { counter } from '@offshoot/telemetry';
 import type { KV } from 'nats';
-import { z } from 'zod';
+import {
+  documents,
+  parseEntry,
+  runEntry,
+  STORAGE,
+  type Documents,
+  type Entry,
+  type RunEntry,
+  type StorageEntry,
+} from './entries';
 
 const BUCKET = 'offshoot_ledger';
-const KEY_EXISTS = 10_071;
+const WRONG_REVISION = 10_071;
 const OPEN_MS = 60_000;
-const READ_MS = 60_000;
+const READ_MS = 120_000;
+const TAIL_MS = 1000;
 
 const metered = counter('offshoot.metering.running.seconds', 'Running time of the runs that ended');
-
-/** A stored format: one run of one sandbox, under the key `<project>.<sandbox>.<run number>`. */
-const ledgerEntry = z.object({
-  version: z.literal(1),
-  sandboxId: z.string(),
-  template: z.string(),
-  nodeId: z.string(),
-  vcpus: z.number(),
-  memoryMib: z.number(),
-  labels: z.record(z.string(), z.string()),
-  run,
-});
-type Entry = z.infer<typeof ledgerEntry>;
 
 const unavailable = (cause: unknown) =>
   Promise.reject(new OffshootError('unavailable', 'the ledger cannot be read just now', { cause }));
 
-/** A sandbox runs in one place at a time, so a run whose end has not arrived is over when a later one starts. */
-function runningMsOf(runs: Run[], nowMs: number): number {
-  let [totalMs, nextStartMs] = [0, nowMs];
-  for (const { startedAt, endedAt } of runs.sort((a, b) => b.number - a.number)) {
-    const startMs = Date.parse(startedAt);
-    totalMs += Math.max(0, (endedAt === null ? nextStartMs : Date.parse(endedAt)) - startMs);
-    nextStartMs = Math.min(nowMs, startMs);
-  }
-  return totalMs;
-}
-
-/** Running time, kept in a JetStream key-value bucket. */
+/** The facts of usage, kept in a JetStream key-value bucket. */
 export class Ledger {
   private constructor(private readonly bucket: KV) {}
 
@@ -50,54 +36,97 @@ export class Ledger {
     return new Ledger(await untilAvailable(OPEN_MS, open));
   }
 
-  /** An end carries its start and is never overwritten by it, so order, repeats and races do not matter. */
+  /**
+   * An end carries its start, and is written once and never again. So order, repeats and races do
+   * not matter.
+   */
   async record({ sandbox, run }: LifecycleEvent): Promise<void> {
     if (!run) return;
-    const { id, project, template, nodeId, vcpus, memoryMib, labels } = sandbox;
-    const entry: Entry = {
-      version: 1,
-      sandboxId: id,
-      template,
-      nodeId,
-      vcpus,
-      memoryMib,
-      labels,
-      run,
+    const { id: sandboxId, project, template, nodeId, vcpus, memoryMib, labels } = sandbox;
+    const entry: RunEntry = {
+      ...{ version: 1, sandboxId, template, nodeId },
+      ...{ vcpus, memoryMib, labels, run },
     };
-    const key = `${project}.${id}.${run.number}`;
-    try {
-      await this.bucket[run.endedAt === null ? 'create' : 'put'](key, JSON.stringify(entry));
-    } catch (error) {
-      const code = (error as { api_error?: { err_code?: number } }).api_error?.err_code;
-      if (code !== KEY_EXISTS) throw error;
+    const written = await this.change(`${project}.${sandboxId}.${run.number}`, (found) => {
+      const ends = run.endedAt !== null && runEntry.safeParse(found).data?.run.endedAt === null;
+      return found === undefined || ends ? entry : undefined;
+    });
+    if (written && run.endedAt !== null) {
+      metered.add(Math.max(0, Date.parse(run.endedAt) - Date.parse(run.startedAt)) / 1000);
     }
-    if (run.endedAt !== null) metered.add(runningMsOf([run], Infinity) / 1000);
   }
 
-  /** A run that has not ended counts until `now`. */
-  async usage(project: string, sandboxId: string | undefined, now: Date) {
-    // Text that is no id, such as a wildcard, must not become part of a subject.
-    const isId = sandboxId === undefined || token.safeParse(sandboxId).success;
-    const entries = isId
-      ? await this.read(`${project}.${sandboxId ?? '*'}.*`).catch(unavailable)
-      : [];
-    const runs = new Map<string, Run[]>();
-    for (const { sandboxId, run } of entries) {
-      if (!runs.get(sandboxId)?.push(run)) runs.set(sandboxId, [run]);
-    }
-    let runningMs = 0;
-    for (const ofSandbox of runs.values()) runningMs += runningMsOf(ofSandbox, now.getTime());
-    return { runningSeconds: runningMs / 1000, sandboxes: runs.size };
+  async recordStorage(project: string, { atMs, bytes }: Omit<StorageEntry, 'version'>) {
+    const entry: StorageEntry = { version: 1, atMs, bytes };
+    await this.change(`${project}.${STORAGE}.${atMs}`, (found) => (found ? undefined : entry));
   }
 
-  /** An entry that is written meanwhile comes twice, and counts as it came last. */
-  private async read(key: string): Promise<Entry[]> {
-    const entries = new Map<string, Entry>();
-    const history = await this.bucket.history({ key });
+  async document<Name extends keyof Documents>(name: Name): Promise<Documents[Name] | undefined> {
+    const stored = await this.bucket.get(name).catch(unavailable);
+    return stored ? (documents[name].parse(stored.json()) as Documents[Name]) : undefined;
+  }
+
+  /** `amend` may run again, and returns undefined to leave the document as it is. */
+  async amend<Name extends keyof Documents>(
+    name: Name,
+    amend: (found: Documents[Name] | undefined) => Documents[Name] | undefined,
+  ): Promise<void> {
+    await this.change(name, (found) =>
+      amend(found === undefined ? found : (documents[name].parse(found) as Documents[Name])),
+    );
+  }
+
+  /**
+   * Shows `take` the entries that were written after the revision `after`, and returns the last
+   * revision read. A run may come as begun and then as ended, but never twice as ended.
+   */
+  async read(
+    { project = '*', sandboxId = '*', after = 0 },
+    take: (entry: Entry) => void,
+  ): Promise<number> {
+    let caughtUp = () => {};
+    const end = new Promise<void>((resolve) => (caughtUp = resolve));
+    const key = `${project}.${sandboxId}.*`;
+    const watch = await this.bucket
+      .watch({ key, resumeFromRevision: after + 1, initializedFn: caughtUp })
+      .catch(unavailable);
+    let isWhole = false;
+    const finish = () => {
+      isWhole = true;
+      watch.stop();
+    };
+    // The client counts what there was at the start. A run that has ended since has moved past that.
+    void end.then(() => (watch.getReceived() === 0 ? finish() : setTimeout(finish, TAIL_MS)));
     const collect = async () => {
-      for await (const stored of history) entries.set(stored.key, ledgerEntry.parse(stored.json()));
+      for await (const stored of watch) {
+        if (stored.revision > after) take(parseEntry(stored.key, stored.json()));
+        after = Math.max(after, stored.revision);
+        if (stored.delta === 0) return;
+      }
+      if (!isWhole) throw new Error('the read was cut short');
     };
-    await untilAborted(collect(), AbortSignal.timeout(READ_MS)).finally(() => history.stop());
-    return [...entries.values()];
+    await untilAborted(collect(), AbortSignal.timeout(READ_MS))
+      .finally(() => watch.stop())
+      .catch((error: unknown) => {
+        if (error instanceof OffshootError) throw error;
+        return unavailable(error);
+      });
+    return after;
+  }
+
+  /** Replaces a value unless somebody else does first, in which case `next` is asked again. */
+  private async change(key: string, next: (found: unknown) => object | undefined) {
+    for (;;) {
+      const stored = await this.bucket.get(key).catch(unavailable);
+      const value = next(stored?.json());
+      if (value === undefined) return false;
+      try {
+        await this.bucket.put(key, JSON.stringify(value), { previousSeq: stored?.revision ?? 0 });
+        return true;
+      } catch (error) {
+        const code = (error as { api_error?: { err_code?: number } }).api_error?.err_code;
+        if (code !== WRONG_REVISION) return unavailable(error);
+      }
+    }
   }
 }

@@ -69,7 +69,7 @@ function fromImage(from: Bootable) {
 export function create(parts: Parts, request: CreateRequest, caller: Caller): Promise<Sandbox> {
   const { template, diskMib, labels = {}, env = {} } = request;
   const { timeoutMs, onTimeout, onLost, checkpointEveryMs } = request;
-  const { project, operationId } = caller;
+  const { project, operationId, quota } = caller;
   const policies = { timeoutMs, onTimeout, onLost, checkpointEveryMs };
   return parts.queue.run(request.queueMs, (ticket) => {
     // Each try asks anew: what the name stood for before the wait may have been collected.
@@ -84,7 +84,7 @@ export function create(parts: Parts, request: CreateRequest, caller: Caller): Pr
           : await fromSnapshot(parts, source, request);
       return {
         birth: { project, template, labels, parentId: null, ...sizes, ...policies },
-        start: { needs, from, ticket, clone: { env } },
+        start: { needs, from, ticket, quota, clone: { env } },
       };
     });
   });

@@ -119,7 +119,12 @@ async function homes({ nodes }: Parts, { needs }: Begun, { spread, count }: Requ
   return Array.from({ length: count }, (_, n) => ids[n % ids.length]);
 }
 
-async function startChildren(parts: Parts, begun: Begun, request: Request): Promise<Sandbox[]> {
+async function startChildren(
+  parts: Parts,
+  begun: Begun,
+  request: Request,
+  { quota }: Caller,
+): Promise<Sandbox[]> {
   const { open, parent, from } = begun;
   const { id: parentId, project, template, vcpus, memoryMib, diskMib } = parent;
   const { timeoutMs = parent.timeoutMs, onTimeout = parent.onTimeout } = request;
@@ -133,7 +138,7 @@ async function startChildren(parts: Parts, begun: Begun, request: Request): Prom
   const needs = request.spread ? { ...begun.needs, originId: undefined } : begun.needs;
   const failures: unknown[] = [];
   const starts = childIds(open.operationId, open.count).map((id, n) => {
-    const start = { from, needs, clone: { env: {} }, firstId: firstIds[n], ifFork: open };
+    const start = { from, needs, quota, clone: { env: {} }, firstId: firstIds[n], ifFork: open };
     const started = parts.queue.run(
       request.queueMs,
       (ticket) => launch(parts, id, () => Promise.resolve({ birth, start: { ...start, ticket } })),
@@ -173,13 +178,14 @@ export function fork(parts: Parts, request: Request, caller: Caller): Promise<Sa
         ids.map((id, n) => [id, String(earlier[n]?.sandbox.sequence ?? 0)]),
       );
       const begun = await parts.queue.run(request.queueMs, () =>
-        capture(parts, request.id, caller, (record) =>
-          begin(parts, record, { operationId, count }, unchanged),
-        ),
+        capture(parts, request.id, caller, async (record) => {
+          await parts.quotas.requireRoom(record.sandbox, caller.quota, count);
+          return begin(parts, record, { operationId, count }, unchanged);
+        }),
       );
       if (!begun) continue;
       try {
-        const children = await startChildren(parts, begun, request);
+        const children = await startChildren(parts, begun, request, caller);
         await forks.close(begun.open);
         dropForkPoint(parts, begun.open);
         return children;

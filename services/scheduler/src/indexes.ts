@@ -48,7 +48,30 @@ function entriesOf(record: SandboxRecord): Entry[] {
   return entries;
 }
 
-/** The Redis commands that take the indexes from one version of a record to the next. */
+/** Runs what `reindex` returns. `CLAIM` and `FREE` keep a project's sums, and are safe to repeat. */
+export const APPLY = `
+local function apply(commands)
+  for _, command in ipairs(commands) do
+    local verb, key, id, vcpus, memoryMib = unpack(command)
+    local function count(sign)
+      redis.call('HINCRBY', key, '+vcpus', sign * vcpus)
+      if redis.call('HINCRBY', key, '+memoryMib', sign * memoryMib) == 0 then redis.call('DEL', key) end
+    end
+    if verb == 'CLAIM' then
+      if redis.call('HSETNX', key, id, 1) == 1 then count(1) end
+    elseif verb == 'FREE' then
+      if redis.call('HDEL', key, id) == 1 then count(-1) end
+    else
+      redis.call(unpack(command))
+    end
+  end
+end`;
+
+function claimOf({ sandbox: { id, state, project, vcpus, memoryMib } }: SandboxRecord): string[] {
+  return [hasGuest(state) ? 'CLAIM' : 'FREE', keys.use(project), id, `${vcpus}`, `${memoryMib}`];
+}
+
+/** The commands that take the indexes from one version of a record to the next. */
 export function reindex(before: SandboxRecord | null, after: SandboxRecord): string[][] {
   const entries = entriesOf(after);
   const stale = (before ? entriesOf(before) : []).filter(
@@ -59,5 +82,6 @@ export function reindex(before: SandboxRecord | null, after: SandboxRecord): str
     ...entries.map(([key, member, score]) =>
       score === undefined ? ['SADD', key, member] : ['ZADD', key, String(score), member],
     ),
+    claimOf(after),
   ];
 }

@@ -11,6 +11,8 @@ export const keys = {
   sandbox: (id: string) => `scheduler:sandbox:${id}`,
   /** Sorted set of `<createdAt> <id>`, in text order. */
   project: (project: string) => `scheduler:project:${project}`,
+  /** Hash: a field for each of the project's sandboxes that has a guest, and their `+vcpus` and `+memoryMib`. */
+  use: (project: string) => `scheduler:use:${project}`,
   /** Set of the sandboxes that have a guest on the node, or are getting one. */
   guests: (nodeId: string) => `scheduler:guests:${nodeId}`,
   /** Set of those that are getting one. */

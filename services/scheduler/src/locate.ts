@@ -32,3 +32,11 @@ export async function locate(
     rewoundMsAgo: rewoundAt === null ? null : Date.now() - Date.parse(rewoundAt),
   };
 }
+
+/** What the records say, with no question to the node. */
+export async function peek({ records, nodes }: Parts, id: string) {
+  const sandbox = (await records.find(id))?.sandbox;
+  if (!sandbox) return records.whole().then(() => null);
+  const node = await nodes.find(sandbox.nodeId);
+  return { sandbox, nodeUrl: node && !node.silent ? node.url : null };
+}

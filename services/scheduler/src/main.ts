@@ -12,13 +12,15 @@ import { Heartbeats } from './heartbeats';
 import { keys } from './keys';
 import { Knocks } from './knocks';
 import { limitsFor } from './limits';
-import { locate } from './locate';
+import { locate, peek } from './locate';
 import { Nodes } from './nodes';
 import { OpenForks } from './open-forks';
 import { startOutbox } from './outbox';
 import { watchPersistence } from './persistence';
 import { Placer } from './placer';
+import { setPort } from './ports';
 import { Queue } from './queue';
+import { Quotas } from './quotas';
 import { Rebuild } from './rebuild';
 import { confirm } from './reconcile';
 import { Records } from './records';
@@ -27,7 +29,7 @@ import { resume } from './resume';
 import { review } from './review';
 import { Scripts } from './scripts';
 import { Settler } from './settler';
-import { pause, remove, setTimeout } from './transitions';
+import { pause, pauseProject, remove, setTimeout } from './transitions';
 import { upgrade } from './upgrade';
 import { Upkeep } from './upkeep';
 
@@ -60,7 +62,7 @@ await runService('scheduler', schema, async ({ settings, bus, log }) => {
   const forks = new OpenForks(scripts, replica);
   const base = { bus, log, limits, records, nodes };
   const rebuild = new Rebuild(base, scripts, locks, settings.OFFSHOOT_CLUSTER_NODES || undefined);
-  const parts = { ...base, settler, placer, queue, forks, rebuild };
+  const parts = { ...base, settler, placer, queue, forks, rebuild, quotas: new Quotas(scripts) };
   const upkeep = new Upkeep(parts, new Agenda(scripts), heartbeats, locks);
   gauge('offshoot.scheduler.queued', 'Starts that wait for room', () => queue.waiting);
   gauge('offshoot.scheduler.nodes', 'Nodes, by state', async () => {
@@ -89,6 +91,7 @@ await runService('scheduler', schema, async ({ settings, bus, log }) => {
       if (sandbox.state === 'deleted') throw stateError(sandbox, 'there');
       return sandbox;
     },
+    'port.set': (request, caller) => setPort(parts, request, caller),
     'node.list': async () => ({ nodes: (await nodes.all()).map(({ status }) => status) }),
     'node.drain': ({ id }) => drain(parts, id),
     'node.undrain': ({ id }) => undrain(parts, id),
@@ -107,6 +110,17 @@ await runService('scheduler', schema, async ({ settings, bus, log }) => {
       return { id, silentSince: down ? new Date(seenMs).toISOString() : null };
     });
   });
+  bus.serve(schedulerCalls.pulse, async () => ({
+    beganAt: new Date(await rebuild.beganMs()).toISOString(),
+    silent: (await nodes.census())
+      .filter(({ unheard }) => unheard)
+      .map(({ id, seenMs }) => ({ nodeId: id, lastHeardAt: new Date(seenMs).toISOString() })),
+  }));
+  bus.serve(schedulerCalls.inUse, ({ project }) => parts.quotas.inUse(project));
+  bus.serve(schedulerCalls.pauseProject, async ({ project, cause }) => ({
+    paused: await pauseProject(parts, project, cause),
+  }));
+  bus.serve(schedulerCalls.peek, ({ id }) => peek(parts, id));
   bus.serve(schedulerCalls.review, (request) => review(parts, request));
   bus.serve(schedulerCalls.pickNode, () => placer.pickForErrand());
   bus.serve(schedulerCalls.changed, ({ sandboxId }) => settler.check(sandboxId).then(() => ({})));

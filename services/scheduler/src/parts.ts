@@ -5,6 +5,7 @@ import type { Nodes } from './nodes';
 import type { OpenForks } from './open-forks';
 import type { Placer } from './placer';
 import type { Queue } from './queue';
+import type { Quotas } from './quotas';
 import type { Rebuild } from './rebuild';
 import type { Records } from './records';
 import type { Settler } from './settler';
@@ -19,6 +20,7 @@ export interface Parts {
   settler: Settler;
   placer: Placer;
   queue: Queue;
+  quotas: Quotas;
   forks: OpenForks;
   rebuild: Rebuild;
 }

@@ -34,6 +34,8 @@ export interface Start {
   /** The node that the guest has just left, which takes it back if no other will. */
   leftId?: string;
   ifFork?: Conditions['ifFork'];
+  /** A recovery or a move, which nobody asked for, has none. */
+  quota?: Conditions['quota'];
 }
 
 /** Finds a node for a guest, and starts it there. */
@@ -148,7 +150,7 @@ export class Placer {
   }
 
   private async admit(record: SandboxRecord, start: Start, nodeId: string, tried: Set<string>) {
-    const { needs, ticket, leftId, ifFork } = start;
+    const { needs, ticket, leftId, ifFork, quota } = start;
     const count = (by: number) => {
       const total = (this.unwritten.get(nodeId) ?? 0) + by;
       if (total === 0) this.unwritten.delete(nodeId);
@@ -165,7 +167,7 @@ export class Placer {
         (await promptly) ?? ((await this.candidates(needs, tried)) instanceof Error && answered);
       if (this.knocks.wasMissed(nodeId) && !(await answers())) return null;
       const change = { ...start.intent(record), nodeId };
-      const admitted = await this.records.admit(record, change, admission, { ifFork });
+      const admitted = await this.records.admit(record, change, admission, { ifFork, quota });
       return admitted && { ...admitted, answers };
     } finally {
       count(-1);

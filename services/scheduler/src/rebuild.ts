@@ -71,6 +71,11 @@ export class Rebuild {
     return found !== undefined;
   }
 
+  /** When Redis was last found empty. */
+  async beganMs(): Promise<number> {
+    return Number((await this.progress()).beganMs);
+  }
+
   private async progress() {
     const [beganMs, elapsedMs, rebuilt, fenced] =
       await this.scripts.run<[string, number, number, number]>(PROGRESS);
@@ -106,6 +111,8 @@ export class Rebuild {
     const stored = { id, originId: nodeId, capturedAt, vmm, number: 1 };
     // Events and runs are told apart by sequence, so it must be above any forgotten one.
     const before = recordOf({ ...sandbox, state: 'deleted', sequence: Date.now() });
+    // A port may have been made private since the snapshot.
+    before.sandbox.publicPorts = [];
     const change = {
       state: origin.kind === 'pause' ? 'paused' : 'lost',
       ...{ nodeId, epoch: origin.epoch },

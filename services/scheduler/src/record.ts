@@ -72,7 +72,7 @@ export const sandboxRecord = current
     return { ...record, snapshots: { ...NO_SNAPSHOTS, latest } };
   });
 
-type Settable = 'state' | 'nodeId' | 'epoch' | 'cause' | 'timeoutMs' | 'onTimeout';
+type Settable = 'state' | 'nodeId' | 'epoch' | 'cause' | 'timeoutMs' | 'onTimeout' | 'publicPorts';
 
 export type Change = Partial<Pick<Sandbox, Settable>> & {
   notes?: Partial<z.infer<typeof notes>>;
@@ -205,6 +205,6 @@ export function newRecord(birth: Birth, abandoned: SandboxRecord | null, now: Da
     ...birth,
     ...publicFields(NO_SNAPSHOTS),
     ...{ state: 'deleted', nodeId: '', epoch, sequence, createdAt, updatedAt: createdAt },
-    ...{ cause: null, deadline: null, recovery: null },
+    ...{ cause: null, deadline: null, recovery: null, publicPorts: [] },
   });
 }

@@ -2,15 +2,17 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import {
   OffshootError,
   type ParsedRequestOf,
+  type Quota,
   type ResultOf,
   type Sandbox,
 } from '@offshoot/contracts';
 import { viaRedis, type Redis } from '@offshoot/redis';
 import { untilAvailable } from '@offshoot/service';
 import { counter, currentTraceparent, inSpan } from '@offshoot/telemetry';
-import { reindex } from './indexes';
+import { APPLY, reindex } from './indexes';
 import { keys } from './keys';
 import type { OutboxEntry } from './outbox';
+import { demandOf, EXCESS, overQuota } from './quotas';
 import { applyChange, isAtRest, sandboxRecord, type Change, type SandboxRecord } from './record';
 import type { Replica } from './replica';
 import { luaKey, STARTING_GUEST_MIB, type Scripts } from './scripts';
@@ -29,7 +31,7 @@ const events = counter('offshoot.scheduler.events', 'Sandboxes that came to rest
  * Writes a record, its indexes, its event and its turn together, if nobody has changed it since it
  * was read and its other conditions hold. Finding this very record is a success.
  */
-const SAVE = `
+const SAVE = `${APPLY}${EXCESS}
 local record, event, admit = ARGV[2], ARGV[3], input.admit
 local stored = redis.call('HMGET', input.key, 'sequence', 'record')
 local node = admit and redis.call('HMGET', ${luaKey(keys.node, 'admit.nodeId')},
@@ -39,6 +41,8 @@ if (stored[1] or '0') ~= input.expected then return {'changed'} end
 if input.ifDead and not isDead(input.ifDead) then return {'changed'} end
 local fork = input.ifFork
 if fork and redis.call('HGET', '${keys.forks}', fork.operationId) ~= fork.json then return {'forsaken'} end
+local over = input.demand and excess(input.demand)
+if over then return {'quota', over} end
 if admit then
   if node[2] ~= 'ready' or isUnheard(node[3]) or (node[4] and not admit.returning) then return {'full'} end
   local ahead = admit.returning and 0 or aheadOf(admit.ticket)
@@ -49,7 +53,7 @@ if admit then
   redis.call('ZREM', '${keys.queue}', admit.ticket)
 end
 redis.call('HSET', input.key, 'sequence', input.sequence, 'record', record, 'holder', input.holder)
-for _, command in ipairs(input.commands) do redis.call(unpack(command)) end
+apply(input.commands)
 if event ~= '' then redis.call('RPUSH', '${keys.outbox}', event) end
 return {'saved', node[1]}`;
 
@@ -76,6 +80,8 @@ export interface Conditions {
   ifFork?: { operationId: string; json: string };
   /** Only if there is no record. */
   ifAbsent?: boolean;
+  /** Only if the project has room for the guest. */
+  quota?: Quota;
 }
 
 export interface Admission {
@@ -209,7 +215,7 @@ export class Records {
   private async write(
     before: SandboxRecord,
     change: Change,
-    { hold, ifDead, ifFork, ifAbsent }: Conditions,
+    { hold, ifDead, ifFork, ifAbsent, quota }: Conditions,
     admit?: Admission,
   ) {
     const { record, event } = applyChange(before, change, new Date());
@@ -225,21 +231,23 @@ export class Records {
     const input = {
       ...{ key, holder, ifDead, ifFork, admit, sequence: String(sequence) },
       expected: String(ifAbsent ? 0 : before.sandbox.sequence),
+      demand: demandOf(record.sandbox, quota, { isNew: before.sandbox.state === 'deleted' }),
       commands: [lifetime, ...reindex(before, record)],
     };
     const entry: OutboxEntry | null = event && { event, traceparent: currentTraceparent() };
     const texts = [JSON.stringify(record), entry ? JSON.stringify(entry) : ''];
-    const [outcome, incarnation] = await inSpan(`record ${state}`, () =>
+    const [outcome, detail] = await inSpan(`record ${state}`, () =>
       this.scripts.run<[string, string?]>(SAVE, input, ...texts),
     );
     const free = outcome === 'saved' ? !holds : heldBefore === undefined;
     if (free && this.held.get(id) === (holds ? holder : heldBefore)) this.held.delete(id);
     if (outcome === 'changed') throw new Conflict(id);
+    if (outcome === 'quota') throw overQuota(record.sandbox.project, detail ?? '');
     if (outcome === 'forsaken') throw new OffshootError('unavailable', 'the fork was interrupted');
     if (event && outcome === 'saved') {
       events.add(1, { type: event.type });
       this.onEvent();
     }
-    return { outcome, record, incarnation: incarnation ?? undefined };
+    return { outcome, record, incarnation: detail ?? undefined };
   }
 }

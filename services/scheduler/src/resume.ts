@@ -26,13 +26,14 @@ export interface Resumption {
   timeoutMs?: number | null;
   /** Only on this node. */
   nodeId?: string;
+  quota?: Caller['quota'];
 }
 
 async function restore(
   parts: Parts,
   record: SandboxRecord,
   snapshots: Lineage,
-  { ticket, operationId, timeoutMs = record.sandbox.timeoutMs, nodeId: onlyId }: Resumption,
+  { ticket, operationId, timeoutMs = record.sandbox.timeoutMs, nodeId: onlyId, quota }: Resumption,
 ): Promise<SandboxRecord> {
   const { state, nodeId: fromNodeId } = record.sandbox;
   if (record.rebuilt) await parts.rebuild.requireFenced();
@@ -47,7 +48,7 @@ async function restore(
     notes: { resuming, rebuilt: false, checkpointing: null, ...asked },
   });
   return parts.placer.start(record, {
-    ...{ ticket, from, intent, clone: null, needs: { ...needs, onlyId } },
+    ...{ ticket, from, intent, quota, clone: null, needs: { ...needs, onlyId } },
     // The origin is known to fit, and has every layer, so no other node need be looked at.
     firstId: leaving || (onlyId ?? from.originId) !== from.originId ? undefined : from.originId,
     leftId: leaving ? fromNodeId : undefined,
@@ -102,7 +103,7 @@ export async function recoverRecord(parts: Parts, record: SandboxRecord, how: Re
 
 export function resume(parts: Parts, request: ParsedRequestOf<'sandbox.resume'>, caller: Caller) {
   const { id, recover, timeoutMs, nodeId } = request;
-  const { project, operationId } = caller;
+  const { project, operationId, quota } = caller;
   // The wait for room is outside the turn, so that the sandbox can be deleted meanwhile.
   return parts.queue.run(request.queueMs, (ticket) =>
     parts.settler.inTurn(project, id, async (record) => {
@@ -112,7 +113,7 @@ export function resume(parts: Parts, request: ParsedRequestOf<'sandbox.resume'>,
         record = await parts.settler.settle(record);
       }
       const { state } = record.sandbox;
-      const how = { ticket, operationId, timeoutMs, nodeId };
+      const how = { ticket, operationId, timeoutMs, nodeId, quota };
       if (state === 'paused') return (await resumeRecord(parts, record, how)).sandbox;
       if (state === 'lost' && recover) return (await recoverRecord(parts, record, how)).sandbox;
       throw stateError(record.sandbox, 'paused');

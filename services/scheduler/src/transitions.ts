@@ -6,12 +6,15 @@ import {
   type ParsedRequestOf,
   type Sandbox,
 } from '@offshoot/contracts';
+import pLimit from 'p-limit';
 import { awaitStored } from './durability';
 import { silenceOf } from './nodes';
 import type { Parts } from './parts';
 import { hasGuest, leaseOf, type Change, type SandboxRecord } from './record';
 import { Conflict } from './records';
 import { changeToMatch } from './settler';
+
+const PAUSES_AT_ONCE = 32;
 
 /** Fails at once, rather than after a call's long silence. Returns the node. */
 export async function requireHeard({ nodes }: Parts, nodeId: string) {
@@ -79,6 +82,25 @@ export async function pause(
     throw stateError(record.sandbox, 'running');
   });
   return durable ? awaitStored(parts, paused, `sandbox ${id} is paused`) : paused.sandbox;
+}
+
+/** Returns the sandboxes that it paused. One that fails is left for the caller's next round. */
+export async function pauseProject(
+  parts: Parts,
+  project: string,
+  cause: string,
+): Promise<string[]> {
+  const paused: string[] = [];
+  const pauseOne = (id: string) =>
+    parts.settler.inTurn(project, id, async (record) => {
+      if (record.sandbox.state !== 'running') return;
+      await pauseRecord(parts, record, { cause, notes: { moving: null } });
+      paused.push(id);
+    });
+  await pLimit(PAUSES_AT_ONCE).map(await parts.quotas.guestsOf(project), (id) =>
+    pauseOne(id).catch((err: unknown) => parts.log.warn({ err, sandboxId: id }, 'a pause failed')),
+  );
+  return paused;
 }
 
 export function setTimeout(

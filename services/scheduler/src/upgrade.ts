@@ -3,7 +3,7 @@ import { viaRedis } from '@offshoot/redis';
 import { UnusableError } from '@offshoot/service';
 import { z } from 'zod';
 import type { Heartbeats } from './heartbeats';
-import { reindex } from './indexes';
+import { APPLY, reindex } from './indexes';
 import { formerKeys, keys } from './keys';
 import { parseRecord } from './records';
 import type { Scripts } from './scripts';
@@ -12,9 +12,9 @@ const VERSION = 2;
 
 const formerNode = z.object({ version: z.literal(1), heartbeat });
 
-const REINDEX = `
+const REINDEX = `${APPLY}
 if redis.call('HGET', input.key, 'record') ~= ARGV[2] then return end
-for _, command in ipairs(input.commands) do redis.call(unpack(command)) end`;
+apply(input.commands)`;
 
 /** Brings version 1 of the indexes up to date. It is safe to repeat, and to run twice at once. */
 export async function upgrade(scripts: Scripts, heartbeats: Heartbeats): Promise<void> {

@@ -8,6 +8,7 @@ import {
 } from '@offshoot/contracts';
 import { digestsOf } from './objects';
 import { script, type RedisIndex } from './redis-index';
+import { chargeOfSnapshot } from './storage';
 
 /** A node that stays away for longer than this is no longer told what to drop. */
 export const DROP_KEPT_MS = 30 * 24 * 3600_000;
@@ -61,7 +62,7 @@ end
  * and `found` (an object of either format was in the bucket).
  */
 const ENTER = script(`${ENTRIES}
-local step, id, nodeId, sandboxId, project, name, summary, manifest, digests, sandbox = unpack(ARGV)
+local step, id, nodeId, sandboxId, project, name, summary, manifest, digests, sandbox, charge = unpack(ARGV)
 local entry = 'snapshot:' .. id
 if call('EXISTS', 'gone:' .. id) == 1 then
   if step ~= 'commit' and step ~= 'prepare' then call('ZADD', 'erasures', now, id) end
@@ -94,6 +95,7 @@ if step == 'store' or step == 'found' then
   call('SADD', 'stored', id)
   call('HDEL', 'unreadable', objectOf(id))
   setRoots(objectOf(id), digests)
+  setCharge(objectOf(id), charge ~= '' and charge)
   if sandboxId ~= '' then changed(sandboxId) end
 end
 if sandboxId ~= '' then call('ZADD', 'reviews', now, sandboxId) end
@@ -192,6 +194,7 @@ export class Catalogue {
       name && JSON.stringify(manifest),
       digestsOf(manifest).join(' '),
       sandbox ? JSON.stringify(sandbox) : '',
+      chargeOfSnapshot(manifest),
     );
     if (outcome === 'taken') throw taken(name);
     return outcome;

@@ -3,6 +3,7 @@ import { DISCARD } from './catalogue';
 import type { ListedSnapshot } from './describe';
 import { imageKey, namedImage, rootsOfImage, type NamedImage } from './images';
 import { script, type RedisIndex } from './redis-index';
+import { chargeOf } from './storage';
 
 /** For as long as a request can be retried. */
 const DELETION_KEPT_MS = 24 * 3600_000;
@@ -48,7 +49,7 @@ end
 return {rows, 0}`);
 
 const PUT_IMAGE = script(`${LOOKUPS}
-local project, name, key, id, record, roots = unpack(ARGV)
+local project, name, key, id, record, roots, charge = unpack(ARGV)
 local before = call('HGET', 'names:' .. project, name)
 if before and not isImage(before) then return 0 end
 removeImage(project, name, key)
@@ -58,6 +59,7 @@ call('ZADD', twins(project, id), 0, name)
 call('HSET', 'images', key, id)
 call('HDEL', 'unreadable', key)
 setRoots(key, roots)
+setCharge(key, charge)
 return 1`);
 
 const DELETE = script(`${DISCARD}${LOOKUPS}
@@ -107,7 +109,8 @@ export class NamesIndex {
   async putImage(entry: NamedImage): Promise<boolean> {
     const { project, name, id, image } = entry;
     const fields = [imageKey(project, name), id, JSON.stringify(entry), rootsOfImage(image)];
-    return (await this.index.run<number>(PUT_IMAGE, project, name, ...fields)) === 1;
+    const charge = chargeOf(project, image.layers);
+    return (await this.index.run<number>(PUT_IMAGE, project, name, ...fields, charge)) === 1;
   }
 
   /** Removes a snapshot or some names of an image, and remembers which operation did. */

@@ -11,7 +11,8 @@ const POLL_MS = 50;
 
 /**
  * `refs` counts, for each digest, the owners in `roots` that name it. A blob that gains a reference
- * is no longer condemned, so its grace starts anew when it has lost the last.
+ * is no longer condemned, so its grace starts anew when it has lost the last. `charges`, `holds:*`
+ * and `storage` do the like for each project's bytes.
  */
 const PRELUDE = `
 local function call(command, key, ...) return redis.call(command, '${PREFIX}' .. key, ...) end
@@ -32,8 +33,25 @@ local function setRoots(owner, digests)
   end
   if digests then call('HSET', 'roots', owner, digests) else call('HDEL', 'roots', owner) end
 end
+local function count(charge, by)
+  local project = string.match(charge, '%S+')
+  for blob, bytes in string.gmatch(charge, ' (%S+=(%d+))') do
+    local holders = call('HINCRBY', 'holds:' .. project, blob, by)
+    if holders == 0 then call('HDEL', 'holds:' .. project, blob) end
+    if holders == math.max(by, 0) and call('HINCRBY', 'storage', project, by * bytes) == 0 then
+      call('HDEL', 'storage', project)
+    end
+  end
+end
+local function setCharge(owner, charge)
+  local before = call('HGET', 'charges', owner)
+  if charge then count(charge, 1) end
+  if before then count(before, -1) end
+  if charge then call('HSET', 'charges', owner, charge) else call('HDEL', 'charges', owner) end
+end
 local function forgetObject(key)
   setRoots(key, nil)
+  setCharge(key, nil)
   call('HDEL', 'checked', key)
 end
 `;

@@ -17,6 +17,7 @@ import { PREFIX, RedisIndex } from './redis-index';
 import { retain } from './retain';
 import { review } from './reviews';
 import { observeStatus, status } from './status';
+import { storageOf } from './storage';
 import { complete, fetchSnapshot } from './stored-snapshots';
 import { Templates } from './templates';
 import { Uploads } from './uploads';
@@ -122,6 +123,7 @@ export async function startSnapshotStore(parts: Parts): Promise<Required<Pick<Ru
   bus.serve(calls.discard, ({ snapshotId }) =>
     catalogue.discard([snapshotId]).then(dispose).then(done),
   );
+  bus.serve(calls.storage, ({ only }) => storageOf(parts.index, only));
   bus.serve(calls.missing, (ids) => catalogue.missing(ids));
   bus.serveOperations('snapshot-store', {
     'template.list': (request, { project }) => templates.list(project, request),

@@ -1,15 +1,9 @@
 import { initCluster, type ClusterOptions } from '@offshoot/cluster-config';
 import type { Command } from 'commander';
-import { jsonFlag } from '../flags';
+import { jsonFlag, list } from '../flags';
 import { note, printResult, type JsonFlag } from '../output';
 
 type Lists = Partial<Record<'node' | 'removeNode' | 'host' | 'client' | 'removeClient', string[]>>;
-
-/** A flag may be repeated, or hold several values joined by commas. */
-const list = (text: string, earlier: string[] = []) => [
-  ...earlier,
-  ...text.split(',').map((each) => each.trim()),
-];
 
 async function init(dir: string, flags: ClusterOptions & Lists & JsonFlag): Promise<void> {
   const { node: nodes, removeNode: removeNodes, host: hosts, client: clients } = flags;
@@ -31,11 +25,15 @@ export function addClusterCommands(program: Command): void {
     .option('--node <ID[=HOST]>', 'add a node, reached at HOST (default: its id)', list)
     .option('--remove-node <ID>', "delete a node's folder and NATS user", list)
     .option('--host <HOST>', 'add a name or address of a machine that runs other services', list)
-    .option('--client <NAME>', 'add a NATS user for one more platform', list)
-    .option('--remove-client <NAME>', "delete a platform's folder and NATS user", list)
+    .option('--client <PROJECT>', "add a NATS user that hears this project's events", list)
+    .option('--remove-client <PROJECT>', "delete a project's folder and NATS user", list)
     .option('--nats <HOST[:PORT]>', 'the NATS server, or three or more (default: nats:4222)', list)
     .option('--redis <HOST[:PORT]>', 'the Redis server (default: redis:6379)')
     .option('--gateway <HOST[:PORT]>', 'where clients reach the API (default: gateway:7700)')
+    .option(
+      '--proxy <DOMAIN[:PORT]>',
+      "where clients reach guests' ports (default: none; port 7710)",
+    )
     .option('--listen <ADDRESS>', 'the address that all listen on (default: 0.0.0.0)')
     .option('--prefix <PATH>', 'where the folders will be installed (default: /etc/offshoot)')
     .option('--kubernetes <NAMESPACE>', 'also write the Secrets of deploy/kubernetes')

@@ -53,13 +53,4 @@ export function addOperateCommands(program: Command): void {
     .description('forget a node that is down')
     .addOption(jsonFlag())
     .action(changeNode('node.remove'));
-  program
-    .command('usage')
-    .description('show how long sandboxes have run')
-    .option('--sandbox <ID>', 'only this one')
-    .addOption(jsonFlag())
-    .action(async (flags: JsonFlag & { sandbox?: string }) => {
-      const usage = await (await openClient()).call('usage.get', { sandboxId: flags.sandbox });
-      printResult(flags, usage, table(Object.entries(usage)));
-    });
 }

@@ -140,6 +140,7 @@ async function inspect(id: string, flags: JsonFlag) {
   const shown = {
     ...sandbox,
     labels: labelText(sandbox),
+    publicPorts: sandbox.publicPorts.join(',') || null,
     stored: stored && `${stored.snapshotId}, captured ${stored.capturedAt}`,
     recovery: recovery && `at ${recovery.at}, back to ${recovery.capturedAt}: ${recovery.cause}`,
   };

@@ -28,18 +28,24 @@ function failOn(problems: string[]): void {
   throw new Error('the stack is down, but did not stop cleanly');
 }
 
+/** A flag's port, or else a variable's. 0 means any. */
+function portOf(flag: number | undefined, name: string): number | undefined {
+  const variable = process.env[name]?.trim() || '0';
+  if (flag === undefined && !(/^\d+$/.test(variable) && Number(variable) <= 65_535)) {
+    throw new Error(`${name} must be a whole number from 0 to 65535`);
+  }
+  return (flag ?? Number(variable)) || undefined;
+}
+
 export async function up(flags: Wanted & JsonFlag & { detach?: boolean }): Promise<void> {
   const { nodes, replicas, detach = false } = flags;
-  const variable = process.env.OFFSHOOT_PORT?.trim() || '0';
-  if (flags.port === undefined && !(/^\d+$/.test(variable) && Number(variable) <= 65_535)) {
-    throw new Error('OFFSHOOT_PORT must be a whole number from 0 to 65535');
-  }
-  const port = (flags.port ?? Number(variable)) || undefined;
+  const port = portOf(flags.port, 'OFFSHOOT_PORT');
+  const proxyPort = portOf(flags.proxyPort, 'OFFSHOOT_PROXY_PORT');
   const problems = await (
     await control()
   ).up(
     new Home(),
-    { nodes, replicas, port, detach, store: wantedStore(process.env) },
+    { nodes, replicas, port, proxyPort, detach, store: wantedStore(process.env) },
     {
       report: note,
       ready(summary, wasUp) {
@@ -112,6 +118,11 @@ export function addStackCommands(program: Command): void {
       new Option('--port <P>', "the gateway's port (default: as before, or a free one)").argParser(
         wholeNumber(1, 65_535),
       ),
+    )
+    .option(
+      '--proxy-port <P>',
+      "where guests' ports are served (default: as before, or a free one)",
+      wholeNumber(1, 65_535),
     )
     .addOption(jsonFlag())
     .action(up);

@@ -74,12 +74,11 @@ function describeRunning(home: Home, wanted: Wanted): Promise<StackSummary> {
   const settings = readSettings(home);
   if (!settings) throw new Error(`${home.settingsFile} is missing, but its stack still runs`);
   chooseStore(home, settings, wanted.store);
-  const actual = { ...settings, port: settings.ports.gateway };
-  for (const flag of ['nodes', 'replicas', 'port'] as const) {
-    if (wanted[flag] === undefined || wanted[flag] === actual[flag]) continue;
-    throw new Error(
-      `the stack is already up with --${flag} ${actual[flag]}: run \`offshoot down\` first`,
-    );
+  const actual = { ...settings, port: settings.ports.gateway, proxyPort: settings.ports.proxy };
+  for (const name of ['nodes', 'replicas', 'port', 'proxyPort'] as const) {
+    if (wanted[name] === undefined || wanted[name] === actual[name]) continue;
+    const flag = `--${name.replace('Port', '-port')} ${actual[name] ?? 'unset'}`;
+    throw new Error(`the stack is already up with ${flag}: run \`offshoot down\` first`);
   }
   return untilUsable(home, settings);
 }

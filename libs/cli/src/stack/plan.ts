@@ -34,11 +34,11 @@ export interface Part {
 
 /** What the stack decides for each service itself, and what is meant for clients. */
 const OWN_VARIABLES =
-  /^(E2B_.*|OFFSHOOT_(URL|API_KEY|NATS_.*|REDIS_URL|CLUSTER_TOKEN|HOST|PORT|ADVERTISE_.*|TLS_.*|NODE_ID|NODE_DIR|STORE_URL|IMAGE_CACHE_DIR))$/;
+  /^(E2B_.*|OFFSHOOT_(URL|API_KEY|NATS_.*|REDIS_URL|CLUSTER_TOKEN|HOST|PORT|PROXY_PORT|ADVERTISE_.*|TLS_.*|NODE_ID|NODE_DIR|STORE_URL|IMAGE_CACHE_DIR))$/;
 /** For the services that use the object store, and no others. */
 const STORE_VARIABLES = /^(AWS_|OFFSHOOT_S3_)/;
 const PATH_VARIABLES =
-  /^(DOCKER_CONFIG|NODE_EXTRA_CA_CERTS|OFFSHOOT_(HOME|CACHE|FIRECRACKER|PROGRAM_.*))$/;
+  /^(DOCKER_CONFIG|NODE_EXTRA_CA_CERTS|OFFSHOOT_(HOME|CACHE|PROXY_TLS_.*|FIRECRACKER|PROGRAM_.*))$/;
 
 /** The user's environment, fit for a process that runs in another folder. */
 export function inheritedEnvironment(env: Environment): Environment {
@@ -91,6 +91,13 @@ function serverLaunch(cwd: string, command: string, args: string[], config: stri
 export const nodeIds = ({ nodes }: StackSettings) =>
   Array.from({ length: nodes }, (_, index) => `node-${index + 1}`);
 export const nodePartName = (nodeId: string) => nodeId.replace('node', 'vm-host');
+
+/** Every replica gives out links to the proxy, which only the first one serves. */
+function proxyUrl({ ports }: StackSettings, env: Environment): string | undefined {
+  const scheme = env.OFFSHOOT_PROXY_TLS_CERT?.trim() ? 'https' : 'http';
+  const own = ports.proxy === undefined ? undefined : `${scheme}://localhost:${ports.proxy}`;
+  return env.OFFSHOOT_PROXY_URL?.trim() || own;
+}
 
 /** Every process of a stack, each with its own secrets and no others. */
 export function planStack(home: Home, settings: StackSettings, env: Environment): Part[] {
@@ -157,7 +164,11 @@ export function planStack(home: Home, settings: StackSettings, env: Environment)
       ...redis,
       ...cluster,
       OFFSHOOT_API_KEY: settings.apiKey,
-      ...(name === 'gateway' && { OFFSHOOT_PORT: String(ports.gateway) }),
+      OFFSHOOT_PROXY_URL: proxyUrl(settings, env),
+      ...(name === 'gateway' && {
+        OFFSHOOT_PORT: String(ports.gateway),
+        OFFSHOOT_PROXY_PORT: ports.proxy?.toString(),
+      }),
     })),
     ...replicas('scheduler', 'services', () => ({
       ...redis,

@@ -24,7 +24,7 @@ const stackSettings = z.object({
   nodes: z.int().min(1).max(MAX_NODES),
   replicas: z.int().min(1).max(MAX_REPLICAS).default(1),
   store: storeChoice.optional(),
-  ports: z.object({ gateway: port, nats: port, redis: port }),
+  ports: z.object({ gateway: port, nats: port, redis: port, proxy: port.optional() }),
   apiKey: secret,
   clusterToken: secret,
   redisPassword: secret,
@@ -39,6 +39,7 @@ export interface Wanted {
   nodes?: number;
   replicas?: number;
   port?: number;
+  proxyPort?: number;
   store?: Partial<StoreChoice>;
 }
 
@@ -86,10 +87,13 @@ export async function settle(
   const earlier = readSettings(home);
   checkNodeCount(earlier, wanted);
   const store = chooseStore(home, earlier, wanted.store);
-  if (wanted.port !== undefined && !(await isFree(wanted.port))) {
-    throw new Error(`port ${wanted.port} on ${LOOPBACK} is in use, or closed to this user`);
+  const taken: number[] = [];
+  for (const port of [wanted.port, wanted.proxyPort].filter((each) => each !== undefined)) {
+    if (taken.includes(port) || !(await isFree(port))) {
+      throw new Error(`port ${port} on ${LOOPBACK} is in use, or closed to this user`);
+    }
+    taken.push(port);
   }
-  const taken = wanted.port === undefined ? [] : [wanted.port];
   const choose = async (name: keyof StackSettings['ports']) => {
     const old = earlier?.ports[name];
     const keep = old !== undefined && !taken.includes(old) && (await isFree(old));
@@ -116,6 +120,7 @@ export async function settle(
       gateway: wanted.port ?? (await choose('gateway')),
       nats: await choose('nats'),
       redis: await choose('redis'),
+      proxy: wanted.proxyPort ?? (await choose('proxy')),
     },
   };
   await writeDurably(home.settingsFile, `${JSON.stringify(settings, null, 2)}\n`);

@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { token } from '../fields';
+import { quota } from '../public/access';
 import { api, type OperationName, type OwnedBy } from '../public/api';
 import type { Owner } from '../public/operation';
 
@@ -27,6 +28,8 @@ const caller = z.object({
   project: token,
   /** The same for every retry under one `Idempotency-Key`. The ids of new things derive from it. */
   operationId: token,
+  /** For an operation that starts guests. */
+  quota: quota.optional(),
 });
 export type Caller = z.infer<typeof caller>;
 

@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { count, nothing, timestamp, token } from '../fields';
+import { guestsInUse } from '../public/access';
 import { nodeStatus } from '../public/operate';
 import { sandbox } from '../public/sandbox';
 import { snapshotSummary } from '../snapshot-manifest';
@@ -54,6 +55,31 @@ export const schedulerCalls = {
     'scheduler.nodes',
     nothing,
     z.array(z.object({ id: token, silentSince: timestamp.nullable() })),
+  ),
+  /**
+   * What metering needs to know of time. The records go back to `beganAt`: a run from before it was
+   * forgotten, and will never be announced as ended.
+   */
+  pulse: call(
+    'scheduler.pulse',
+    nothing,
+    z.object({
+      beganAt: timestamp,
+      silent: z.array(z.object({ nodeId: token, lastHeardAt: timestamp })),
+    }),
+  ),
+  inUse: call('scheduler.in-use', z.object({ project: token }), guestsInUse),
+  /** Pauses the project's running sandboxes, as far as it can. */
+  pauseProject: call(
+    'scheduler.pause-project',
+    z.object({ project: token, cause: z.string() }),
+    z.object({ paused: z.array(token) }),
+  ),
+  /** A sandbox of any project, for the port proxy, which has no key to name the project by. */
+  peek: call(
+    'scheduler.peek',
+    z.object({ id: token }),
+    z.object({ sandbox, nodeUrl: z.url().nullable() }).nullable(),
   ),
   /** The node on which to boot an image or run a build, and where it takes bulk bytes. */
   pickNode: call('scheduler.pick-node', nothing, z.object({ nodeId: token, url: z.url() })),

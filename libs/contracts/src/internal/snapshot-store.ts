@@ -108,6 +108,15 @@ export const snapshotStoreCalls = {
       next: token.nullable(),
     }),
   ),
+  /**
+   * The bytes that each project keeps in the object store, or `only` that one: the layers of its
+   * images and those that its sandboxes wrote, each counted once. One with none is left out.
+   */
+  storage: call(
+    'snapshot-store.storage',
+    z.object({ only: token.optional() }),
+    z.array(z.object({ project: token, bytes: count })),
+  ),
   /** Takes a snapshot out of the catalogue, and then off its node. Safe to repeat. */
   discard: call('snapshot-store.discard', z.object({ snapshotId: token }), nothing),
   /** Which of these snapshots the catalogue has never heard of. */

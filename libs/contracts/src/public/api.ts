@@ -1,13 +1,16 @@
 import type { z } from 'zod';
+import { accessApi } from './access';
 import { buildApi } from './build';
 import { commandApi } from './command';
 import { fileApi } from './file';
 import { jobApi } from './job';
 import { operateApi } from './operate';
 import type { Owner } from './operation';
+import { portApi } from './port';
 import { sandboxApi } from './sandbox';
 import { templateApi } from './template';
 import { traceApi } from './trace';
+import { usageApi } from './usage';
 
 /** Every public operation, by `<resource>.<verb>`. Both doors and the SDK are made from this. */
 export const api = {
@@ -19,6 +22,9 @@ export const api = {
   ...jobApi,
   ...operateApi,
   ...traceApi,
+  ...accessApi,
+  ...usageApi,
+  ...portApi,
 };
 
 type Api = typeof api;

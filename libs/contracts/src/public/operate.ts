@@ -41,9 +41,4 @@ export const operateApi = {
   ),
   'node.undrain': changes('scheduler', ofNode, nodeStatus),
   'node.remove': changes('scheduler', ofNode, nodeStatus),
-  'usage.get': reads(
-    'metering',
-    z.strictObject({ sandboxId: reference.optional() }),
-    z.object({ runningSeconds: z.number(), sandboxes: count }),
-  ),
 };

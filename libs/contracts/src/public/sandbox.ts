@@ -75,6 +75,8 @@ export const sandbox = z.object({
     .default(null),
   onLost: onLost.default('keep'),
   checkpointEveryMs: checkpointEveryMs.default(null),
+  /** The ports that the proxy serves with no token. */
+  publicPorts: z.array(z.number()).default([]),
   /** Why the sandbox is lost, or why the platform paused or deleted it. */
   cause: z.string().nullable(),
   timeoutMs,

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { count, digest, guestPath, guestUser, reference } from '../fields';
+import { count, digest, guestPath, guestPort, guestUser, reference } from '../fields';
 
 const decimal = z.string().regex(/^\d{1,15}$/, 'must be a whole number');
 const file = { id: reference, path: guestPath, user: guestUser.optional() };
@@ -33,7 +33,7 @@ export const streamRoutes = {
     path: '/v1/tunnel',
     query: z.strictObject({
       id: reference,
-      port: decimal.transform(Number).pipe(z.int().min(1).max(65_535)),
+      port: decimal.transform(Number).pipe(guestPort),
     }),
   },
 };

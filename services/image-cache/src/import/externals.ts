@@ -148,7 +148,7 @@ export class Externals {
     let refusal: OffshootError | undefined;
     const places = this.places.get(record) ?? [...this.placesOf(record)];
     for (const place of places) {
-      const repository = this.registries.repository(place, place.auth);
+      const repository = this.registries.repository(place, place.auth, record.project);
       try {
         for await (const piece of repository.read(record, offset + done, length - done, {
           signal,

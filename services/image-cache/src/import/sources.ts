@@ -72,7 +72,7 @@ export class Sources {
       canonical: name,
     } = parseReference(text);
     const place = { registry, repository: path, auth: entryFor(auths, registry)?.[1] };
-    const repository = this.registries.repository(place, place.auth);
+    const repository = this.registries.repository(place, place.auth, project);
     const fetchConfig = (descriptor: Descriptor) =>
       this.config(project, repository, descriptor, name, caller);
     const documents = {

@@ -1,4 +1,4 @@
-import type { RegistryAuth } from '@offshoot/contracts';
+import { DEFAULT_PROJECT, type RegistryAuth } from '@offshoot/contracts';
 import { digestOf, dockerAuth, registryName } from '@offshoot/oci';
 import { LRUCache } from 'lru-cache';
 import { Login } from './login';
@@ -37,16 +37,21 @@ export class Registries {
     this.env = options.env ?? process.env;
   }
 
-  /** With no `auth`, this service's own Docker config is used once the registry asks for a login. */
+  /**
+   * With no `auth`, this service's own Docker config is used once the registry asks for a login.
+   * Those logins are the operator's, and no other project gets them.
+   */
   repository(
     name: { registry: string; repository: string },
     auth: RegistryAuth | undefined,
+    project = DEFAULT_PROJECT,
   ): Repository {
-    const key = digestOf(JSON.stringify([name.registry, name.repository, auth]));
+    const borrows = !auth && project === DEFAULT_PROJECT;
+    const key = digestOf(JSON.stringify([name.registry, name.repository, auth, borrows]));
     let repository = this.repositories.get(key);
     if (!repository) {
       const registry = this.registry(name.registry);
-      const credentials = () => (auth ? Promise.resolve(auth) : this.ownAuth(name.registry));
+      const credentials = () => (borrows ? this.ownAuth(name.registry) : Promise.resolve(auth));
       repository = new Repository(
         registry,
         name.repository,

@@ -1,0 +1,275 @@
+// Two projects, and every subject and route: the second names all that the first has, and gets none of it.
+import { randomBytes } from 'node:crypto';
+import { readdirSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { buffer } from 'node:stream/consumers';
+import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { checkoutRoot } from '@offshoot/assets';
+import { api, SCOPES, streamRoutes } from '@offshoot/contracts';
+import { uploadSourceOf } from '@offshoot/sdk';
+import { busybox, dockerArchive, makeImage, tarOf } from '@offshoot/test-images';
+import { startStack, waitFor } from '@offshoot/testing';
+
+const hex = (bytes) => randomBytes(bytes).toString('hex');
+const archive = dockerArchive({ 'a:1': makeImage({ layers: [busybox()] }) });
+let stack, alpha, theirs, before;
+const beta = {};
+
+/** Names of the same shapes that belong to nobody. */
+const nobodys = {
+  ...{ project: 'nobody', id: hex(10), commandId: hex(10), watchId: hex(10), jobId: hex(10) },
+  ...{ image: 'no-image', imageId: hex(10), snapshot: 'no-snapshot', snapshotId: hex(10) },
+  ...{
+    digest: `sha256:${hex(32)}`,
+    context: `sha256:${hex(32)}`,
+    traceId: hex(16),
+    keyId: hex(10),
+  },
+};
+
+const HIDDEN = 'not_found';
+const FOR_OPERATORS = 'permission_denied';
+/** The name is taken for an image's, and a test's stack has a closed proxy before every registry. */
+const SOUGHT_ELSEWHERE = 'unavailable';
+/** It succeeds, and shows nothing of theirs. */
+const OWN = 'ok';
+
+const onSandbox = (more = {}) => [HIDDEN, ({ id }) => ({ id, ...more })];
+const onFile = (more = {}) => onSandbox({ path: '/tmp/file', ...more });
+const onCommand = (more = {}) => [HIDDEN, ({ id, commandId }) => ({ id, commandId, ...more })];
+const onWatch = [HIDDEN, ({ id, watchId }) => ({ id, watchId })];
+const onJob = [HIDDEN, ({ jobId }) => ({ id: jobId })];
+const onProject = (more = {}) => [HIDDEN, ({ project }) => ({ project, ...more })];
+const onTemplates = (request) =>
+  ['image', 'imageId', 'snapshot', 'snapshotId'].map((kind) => [HIDDEN, (of) => request(of[kind])]);
+const plain = (outcome, request = {}) => [outcome, () => request];
+const usage = (more = {}) => [
+  onProject(more),
+  plain(OWN, more),
+  [OWN, ({ id }) => ({ sandboxId: id, ...more })],
+  plain(FOR_OPERATORS, { allProjects: true, ...more }),
+];
+
+/** For each operation: pairs of an outcome, and a request made of somebody's names. */
+const OPERATIONS = {
+  'sandbox.create': onTemplates((template) => ({ template })),
+  'sandbox.get': [onSandbox()],
+  'sandbox.list': [plain(OWN), plain(OWN, { labels: { owner: 'alpha' } })],
+  'sandbox.timeout': [onSandbox({ timeoutMs: 1 })],
+  'sandbox.pause': [onSandbox()],
+  'sandbox.resume': [onSandbox({ recover: true })],
+  'sandbox.fork': [onSandbox()],
+  'sandbox.snapshot': [onSandbox({ name: 'stolen' })],
+  'sandbox.checkpoint': [onSandbox()],
+  'sandbox.delete': [onSandbox()],
+  'sandbox.exec': [onSandbox({ script: 'rm /tmp/file' })],
+  'command.start': [onSandbox({ script: 'rm /tmp/file' })],
+  'command.read': [onCommand()],
+  'command.write': [onCommand({ close: true })],
+  'command.signal': [onCommand()],
+  'command.resize': [onCommand({ cols: 1, rows: 1 })],
+  'command.list': [onSandbox()],
+  'shell.list': [onSandbox()],
+  'shell.close': [onSandbox({ name: 'main' })],
+  'file.read': [onFile()],
+  'file.write': [onFile({ data: 'theirs no more' })],
+  'file.stat': [onFile()],
+  'file.list': [onSandbox({ path: '/tmp' })],
+  'file.mkdir': [onSandbox({ path: '/tmp/folder' })],
+  'file.symlink': [onSandbox({ path: '/tmp/link', target: '/' })],
+  'file.move': [onSandbox({ from: '/tmp/file', to: '/tmp/moved' })],
+  'file.remove': [onFile()],
+  'watch.start': [onFile()],
+  'watch.read': [onWatch],
+  'watch.stop': [onWatch],
+  'port.url': [onSandbox({ port: 8000 })],
+  'port.set': [onSandbox({ port: 8000, public: true })],
+  'template.list': [plain(OWN)],
+  'template.get': onTemplates((name) => ({ name })),
+  'template.tag': onTemplates((name) => ({ name, as: 'stolen' })),
+  'template.delete': onTemplates((name) => ({ name })),
+  'template.pull': [[HIDDEN, ({ digest }) => ({ upload: digest, name: 'stolen', waitMs: 60_000 })]],
+  'template.build': [
+    [HIDDEN, ({ context }) => ({ name: 'stolen', from: 'scratch', context, waitMs: 60_000 })],
+    [SOUGHT_ELSEWHERE, ({ imageId }) => ({ name: 'stolen', from: imageId, waitMs: 60_000 })],
+  ],
+  'template.prepare': [[SOUGHT_ELSEWHERE, ({ image }) => ({ images: [image], waitMs: 60_000 })]],
+  'job.get': [onJob],
+  'job.read': [onJob],
+  'job.cancel': [onJob],
+  'job.list': [[OWN, () => ({ state: 'succeeded' })]],
+  'upload.missing': [[OWN, ({ digest }) => ({ digests: [digest] })]],
+  'upload.write': [[OWN, ({ digest }) => ({ digest, sizeBytes: archive.length, data: '' })]],
+  'trace.get': [[HIDDEN, ({ traceId }) => ({ traceId })]],
+  'usage.get': usage(),
+  'usage.report': usage({ by: ['project', 'sandbox', 'template'] }),
+  'rate.list': [plain(OWN)],
+  'rate.set': [plain(FOR_OPERATORS, { vcpuHourUsd: '0' })],
+  'project.list': [plain(OWN)],
+  'project.create': [[FOR_OPERATORS, ({ project }) => ({ name: project })]],
+  'quota.get': [onProject(), plain(OWN)],
+  'quota.set': [[FOR_OPERATORS, ({ project }) => ({ project, sandboxes: 0 })]],
+  'key.create': [onProject(), [HIDDEN, ({ id }) => ({ sandboxId: id })]],
+  'key.list': [onProject(), plain(OWN), [HIDDEN, ({ keyId }) => ({ after: keyId })]],
+  'key.revoke': [[HIDDEN, ({ keyId }) => ({ id: keyId })]],
+  'audit.list': [onProject(), plain(OWN, { kind: 'admin' })],
+  'node.list': [plain(FOR_OPERATORS)],
+  'node.drain': [plain(FOR_OPERATORS, { id: 'node-1' })],
+  'node.undrain': [plain(FOR_OPERATORS, { id: 'node-1' })],
+  'node.remove': [plain(FOR_OPERATORS, { id: 'node-1' })],
+  'store.status': [plain(FOR_OPERATORS)],
+  'store.collect': [plain(FOR_OPERATORS)],
+};
+
+const ROUTES = {
+  download: [HIDDEN, ({ id }) => beta.http.download({ id, path: '/tmp/file' })],
+  upload: [HIDDEN, ({ id }) => beta.http.upload({ id, path: '/tmp/file' }, 'theirs no more')],
+  tunnel: [HIDDEN, ({ id }) => beta.http.tunnel({ id, port: 8000 })],
+  // Knowing a digest is not having the file.
+  uploadByDigest: [
+    'invalid_request',
+    ({ context }) =>
+      beta.http.uploadMissing([{ digest: context, sizeBytes: 1, open: () => [Buffer.from('x')] }]),
+  ],
+};
+
+/** A job that starts may fail later, and a prepare reports on each image. */
+async function answerOf(attempt) {
+  try {
+    const result = await attempt;
+    if (!result.kind || !result.state)
+      return { outcome: OWN, text: JSON.stringify({ ...result, to: null }) };
+    const { job, reports } = await beta.http.call('job.read', { id: result.id });
+    const error = reports[0]?.error ?? job.error;
+    return { outcome: error?.code ?? OWN, text: error?.message };
+  } catch (error) {
+    return { outcome: error.code, text: error.message };
+  }
+}
+
+/** What is theirs must look just like what is nobody's. */
+async function expectHidden(outcome, send, named = '') {
+  const [real, unreal] = [await answerOf(send(theirs)), await answerOf(send(nobodys))];
+  expect(real.outcome, real.text).toBe(outcome);
+  const renamed = Object.keys(theirs)
+    .sort((a, b) => theirs[b].length - theirs[a].length)
+    .reduce((text, name) => text.replaceAll(theirs[name], nobodys[name]), real.text);
+  expect({ ...real, text: renamed }).toEqual(unreal);
+  if (outcome !== OWN) return;
+  for (const name of Object.values(theirs).filter((each) => !named.includes(each))) {
+    expect(real.text).not.toContain(name);
+  }
+}
+
+async function holdings() {
+  const { id } = theirs;
+  const { keys } = await alpha.call('key.list', {});
+  const { commands } = await alpha.call('command.list', { id });
+  const { state, publicPorts, deadline, epoch } = await alpha.call('sandbox.get', { id });
+  return {
+    ...{ keys, commands, state, publicPorts, deadline, epoch },
+    file: `${await buffer(await alpha.download({ id, path: '/tmp/file' }))}`,
+    files: (await alpha.call('file.list', { id, path: '/tmp' })).entries.map(({ name }) => name),
+    templates: (await alpha.call('template.list', {})).templates.map(({ name }) => name),
+    shells: await alpha.call('shell.list', { id }),
+    watch: await alpha.call('watch.read', { id, watchId: theirs.watchId }),
+    missing: await alpha.call('upload.missing', { digests: [theirs.digest, theirs.context] }),
+    quota: (await alpha.call('quota.get', {})).quota,
+  };
+}
+
+beforeAll(async () => {
+  stack = await startStack();
+  const scopes = SCOPES.filter((scope) => scope !== 'operator');
+  const [key, other] = await Promise.all(
+    ['alpha', 'beta'].map(async (name) => {
+      await stack.client.call('project.create', { name });
+      return stack.client.call('key.create', { project: name, scopes });
+    }),
+  );
+  alpha = await stack.connect('http', 0, key.secret);
+  for (const door of ['nats', 'http']) beta[door] = await stack.connect(door, 0, other.secret);
+
+  const sources = await Promise.all(
+    [archive, tarOf([{ path: 'plans', data: 'secret' }])].map((bytes) => uploadSourceOf(bytes)),
+  );
+  await alpha.uploadMissing(sources);
+  const [digest, context] = sources.map((source) => source.digest);
+  const job = await alpha.call('template.pull', {
+    upload: digest,
+    name: 'their-image',
+    waitMs: 600_000,
+  });
+  const traceId = hex(16);
+  const { id } = await alpha.call(
+    'sandbox.create',
+    { template: 'base', labels: { owner: 'alpha' } },
+    { traceparent: `00-${traceId}-${hex(8)}-01`, idempotencyKey: 'first' },
+  );
+  await alpha.call('sandbox.exec', { id, script: 'echo theirs >/tmp/file', shell: 'main' });
+  const snapshot = await alpha.call('sandbox.snapshot', { id, name: 'their-snapshot' });
+  theirs = {
+    ...{ project: 'alpha', id, jobId: job.id, digest, context, traceId, keyId: key.id },
+    ...{ image: 'their-image', snapshot: 'their-snapshot', snapshotId: snapshot.id },
+    imageId: (await alpha.call('template.get', { name: 'their-image' })).id,
+    commandId: (await alpha.call('command.start', { id, script: 'cat', openStdin: true }))
+      .commandId,
+    watchId: (await alpha.call('watch.start', { id, path: '/tmp' })).watchId,
+  };
+  await waitFor(async () => (await alpha.call('usage.get', {})).runningSeconds > 0);
+  expect((await alpha.call('trace.get', { traceId })).spans).not.toEqual([]);
+  before = await holdings();
+});
+afterAll(async () => {
+  await alpha?.call('sandbox.delete', { id: theirs?.id }).catch(() => undefined);
+  await Promise.all([alpha, beta.nats, beta.http].map((client) => client?.close()));
+  await stack?.stop();
+});
+
+test('the tables leave out no subject and no route', () => {
+  expect(Object.keys(OPERATIONS).sort()).toEqual(Object.keys(api).sort());
+  expect(Object.keys(ROUTES).sort()).toEqual(Object.keys(streamRoutes).sort());
+  const dir = join(checkoutRoot(), 'services/gateway/src');
+  const routes = readdirSync(dir, { recursive: true })
+    .filter((name) => /(?<!\.test)\.ts$/.test(name))
+    .flatMap((name) => [
+      ...readFileSync(join(dir, name), 'utf8').matchAll(/\bapp\.\w+\(\s*([^,]*)/g),
+    ])
+    .map(([, path]) => path);
+  expect(routes.filter((path) => !path.startsWith('streamRoutes'))).toEqual([
+    "'/v1/:resource/:verb'",
+  ]);
+});
+
+describe.each(['nats', 'http'])('over %s', (door) => {
+  test.each(Object.keys(OPERATIONS))("%s gives nothing of another project's", async (name) => {
+    for (const [outcome, request] of OPERATIONS[name]) {
+      const send = (names) => beta[door].call(name, request(names));
+      await expectHidden(outcome, send, JSON.stringify(request(theirs)));
+    }
+  });
+});
+
+test.each(Object.keys(ROUTES))("the route %s gives nothing of another project's", (name) =>
+  expectHidden(...ROUTES[name]),
+);
+
+test('names and idempotency keys are each project’s own, and the root key is of the default project', async () => {
+  const own = await beta.nats.call(
+    'sandbox.create',
+    { template: 'base' },
+    { idempotencyKey: 'first' },
+  );
+  expect(own).toMatchObject({ project: 'beta', labels: {} });
+  const named = await beta.nats.call('sandbox.snapshot', { id: own.id, name: theirs.snapshot });
+  expect(named.id).not.toBe(theirs.snapshotId);
+  await beta.nats.call('template.delete', { name: theirs.snapshot });
+  await beta.nats.call('sandbox.delete', { id: own.id });
+  expect((await stack.client.call('sandbox.list', {})).sandboxes).toEqual([]);
+  await expect(stack.exec(theirs.id, 'true')).rejects.toMatchObject({ code: HIDDEN });
+});
+
+test('after all that, the first project has what it had', async () => {
+  expect(await holdings()).toEqual(before);
+  expect(before).toMatchObject({ file: 'theirs\n', state: 'running', missing: { missing: [] } });
+});
