@@ -111,7 +111,7 @@ async function main(): Promise<void> {
   const around: Surroundings = {
     api,
     journal,
-    nodeIds: () => cluster.nodes.map(({ id }) => id),
+    nodeIds: () => cluster.nodes.filter(({ hasJoined }) => hasJoined).map(({ id }) => id),
     context: {
       harms: new Harms(LEASE_MS * TIMEOUT_SCALE),
       hosts: (sandboxId, sinceMs) => watch.hosts(sandboxId, sinceMs),

@@ -32,7 +32,7 @@ export class Watch {
       node.processes(all).flatMap((vmm) => {
         const sandboxId = isVmm(vmm) && this.tenantOf(node, vmm);
         return sandboxId
-          ? [{ pid: vmm.pid, nodeId: node.id, sandboxId, frozen: vmm.state === 'T' }]
+          ? [{ pid: vmm.pid, nodeId: node.id, sandboxId, frozen: vmm.state === 'T' || vmm.isDying }]
           : [];
       }),
     );

@@ -61,6 +61,7 @@ export class Bucket {
   }
 
   async write(key: string, bytes: Buffer): Promise<void> {
-    await this.client.putObject({ Bucket: NAME, Key: key, Body: bytes });
+    // MinIO goes on taking its disk for full for a moment.
+    await waitFor(() => this.client.putObject({ Bucket: NAME, Key: key, Body: bytes }));
   }
 }

@@ -54,13 +54,13 @@ export class Daemon {
   /** It stays down until `start`. */
   async stop(name: NodeJS.Signals): Promise<void> {
     this.wanted = false;
-    const [pid, ...others] = this.pids;
+    const [pid] = this.pids;
     if (pid !== undefined) signal(pid, name);
     const { child } = this;
     await waitFor(() => {
-      if (child === undefined || this.child !== child) return true;
-      // One that is suspended cannot pass the end on, and nsenter stops itself when its child stops.
-      for (const other of others) signal(other, 'SIGCONT');
+      if (child?.pid === undefined || this.child !== child) return true;
+      // nsenter stops itself when its child stops, and could then not pass the end on.
+      if (this.spec.enter) signal(child.pid, 'SIGCONT');
       return false;
     });
   }
@@ -68,7 +68,8 @@ export class Daemon {
   /** Stops the process, until the returned function is called. */
   suspend(): () => void {
     const { pids } = this;
-    for (const pid of pids) signal(pid, 'SIGSTOP');
+    // An nsenter that we stopped too might stop itself only after it has been continued.
+    for (const pid of pids.slice(0, 1)) signal(pid, 'SIGSTOP');
     return () => pids.forEach((pid) => signal(pid, 'SIGCONT'));
   }
 

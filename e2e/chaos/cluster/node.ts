@@ -32,6 +32,8 @@ export class Node {
   /** Every cgroup that one of its jails has been seen with. */
   readonly cgroups = new Set<string>();
   vmHost: Daemon;
+  /** Until then the scheduler may not know its id. */
+  hasJoined = false;
   private init: { pid: number; exited: Promise<unknown> } | undefined;
 
   constructor(readonly spec: NodeSpec) {
@@ -99,6 +101,7 @@ export class Node {
     await disk.mount(this.enter());
     this.vmHost = new Daemon({ ...this.spec.vmHost(this.nodeDir), enter: this.enter() });
     await this.vmHost.start();
+    this.hasJoined = true;
   }
 
   /** No peer is told, and what was not synced is lost. */

@@ -1,11 +1,17 @@
 import { readdirSync } from 'node:fs';
 import { textOf } from './shell';
 
+/** PF_EXITING and PF_SIGNALED. */
+const ENDING_FLAGS = 0x404;
+const PENDING_KILL = 0x100;
+
 export interface ProcessInfo {
   pid: number;
   parent: number;
   name: string;
   state: string;
+  /** It has been killed, which wakes even a stopped process, but runs none of its code again. */
+  isDying: boolean;
   /** In clock ticks since boot. It is the same in every PID namespace. */
   startTime: string;
 }
@@ -14,7 +20,15 @@ export function parseStat(stat: string): ProcessInfo | undefined {
   const [, pid, name = '', rest = ''] = /^(\d+) \((.*)\) (.*)/s.exec(stat) ?? [];
   const [state = '', parent, ...more] = rest.split(' ');
   if (pid === undefined || state === 'Z' || state === 'X') return undefined;
-  return { pid: Number(pid), parent: Number(parent), name, state, startTime: more[17] ?? '' };
+  const isDying = (Number(more[4]) & ENDING_FLAGS) + (Number(more[26]) & PENDING_KILL) > 0;
+  return {
+    pid: Number(pid),
+    parent: Number(parent),
+    name,
+    state,
+    isDying,
+    startTime: more[17] ?? '',
+  };
 }
 
 /** The run has a PID namespace of its own, so these are its processes and no others. */
