@@ -59,13 +59,15 @@ test('each scope opens its own operations and no others', async () => {
   };
   const read = await opened('read');
   expect(read.sort()).toEqual([
-    ...['job.get', 'job.list', 'job.read', 'project.list', 'sandbox.get', 'sandbox.list'],
-    ...['template.get', 'template.list', 'trace.get'],
+    ...['artifact.list', 'job.get', 'job.list', 'job.read', 'project.list', 'sandbox.get'],
+    ...['sandbox.list', 'sandbox.metrics', 'secret.list', 'template.get', 'template.list'],
+    ...['trace.get', 'volume.get', 'volume.list'],
   ]);
   const all = [...read];
   for (const [scope, pattern] of Object.entries({
-    exec: /^(sandbox\.exec|port\.url|(command|shell|file|watch)\..*)$/,
-    sandboxes: /^(sandbox\.(?!exec).*|port\.set)$/,
+    exec: /^(sandbox\.exec|port\.url|artifact\.(create|link)|(command|shell|file|watch)\..*)$/,
+    sandboxes: /^(sandbox\.(?!exec).*|port\.set|volume\..*|artifact\.delete)$/,
+    secrets: /^secret\./,
     templates: /^(template|upload|job)\./,
     usage: /^(usage\..*|rate\.list|quota\.get)$/,
     admin: /^(key|audit)\./,
@@ -152,7 +154,12 @@ test('a key for one sandbox reaches it alone, and revoking it cuts its open tunn
   expect(await outcomeOf(agent.download({ id: other.id, path: '/etc/passwd' }))).toBe('not_found');
   for (const [name, request] of Object.entries({
     ...{ 'sandbox.list': {}, 'sandbox.create': { template: 'base' }, 'template.list': {} },
-    ...{ 'sandbox.fork': { id }, 'sandbox.snapshot': { id, name: 'x' }, 'key.create': {} },
+    ...{
+      'sandbox.fork': { id },
+      'sandbox.snapshot': { id, name: 'x' },
+      'key.create': {},
+      'sandbox.update': { id, network: {} },
+    },
   })) {
     await expect(agent.call(name, request), name).rejects.toMatchObject(
       refused('permission_denied'),

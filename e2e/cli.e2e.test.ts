@@ -291,7 +291,7 @@ describe('sandboxes', () => {
 
   it('refuses what this release cannot do', async () => {
     const results = await Promise.all([
-      cli('create', 'base', '--volume', 'v:/v'),
+      cli('create', 'base', '--volume', 'v'),
       cli('create', 'base', '--history'),
       cli('fork', id, '--step', '1'),
     ]);

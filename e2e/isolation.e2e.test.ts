@@ -12,11 +12,12 @@ import { startStack, waitFor } from '@offshoot/testing';
 
 const hex = (bytes) => randomBytes(bytes).toString('hex');
 const archive = dockerArchive({ 'a:1': makeImage({ layers: [busybox()] }) });
-let stack, alpha, theirs, before;
+let stack, alpha, theirs, before, ownLink;
 const beta = {};
 
 /** Names of the same shapes that belong to nobody. */
 const nobodys = {
+  ...{ volume: 'no-volume', secret: 'no-secret', artifactId: hex(10) },
   ...{ project: 'nobody', id: hex(10), commandId: hex(10), watchId: hex(10), jobId: hex(10) },
   ...{ image: 'no-image', imageId: hex(10), snapshot: 'no-snapshot', snapshotId: hex(10) },
   ...{
@@ -45,17 +46,26 @@ const onTemplates = (request) =>
 const plain = (outcome, request = {}) => [outcome, () => request];
 const usage = (more = {}) => [
   onProject(more),
-  plain(OWN, more),
+  plain(OWN, { template: 'their-image', ...more }),
   [OWN, ({ id }) => ({ sandboxId: id, ...more })],
   plain(FOR_OPERATORS, { allProjects: true, ...more }),
 ];
 
 /** For each operation: pairs of an outcome, and a request made of somebody's names. */
 const OPERATIONS = {
-  'sandbox.create': onTemplates((template) => ({ template })),
+  'sandbox.create': [
+    ...onTemplates((template) => ({ template })),
+    [HIDDEN, ({ secret }) => ({ template: 'base', secrets: [secret] })],
+    ...['write', 'read', 'copy'].map((mode) => [
+      HIDDEN,
+      ({ volume }) => ({ template: 'base', volumes: [{ name: volume, path: '/data', mode }] }),
+    ]),
+  ],
   'sandbox.get': [onSandbox()],
   'sandbox.list': [plain(OWN), plain(OWN, { labels: { owner: 'alpha' } })],
   'sandbox.timeout': [onSandbox({ timeoutMs: 1 })],
+  'sandbox.update': [onSandbox({ network: { mode: 'off' } })],
+  'sandbox.metrics': [onSandbox()],
   'sandbox.pause': [onSandbox()],
   'sandbox.resume': [onSandbox({ recover: true })],
   'sandbox.fork': [onSandbox()],
@@ -100,6 +110,19 @@ const OPERATIONS = {
   'job.list': [[OWN, () => ({ state: 'succeeded' })]],
   'upload.missing': [[OWN, ({ digest }) => ({ digests: [digest] })]],
   'upload.write': [[OWN, ({ digest }) => ({ digest, sizeBytes: archive.length, data: '' })]],
+  'volume.create': [
+    [HIDDEN, ({ id, volume }) => ({ name: 'stolen', from: { sandboxId: id, volume } })],
+  ],
+  'volume.get': [[HIDDEN, ({ volume }) => ({ name: volume })]],
+  'volume.delete': [[HIDDEN, ({ volume }) => ({ name: volume })]],
+  'volume.list': [plain(OWN)],
+  'artifact.create': [onFile()],
+  'artifact.link': [[HIDDEN, ({ artifactId }) => ({ id: artifactId })]],
+  'artifact.delete': [[HIDDEN, ({ artifactId }) => ({ id: artifactId })]],
+  'artifact.list': [plain(OWN)],
+  'secret.set': [['invalid_request', ({ secret }) => ({ name: secret, hosts: ['evil.test'] })]],
+  'secret.delete': [[HIDDEN, ({ secret }) => ({ name: secret })]],
+  'secret.list': [plain(OWN)],
   'trace.get': [[HIDDEN, ({ traceId }) => ({ traceId })]],
   'usage.get': usage(),
   'usage.report': usage({ by: ['project', 'sandbox', 'template'] }),
@@ -107,7 +130,7 @@ const OPERATIONS = {
   'rate.set': [plain(FOR_OPERATORS, { vcpuHourUsd: '0' })],
   'project.list': [plain(OWN)],
   'project.create': [[FOR_OPERATORS, ({ project }) => ({ name: project })]],
-  'quota.get': [onProject(), plain(OWN)],
+  'quota.get': [onProject()],
   'quota.set': [[FOR_OPERATORS, ({ project }) => ({ project, sandboxes: 0 })]],
   'key.create': [onProject(), [HIDDEN, ({ id }) => ({ sandboxId: id })]],
   'key.list': [onProject(), plain(OWN), [HIDDEN, ({ keyId }) => ({ after: keyId })]],
@@ -122,6 +145,15 @@ const OPERATIONS = {
 };
 
 const ROUTES = {
+  artifact: [
+    'unauthenticated',
+    async ({ project, artifactId: id }) => {
+      const link = new URL(ownLink);
+      for (const [name, value] of Object.entries({ project, id }))
+        link.searchParams.set(name, value);
+      throw (await (await fetch(link)).json()).error;
+    },
+  ],
   download: [HIDDEN, ({ id }) => beta.http.download({ id, path: '/tmp/file' })],
   upload: [HIDDEN, ({ id }) => beta.http.upload({ id, path: '/tmp/file' }, 'theirs no more')],
   tunnel: [HIDDEN, ({ id }) => beta.http.tunnel({ id, port: 8000 })],
@@ -165,15 +197,18 @@ async function holdings() {
   const { id } = theirs;
   const { keys } = await alpha.call('key.list', {});
   const { commands } = await alpha.call('command.list', { id });
-  const { state, publicPorts, deadline, epoch } = await alpha.call('sandbox.get', { id });
+  const { state, publicPorts, deadline, epoch, network } = await alpha.call('sandbox.get', { id });
   return {
-    ...{ keys, commands, state, publicPorts, deadline, epoch },
+    ...{ keys, commands, state, publicPorts, deadline, epoch, network },
     file: `${await buffer(await alpha.download({ id, path: '/tmp/file' }))}`,
     files: (await alpha.call('file.list', { id, path: '/tmp' })).entries.map(({ name }) => name),
     templates: (await alpha.call('template.list', {})).templates.map(({ name }) => name),
     shells: await alpha.call('shell.list', { id }),
     watch: await alpha.call('watch.read', { id, watchId: theirs.watchId }),
     missing: await alpha.call('upload.missing', { digests: [theirs.digest, theirs.context] }),
+    lists: await Promise.all(
+      ['volume', 'artifact', 'secret'].map((kind) => alpha.call(`${kind}.list`, {})),
+    ),
     quota: (await alpha.call('quota.get', {})).quota,
   };
 }
@@ -200,15 +235,25 @@ beforeAll(async () => {
     name: 'their-image',
     waitMs: 600_000,
   });
+  await alpha.call('volume.create', { name: 'their-volume', sizeMib: 64 });
+  await alpha.call('secret.set', { name: 'their-secret', value: hex(8), hosts: ['api.test'] });
+  const volumes = [{ name: 'their-volume', path: '/data' }];
+  const source = await alpha.call('sandbox.create', { template: 'base' });
+  const snapshot = await alpha.call('sandbox.snapshot', { id: source.id, name: 'their-snapshot' });
+  await alpha.call('sandbox.delete', { id: source.id });
+  const own = await beta.http.call('sandbox.create', { template: 'base' });
+  ownLink = (await beta.http.call('artifact.create', { id: own.id, path: '/etc/hostname' })).url;
+  await beta.http.call('sandbox.delete', { id: own.id });
   const traceId = hex(16);
   const { id } = await alpha.call(
     'sandbox.create',
-    { template: 'base', labels: { owner: 'alpha' } },
+    { template: 'base', labels: { owner: 'alpha' }, volumes },
     { traceparent: `00-${traceId}-${hex(8)}-01`, idempotencyKey: 'first' },
   );
   await alpha.call('sandbox.exec', { id, script: 'echo theirs >/tmp/file', shell: 'main' });
-  const snapshot = await alpha.call('sandbox.snapshot', { id, name: 'their-snapshot' });
+  const artifact = await alpha.call('artifact.create', { id, path: '/tmp/file' });
   theirs = {
+    ...{ volume: 'their-volume', secret: 'their-secret', artifactId: artifact.id },
     ...{ project: 'alpha', id, jobId: job.id, digest, context, traceId, keyId: key.id },
     ...{ image: 'their-image', snapshot: 'their-snapshot', snapshotId: snapshot.id },
     imageId: (await alpha.call('template.get', { name: 'their-image' })).id,
@@ -228,7 +273,7 @@ afterAll(async () => {
 
 test('the tables leave out no subject and no route', () => {
   expect(Object.keys(OPERATIONS).sort()).toEqual(Object.keys(api).sort());
-  expect(Object.keys(ROUTES).sort()).toEqual(Object.keys(streamRoutes).sort());
+  expect(Object.keys(ROUTES).sort()).toEqual(['artifact', ...Object.keys(streamRoutes)].sort());
   const dir = join(checkoutRoot(), 'services/gateway/src');
   const routes = readdirSync(dir, { recursive: true })
     .filter((name) => /(?<!\.test)\.ts$/.test(name))
@@ -236,7 +281,7 @@ test('the tables leave out no subject and no route', () => {
       ...readFileSync(join(dir, name), 'utf8').matchAll(/\bapp\.\w+\(\s*([^,]*)/g),
     ])
     .map(([, path]) => path);
-  expect(routes.filter((path) => !path.startsWith('streamRoutes'))).toEqual([
+  expect(routes.filter((path) => !/^(streamRoutes|artifactRoute)\b/.test(path))).toEqual([
     "'/v1/:resource/:verb'",
   ]);
 });
@@ -263,6 +308,11 @@ test('names and idempotency keys are each project’s own, and the root key is o
   expect(own).toMatchObject({ project: 'beta', labels: {} });
   const named = await beta.nats.call('sandbox.snapshot', { id: own.id, name: theirs.snapshot });
   expect(named.id).not.toBe(theirs.snapshotId);
+  await beta.nats.call('secret.set', { name: theirs.secret, value: hex(8), hosts: ['evil.test'] });
+  await beta.nats.call('volume.create', { name: theirs.volume, sizeMib: 64 });
+  await beta.nats.call('volume.delete', { name: theirs.volume });
+  const { rows } = await beta.nats.call('usage.report', { by: ['project', 'sandbox'] });
+  expect(JSON.stringify(rows)).not.toMatch(new RegExp(`alpha|${theirs.id}`));
   await beta.nats.call('template.delete', { name: theirs.snapshot });
   await beta.nats.call('sandbox.delete', { id: own.id });
   expect((await stack.client.call('sandbox.list', {})).sandboxes).toEqual([]);

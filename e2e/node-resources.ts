@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { expect } from 'vitest';
 import { nodeResources, waitFor, type Stack } from '@offshoot/testing';
 
-export const nodeDirOf = (stack: Stack) => join(stack.home, 'nodes/node-1');
+export const nodeDirOf = (stack: Stack, nodeId = 'node-1') => join(stack.home, 'nodes', nodeId);
 
 /** What the stack's first node holds. */
 export const resourcesOf = async (stack: Stack) =>
@@ -20,9 +20,9 @@ export function stateOf(pid: number): string {
 
 export const isAlive = (pid: number) => stateOf(pid) !== 'Z';
 
-/** The process of a sandbox's VMM on the first node. */
-export function vmmOf(stack: Stack, sandboxId: string): number {
-  const jails = join(nodeDirOf(stack), 'run/jails');
+/** The process of a sandbox's VMM, by default on the first node. */
+export function vmmOf(stack: Stack, sandboxId: string, nodeId?: string): number {
+  const jails = join(nodeDirOf(stack, nodeId), 'run/jails');
   const tenant = readdirSync(jails)
     .map((jail) => join(jails, jail, 'tenant'))
     .filter((path) => existsSync(path))

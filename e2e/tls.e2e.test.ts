@@ -41,7 +41,11 @@ const open = (transport: 'http' | 'nats', caPath?: string) =>
   });
 
 async function startNode(nodeId: string) {
-  const settings = { OFFSHOOT_NODE_DIR: join(cluster.root, nodeId), OFFSHOOT_POOL_SIZE: '0' };
+  const settings = {
+    OFFSHOOT_NODE_DIR: join(cluster.root, nodeId),
+    OFFSHOOT_POOL_SIZE: '0',
+    OFFSHOOT_NETWORK: 'off',
+  };
   await cluster.startService(`vm-host.${nodeId}`, settings);
   await waitFor(async () => {
     const { nodes } = await client.call('node.list', {});

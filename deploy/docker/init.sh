@@ -47,6 +47,9 @@ AWS_ACCESS_KEY_ID=$key
 AWS_SECRET_ACCESS_KEY=$secret
 EOF
 done
+# Links to artifacts are for the host.
+sed "s|^\(OFFSHOOT_PUBLIC_URL=.*\)//gateway:7700|\1//127.0.0.1:$GATEWAY_PORT|" $cluster/gateway/env |
+  give /parties/gateway/env
 chown $OWNER /data/* /data/s3/offshoot
 
 # For `docker compose cp`: the client's settings as they are on the host.

@@ -3,11 +3,13 @@ import { writeFileSync } from 'node:fs';
 import { availableParallelism, cpus } from 'node:os';
 import { join, resolve } from 'node:path';
 import type { NodeStatus } from '@offshoot/contracts';
+import { networkObstacle } from '@offshoot/network';
 import { startStack, startTraceCollector, waitFor, type Stack } from '@offshoot/testing';
 import { Command, InvalidArgumentError, Option } from 'commander';
 import { captureDisk } from './capture-disk';
 import { cloneMemory } from './clone-memory';
 import { resumeRemote, uploadBytes } from './cluster';
+import { createNetwork } from './create-network';
 import { FarStore } from './far-store';
 import { Floor } from './floor/floor';
 import { debianImage } from './images/debian-image';
@@ -38,14 +40,17 @@ const OF_CLUSTER = [
   { name: 'resume-remote', atMost: 3, run: resumeRemote },
   { name: 'upload-bytes', atMost: 1.2, run: uploadBytes },
 ];
-const OF_SIMULATION = [{ name: 'schedule-scale', atMost: 1.5, run: scheduleScale }];
+const ON_THEIR_OWN = [
+  { name: 'create-network', atMost: 1.1, run: createNetwork, obstacle: networkObstacle },
+  { name: 'schedule-scale', atMost: 1.5, run: scheduleScale },
+];
 
 function positive(text: string): number {
   if (/^[1-9]\d{0,3}$/.test(text)) return Number(text);
   throw new InvalidArgumentError('It must be a whole number from 1 to 9999.');
 }
 
-const names = [...OF_BASE, ...OF_IMAGE, ...OF_CLUSTER, ...OF_SIMULATION].map(({ name }) => name);
+const names = [...OF_BASE, ...OF_IMAGE, ...OF_CLUSTER, ...ON_THEIR_OWN].map(({ name }) => name);
 const { json, only, rounds } = new Command('npm run bench --')
   .option('--json <FILE>', 'also write the rows to this file')
   .addOption(new Option('--only <NAME...>', 'run these rows alone').choices(names).default(names))
@@ -145,8 +150,10 @@ try {
   if (OF_BASE.some(chosen)) await runOnBase(OF_BASE.filter(chosen));
   if (OF_IMAGE.some(chosen)) await runOnImage(OF_IMAGE.filter(chosen));
   if (OF_CLUSTER.some(chosen)) await runOnCluster(OF_CLUSTER.filter(chosen));
-  for (const { name, atMost, run } of OF_SIMULATION.filter(chosen)) {
-    report(name, atMost, await run(rounds, (close) => (stop = close)));
+  for (const { name, atMost, run, obstacle } of ON_THEIR_OWN.filter(chosen)) {
+    const why = await obstacle?.();
+    if (why) console.log(`\n${name} is left out: ${why}`);
+    else report(name, atMost, await run(rounds, (close) => (stop = close)));
   }
 } finally {
   traces.close();

@@ -32,7 +32,14 @@ export interface ThrowawayStack {
 /** Starts a stack in a temporary home, whatever stack the user's settings name. */
 export async function startThrowawayStack(): Promise<ThrowawayStack> {
   const home = await mkdtemp(join(tmpdir(), 'offshoot-demo-'));
-  const env = { ...process.env, OFFSHOOT_HOME: home, OFFSHOOT_PORT: '', OFFSHOOT_HOST: '' };
+  // The tour needs no network, so it leaves the machine's routing as it is.
+  const own = {
+    OFFSHOOT_PORT: '',
+    OFFSHOOT_PROXY_PORT: '',
+    OFFSHOOT_HOST: '',
+    OFFSHOOT_NETWORK: 'off',
+  };
+  const env = { ...process.env, ...own, OFFSHOOT_HOME: home };
   const cli = join(checkoutRoot(), 'bin/offshoot.js');
   const keeper = spawn('sh', ['-c', KEEPER, 'keeper', process.execPath, cli], {
     env,

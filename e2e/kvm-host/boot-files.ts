@@ -5,7 +5,24 @@ import { basename, dirname, join } from 'node:path';
 import { promisify } from 'node:util';
 import { checkoutRoot, type Assets } from '@offshoot/assets';
 
-const MODULES = ['virtio_blk', 'overlay', 'kvm-amd', 'ublk_drv', 'erofs', 'tun'];
+const MODULES = [
+  'virtio_blk',
+  'overlay',
+  'kvm-amd',
+  'ublk_drv',
+  'erofs',
+  'tun',
+  ...[
+    'veth',
+    'sch_tbf',
+    'nft_chain_nat',
+    'nft_connlimit',
+    'nft_ct',
+    'nft_masq',
+    'nft_nat',
+    'nft_reject_inet',
+  ],
+];
 const SCRATCH_BYTES = 32 * 1024 ** 3;
 const TOOL_TIMEOUT_MS = 120_000;
 

@@ -3,6 +3,7 @@ import { existsSync, statfsSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { promisify } from 'node:util';
 import { loadAssets, type Assets } from '@offshoot/assets';
+import { networkObstacle } from '@offshoot/network';
 import { probeTools } from '@offshoot/rootfs';
 import { probeMachine, select, type Capabilities, type Selection } from '@offshoot/vmm';
 import { EXIT_FAILURE } from './exit-codes';
@@ -53,6 +54,19 @@ function describeUser(): Finding {
   return {
     detail: 'not root: VMs run as you, with no uid or cgroup of their own',
     advice: 'start the stack as root to confine and limit each VM',
+  };
+}
+
+async function describeNetwork(): Promise<Finding> {
+  const wanted = choice('OFFSHOOT_NETWORK', ['auto', 'on', 'off']);
+  if (wanted === 'off') return 'sandboxes have no egress, since OFFSHOOT_NETWORK is off';
+  const obstacle = await networkObstacle();
+  if (!obstacle) return 'each sandbox gets a namespace, a tap and NAT of its own';
+  const detail = `sandboxes have no egress, and so no secrets: ${obstacle}`;
+  if (wanted === 'on') throw new Error(detail);
+  return {
+    detail,
+    advice: 'all else works; for egress, start the stack as root, with nftables installed',
   };
 }
 
@@ -138,6 +152,7 @@ export async function doctor(flags: JsonFlag): Promise<void> {
   const home = new Home();
   await check('images', describeConversion);
   await check('user', describeUser);
+  await check('network', describeNetwork);
   await check('disk', () => describeDisk(home));
   await check('stack', () => describeStack(home));
 

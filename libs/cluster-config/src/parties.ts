@@ -60,6 +60,8 @@ function service(record: ClusterRecord, user: string): Party {
     OFFSHOOT_REDIS_URL: WITH_REDIS.includes(name) && redisUrl,
     OFFSHOOT_CLUSTER_TOKEN: WITH_CLUSTER_TOKEN.includes(name) && secretOf(record, 'cluster-token'),
     OFFSHOOT_API_KEY: name === 'gateway' && secretOf(record, 'api-key'),
+    OFFSHOOT_SECRETS_KEY: name === 'gateway' && secretOf(record, 'secrets-key'),
+    OFFSHOOT_PUBLIC_URL: name === 'gateway' && `http${tls ? 's' : ''}://${at(record.gateway)}`,
     OFFSHOOT_PROXY_PORT: proxy && PROXY_PORT,
     OFFSHOOT_PROXY_URL: proxy && `http${tls ? 's' : ''}://${at(proxy)}`,
     OFFSHOOT_NODE_ID: nodeId,

@@ -187,10 +187,12 @@ export function amend(options: ClusterOptions, earlier = DEFAULTS): ClusterRecor
     throw new Error(`--kubernetes: this cluster is in the namespace ${earlier.kubernetes}`);
   }
   const users = [...serviceUsers(record), ...clientUsers(record)].map((user) => `nats:${user}`);
-  const secrets = ['api-key', 'cluster-token', 'redis', 'nats-routes', ...users].map((name) => {
-    const fresh = `${name === 'api-key' ? 'e2b_' : ''}${randomBytes(20).toString('hex')}`;
-    return [name, revoked.includes(name) ? fresh : (earlier.secrets[name] ?? fresh)] as const;
-  });
+  const secrets = ['api-key', 'secrets-key', 'cluster-token', 'redis', 'nats-routes', ...users].map(
+    (name) => {
+      const fresh = `${name === 'api-key' ? 'e2b_' : ''}${randomBytes(20).toString('hex')}`;
+      return [name, revoked.includes(name) ? fresh : (earlier.secrets[name] ?? fresh)] as const;
+    },
+  );
   const amended = { ...record, secrets: Object.fromEntries(secrets) };
   return amended.kubernetes === null ? amended : inNamespace(amended.kubernetes, amended);
 }

@@ -12,9 +12,21 @@ export {
   type Sizes,
 } from './fields';
 export { bootable, bootableOf, mibOf, type Bootable } from './bootable';
+export { confines, NO_RATE_LIMITS, UNCONFINED, type Confines, type RateLimits } from './confines';
 export { DEFAULT_DISK_MIB, image, type Image, pinnedReference } from './image';
 export { excessOfJson } from './json-limits';
 export { formatUsd, parseUsd, usd, type Picodollars } from './money';
+export {
+  cidr,
+  isDomain,
+  matchesHost,
+  OPEN_NETWORK,
+  parseCidr,
+  plainHost,
+  type NetworkPolicy,
+  type Range,
+} from './network';
+export { storedVolume, type StoredVolume } from './stored-volume';
 export { portableSnapshot, type PortableSnapshot } from './portable-snapshot';
 export { sharedBoot, type SharedBoot } from './shared-boot';
 export { commandIdOf, derivedId, randomId } from './ids';
@@ -28,12 +40,14 @@ export {
 } from './request';
 export {
   incompatibility,
+  layersOf,
   snapshotManifest,
   snapshotSummary,
   vmmIdentity,
   warmKeyOf,
   type CommandDefaults,
   type LayerRef,
+  type MountedVolume,
   type SnapshotManifest,
   type SnapshotOrigin,
   type SnapshotSummary,
@@ -68,6 +82,7 @@ export {
   type RequestOf,
   type ResultOf,
 } from './public/api';
+export { artifact, MAX_ARTIFACT_BYTES, type Artifact } from './public/artifact';
 export { SIGNALS, type CommandExit, type ExecResult } from './public/command';
 export {
   EVENT_STREAM,
@@ -124,9 +139,12 @@ export {
   type Sandbox,
   type SandboxState,
 } from './public/sandbox';
+export { sample, type Sample } from './public/sample';
+export { SECRET_MARK, secretInfo, type SecretInfo } from './public/secret';
+export { DEFAULT_VOLUME_MIB, type Mount, type Volume } from './public/volume';
 export { stateError } from './public/state-error';
 export { storeStatus, type CollectionRound, type StoreStatus } from './public/store';
-export { streamRoutes, TUNNEL_PROTOCOL } from './public/streams';
+export { artifactRoute, streamRoutes, TUNNEL_PROTOCOL } from './public/streams';
 export { template, type Template } from './public/template';
 export { fitSpans, span, type Span, type Trace } from './public/trace';
 export {
@@ -155,6 +173,7 @@ export {
   buildFilesRoute,
   type BuildExit,
 } from './internal/builder';
+export { gatewayCalls } from './internal/gateway';
 export { imageCacheCalls } from './internal/image-cache';
 export { meteringCalls } from './internal/metering';
 export {

@@ -19,6 +19,21 @@ export const layerRef = z.object({
 });
 export type LayerRef = z.infer<typeof layerRef>;
 
+/** A volume as one guest has it. */
+export const mountedVolume = z.object({
+  id: token,
+  name: z.string(),
+  path: z.string(),
+  mode: z.enum(['write', 'read', 'copy']),
+  /** Of the volume, when it was mounted. */
+  generation: count,
+  sizeBytes: count,
+  layers: z.array(layerRef),
+  /** The layers may lack what the guest still had in its memory. */
+  unsynced: z.literal(true).optional(),
+});
+export type MountedVolume = z.infer<typeof mountedVolume>;
+
 /** What a command gets unless it says otherwise. */
 export const commandDefaults = z.object({
   user: z.string().optional(),
@@ -58,6 +73,12 @@ export const snapshotManifest = z.object({
   /** Lowest first. */
   disk: z.array(layerRef),
   memory: z.array(layerRef),
+  /** In the order of their drives. */
+  volumes: z.array(mountedVolume).optional(),
+  /** It has no memory and no device state, so its guest boots. */
+  diskOnly: z.literal(true).optional(),
+  /** Its device state may hold limits on its drives. */
+  throttled: z.literal(true).optional(),
   deviceStateSha256: z.string(),
   defaults: commandDefaults,
   vmm: vmmIdentity,
@@ -66,12 +87,23 @@ export const snapshotManifest = z.object({
 });
 export type SnapshotManifest = z.infer<typeof snapshotManifest>;
 
+export const layersOf = ({
+  disk,
+  memory,
+  volumes = [],
+}: Pick<SnapshotManifest, 'disk' | 'memory' | 'volumes'>) => [
+  ...disk,
+  ...memory,
+  ...volumes.flatMap(({ layers }) => layers),
+];
+
 /** A manifest without its layers. */
 export const snapshotSummary = snapshotManifest.pick({
   id: true,
   origin: true,
   nodeId: true,
   createdAt: true,
+  diskOnly: true,
   vmm: true,
 });
 export type SnapshotSummary = z.infer<typeof snapshotSummary>;

@@ -1,11 +1,10 @@
 //! From the initramfs to the image's root, with the kernel's filesystems mounted.
 
-use crate::error::{Code, Context, Result, check};
-use crate::files::{create_through_links, ensure_file};
-use crate::{modules, root_disk};
+use crate::error::{Code, Context, Result};
+use crate::files::create_through_links;
+use crate::{modules, network, root_disk};
 use rustix::fs::Mode;
 use rustix::mount::{MountFlags, mount, mount_move};
-use rustix::net::{AddressFamily, SocketType};
 use rustix::process::{Resource, Rlimit};
 use rustix::system::{RebootCommand, finit_module, reboot};
 use std::ffi::CStr;
@@ -58,7 +57,7 @@ pub fn boot() -> Result<File> {
         symlink(format!("/proc/self/fd{target}"), format!("/dev/{name}")).context(name)?;
     }
     add_usual_files();
-    raise_loopback().context("bringing lo up")?;
+    network::raise_loopback().context("bringing lo up")?;
     rustix::process::setrlimit(Resource::Nofile, OPEN_FILES).context("setrlimit")?;
     // SAFETY: takes no pointer. One arena keeps each thread from dirtying pages of its own.
     unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
@@ -72,7 +71,6 @@ fn add_usual_files() {
     if create_through_links(Path::new("/tmp")).is_ok_and(|made| !made.is_empty()) {
         let _ = fs::set_permissions("/tmp", Permissions::from_mode(0o1777));
     }
-    let _ = ensure_file(Path::new("/etc/resolv.conf"));
     let _ = symlink("/proc/mounts", "/etc/mtab");
 }
 
@@ -178,14 +176,4 @@ fn switch_root() -> Result<()> {
     mount_move(".", "/").context("moving the root")?;
     rustix::process::chroot(".").context("entering the root")?;
     std::env::set_current_dir("/").context("entering the root")
-}
-
-fn raise_loopback() -> std::io::Result<()> {
-    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
-    // SAFETY: all zeros is a valid `ifreq`.
-    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
-    request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
-    request.ifr_ifru.ifru_flags = libc::IFF_UP as _;
-    // SAFETY: SIOCSIFFLAGS reads one `ifreq`, which outlives the call.
-    check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, &request) }).map(drop)
 }

@@ -5,7 +5,7 @@ use crate::files::ensure_file;
 use crate::guest::{Defaults, Guest};
 use crate::step::Reply;
 use crate::wake::lock;
-use crate::{command, hex, log};
+use crate::{command, hex, log, network};
 use rustix::rand::{GetRandomFlags, getrandom};
 use rustix::time::{ClockId, Timespec, clock_settime};
 use serde::{Deserialize, Serialize};
@@ -17,7 +17,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-const PROTOCOL: u32 = 2;
+const PROTOCOL: u32 = 3;
 const BOOT_ID_PATH: &str = "/proc/sys/kernel/random/boot_id";
 const STORE: &str = "/dev/.offshoot";
 const MAX_ENTROPY_BYTES: usize = 512;
@@ -29,6 +29,8 @@ const RNDRESEEDCRNG: libc::Ioctl = 0x5207;
 pub struct Hello {
     time_ns: String,
     identity: Option<Given>,
+    /// Whether the NIC leads anywhere.
+    connected: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -105,6 +107,7 @@ pub struct Identity {
     hostname_file: Overlay,
     machine_id_file: Overlay,
     boot_id_file: Overlay,
+    connected: bool,
     sandbox_id: Option<String>,
     boot_id: String,
 }
@@ -122,9 +125,12 @@ impl Identity {
             hostname_file: Overlay::mount("hostname", "/etc/hostname", 0o644)?,
             machine_id_file: Overlay::mount("machine-id", "/etc/machine-id", 0o444)?,
             boot_id_file: Overlay::mount("boot_id", BOOT_ID_PATH, 0o444)?,
+            connected: false,
             sandbox_id: None,
             boot_id,
         };
+        Overlay::mount("resolv.conf", "/etc/resolv.conf", 0o644)?
+            .set(&format!("nameserver {}", network::GATEWAY));
         identity.set_names("localhost", &identity.boot_id.replace('-', ""))?;
         identity.boot_id_file.set(&identity.boot_id);
         Ok(identity)
@@ -151,6 +157,13 @@ impl Identity {
         if let Some((given, entropy)) = hello.identity.zip(entropy) {
             self.reseed(&entropy).context("reseeding")?;
             self.adopt(given)?;
+        }
+        if let Some(connected) = hello.connected.filter(|now| *now != self.connected) {
+            self.connected = connected;
+            // Only root in the guest can make this fail, which is no reason to keep it frozen.
+            if let Err(error) = network::set_connected(connected) {
+                log(format_args!("setting up the network: {error}"));
+            }
         }
         self.guest.cgroup.thaw()?;
         self.guest.frozen.store(false, SeqCst);

@@ -19,6 +19,7 @@ mod hex;
 mod hosts;
 mod identity;
 mod modules;
+mod network;
 mod pool;
 mod root_disk;
 #[cfg(test)]
@@ -27,6 +28,8 @@ mod server;
 mod step;
 mod tools;
 mod tunnel;
+mod usage;
+mod volumes;
 mod wake;
 mod watch;
 

@@ -150,7 +150,7 @@ export class GuestClient {
     if (first.length > MAX_HEADER_BYTES || payload.length > MAX_PAYLOAD_BYTES) {
       throw new GuestError('limit_exceeded', `${op}: parameters and payload hold 1 MiB each`);
     }
-    const urgent = op === 'hello' || op === 'freeze';
+    const urgent = ['hello', 'freeze', 'sync', 'volume.sync'].includes(op);
     const bytes = first.length + payload.length;
     const full =
       this.#pending.size >= MAX_PENDING || this.#pendingBytes + bytes > MAX_PENDING_BYTES;

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 
 /** The newest protocol. This client serves every earlier one; an agent reports its own in `hello`. */
-export const AGENT_PROTOCOL = 2;
+export const AGENT_PROTOCOL = 3;
 /** The most that one read returns (for each stream), and a good size for one write. */
 export const MAX_CHUNK_BYTES = 512 * 1024;
 
@@ -89,12 +89,21 @@ const keyed = <P extends z.ZodRawShape, R extends z.ZodType>(params: P, result: 
 /** Every operation of the agent; docs/guest-agent.md says what each does. */
 export const operations = {
   hello: repeatable(
-    { identity: identity.optional() },
+    { identity: identity.optional(), connected: z.boolean().optional() },
     z.object({ protocol: z.int().min(1), bootId: z.string().max(64) }),
   ),
   freeze: repeatable({}, nothing),
   ping: repeatable({}, nothing),
   sync: repeatable({}, nothing),
+  usage: repeatable(
+    {},
+    z.object({ memoryUsedBytes: count, memoryCachedBytes: count, diskUsedBytes: count }),
+  ),
+  'volume.mount': repeatable(
+    { drive: count, path, readOnly: z.boolean(), blank: z.boolean() },
+    nothing,
+  ),
+  'volume.sync': repeatable({ path }, nothing),
 
   'command.start': repeatable(
     {

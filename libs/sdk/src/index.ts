@@ -2,6 +2,7 @@ export {
   hasCode,
   OffshootError,
   type ApiKey,
+  type Artifact,
   type AuditEntry,
   type CommandExit,
   type ErrorCode,
@@ -17,13 +18,16 @@ export {
   type RateCard,
   type RequestOf,
   type ResultOf,
+  type Sample,
   type Sandbox,
   type SandboxState,
   type Scope,
+  type SecretInfo,
   type Span,
   type Template,
   type Trace,
   type UsageAmounts,
+  type Volume,
 } from '@offshoot/contracts';
 export { connect } from './connect';
 export type {

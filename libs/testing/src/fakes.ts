@@ -1,4 +1,4 @@
-import type { Image, Sandbox, SnapshotManifest } from '@offshoot/contracts';
+import { UNCONFINED, type Image, type Sandbox, type SnapshotManifest } from '@offshoot/contracts';
 
 const at = '2026-01-01T00:00:00.000Z';
 
@@ -7,7 +7,16 @@ export const fakeSandbox = (fields: Partial<Sandbox> = {}): Sandbox => ({
   ...{ id: 'sandbox', state: 'running', nodeId: 'node-1', project: 'default', template: 'base' },
   ...{ vcpus: 1, memoryMib: 512, diskMib: 8192, labels: {}, parentId: null, epoch: 1, sequence: 1 },
   ...{ snapshotId: null, durability: null, cause: null, timeoutMs: null, onTimeout: 'pause' },
-  ...{ stored: null, recovery: null, onLost: 'keep', checkpointEveryMs: null, publicPorts: [] },
+  ...{
+    stored: null,
+    recovery: null,
+    onLost: 'keep',
+    checkpointEveryMs: null,
+    publicPorts: [],
+    volumes: [],
+    diskOnly: false,
+    ...UNCONFINED,
+  },
   ...{ deadline: null, createdAt: at, updatedAt: at },
   ...fields,
 });

@@ -7,6 +7,7 @@ export { fakeImage, fakeManifest, fakeSandbox } from './fakes';
 export { FakeNode, type FakeNodeOptions } from './simulation/fake-node';
 export { writeFormerRecords } from './simulation/former-records';
 export { Simulation, type SchedulerReplica } from './simulation/simulation';
+export { Namespace } from './namespace';
 export { startNats } from './nats';
 export { startRedis } from './redis';
 export { startS3, type TestS3 } from './s3';

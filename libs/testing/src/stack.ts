@@ -5,6 +5,7 @@ import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { checkoutRoot } from '@offshoot/assets';
 import { connect, type Client, type ExecResult, type RequestOf } from '@offshoot/sdk';
+import type { Namespace } from './namespace';
 import { waitFor } from './wait';
 
 const MAX_ERRORS_SHOWN = 3;
@@ -17,6 +18,8 @@ export interface StackOptions {
   replicas?: number;
   /** Settings for the stack's services. */
   env?: Record<string, string>;
+  /** The stack runs in this, where its guests may be given a network. */
+  namespace?: Namespace;
   /** Runs on the empty home, before `up`. */
   prepare?(home: string): Promise<void> | void;
 }
@@ -39,18 +42,24 @@ export class Stack {
     readonly home: string,
     /** The environment in which the CLI finds this stack. */
     readonly env: NodeJS.ProcessEnv,
+    private readonly namespace?: Namespace,
   ) {}
 
   /** Runs the CLI, and returns its stdout. A failure throws. */
   async cli(...words: string[]): Promise<string> {
-    const program = [join(checkoutRoot(), 'bin/offshoot.js'), ...words];
-    return (await promisify(execFile)(process.execPath, program, { env: this.env })).stdout;
+    const own = [process.execPath, join(checkoutRoot(), 'bin/offshoot.js'), ...words];
+    const [program = '', ...rest] = [...(this.namespace?.enter ?? []), ...own];
+    return (await promisify(execFile)(program, rest, { env: this.env })).stdout;
   }
 
   async up(nodes = 1, replicas?: number): Promise<void> {
     const more = replicas === undefined ? [] : ['--replicas', `${replicas}`];
     await this.cli('up', '--detach', '--nodes', `${nodes}`, ...more);
     this.variables = JSON.parse(await this.cli('env', '--json')) as Record<string, string>;
+    for (const name of ['OFFSHOOT_URL', 'OFFSHOOT_NATS_URL']) {
+      if (this.namespace)
+        this.variables[name] = await this.namespace.expose(this.variables[name] ?? '');
+    }
     this.client = await this.connect('nats');
   }
 
@@ -151,16 +160,22 @@ export async function startStack(options: StackOptions = {}): Promise<Stack> {
   );
   const noLogins = join(home, 'docker');
   await mkdir(noLogins, { recursive: true });
-  const stack = new Stack(home, {
-    ...Object.fromEntries(inherited),
-    // No test reads a developer's logins, or reaches a registry that is not on loopback.
-    DOCKER_CONFIG: noLogins,
-    HTTPS_PROXY: CLOSED_PROXY,
-    HTTP_PROXY: CLOSED_PROXY,
-    NO_PROXY: 'localhost,127.0.0.1,::1',
-    ...options.env,
-    OFFSHOOT_HOME: home,
-  });
+  const stack = new Stack(
+    home,
+    {
+      ...Object.fromEntries(inherited),
+      // No test reads a developer's logins, or reaches a registry that is not on loopback.
+      DOCKER_CONFIG: noLogins,
+      HTTPS_PROXY: CLOSED_PROXY,
+      HTTP_PROXY: CLOSED_PROXY,
+      NO_PROXY: 'localhost,127.0.0.1,::1',
+      // A test's guests have no route off the machine.
+      OFFSHOOT_NETWORK: 'off',
+      ...options.env,
+      OFFSHOOT_HOME: home,
+    },
+    options.namespace,
+  );
   await stack.up(options.nodes, options.replicas);
   return stack;
 }

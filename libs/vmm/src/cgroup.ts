@@ -47,6 +47,16 @@ export async function createCgroup(name: string, limits: CgroupLimits): Promise<
   await set('pids', 'pids.max', limits.tasks);
 }
 
+/** `dirs` are a cgroup's folders. `percent` is of one processor. */
+export async function limitCgroupCpu(dirs: string[], percent: number | null): Promise<void> {
+  const dir = dirs[CONTROLLERS.indexOf('cpu')];
+  if (dir === undefined) throw new Error('a limit on CPU needs root');
+  // Of each period of 100 ms, which is the kernel's default.
+  const quotaUs = percent === null ? null : 1000 * percent;
+  if (isUnified()) await writeFile(join(dir, 'cpu.max'), `${quotaUs ?? 'max'}`);
+  else await writeFile(join(dir, 'cpu.cfs_quota_us'), `${quotaUs ?? -1}`);
+}
+
 /** Removes cgroup folders, waiting for processes that were just killed to leave them. */
 export async function removeCgroup(dirs: string[]): Promise<void> {
   const deadline = performance.now() + REMOVE_DEADLINE_MS;

@@ -4,6 +4,15 @@ import type { BlockExport } from '@offshoot/block-client';
 /** Empty drives that every guest has after its root disk: four for volumes, one for `/grader`. */
 export const SPARE_DRIVES = 5;
 
+/** The NIC's other end, in the VMM's own network namespace. It starts with no address. */
+export const TAP = 'tap0';
+
+/** Null means no limit. */
+export interface DriveLimits {
+  bytesPerSecond: number | null;
+  operationsPerSecond: number | null;
+}
+
 export interface MachineShape {
   vcpus: number;
   memoryMib: number;
@@ -32,6 +41,8 @@ export interface RestoreSpec {
   disk: BlockExport;
   memory: BlockExport;
   deviceState: Buffer;
+  /** What its first spare drives held. */
+  spares?: BlockExport[];
 }
 
 /** Writes the guest memory that differs from `base` (layer paths, lowest first) to `out`. */
@@ -60,6 +71,13 @@ export interface Vm {
   boot(spec: BootSpec): Promise<void>;
   /** Loads the state and lets the guest run. */
   restore(spec: RestoreSpec): Promise<void>;
+
+  /** Puts an export in a spare drive of a running guest, which then reads it as a disk. */
+  insert(drive: number, served: BlockExport): Promise<void>;
+  /** Limits the root disk, and each of the first `spares` drives. A snapshot may keep that. */
+  limitDrives(limits: DriveLimits, spares: number): Promise<void>;
+  /** In percent of one processor. Needs root. */
+  limitCpu(percent: number | null): Promise<void>;
 
   /** Opens a byte stream to the guest agent. A capture may close it; open another then. */
   connect(): Promise<Duplex>;

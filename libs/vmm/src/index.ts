@@ -1,6 +1,7 @@
 export * as bare from './bare';
 export type {
   BootSpec,
+  DriveLimits,
   FrozenState,
   MachineShape,
   MemoryCaptureSpec,
@@ -12,6 +13,7 @@ export type {
   VmmIdentity,
   VmRecord,
 } from './driver';
+export { TAP } from './driver';
 export { jailsIn, reclaimVms } from './jail';
 export { virtualizationFlag, type Probe } from './kvm-probe';
 export {

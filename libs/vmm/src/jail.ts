@@ -4,7 +4,7 @@ import { constants, openSync } from 'node:fs';
 import { mkdir, open, readdir, rm, writeFile } from 'node:fs/promises';
 import { Socket } from 'node:net';
 import { join } from 'node:path';
-import { cgroupDirs, createCgroup, removeCgroup } from './cgroup';
+import { cgroupDirs, createCgroup, limitCgroupCpu, removeCgroup } from './cgroup';
 import type { MachineShape, VmExit } from './driver';
 import { exists, isRunning, readIfPresent, readRecords, type Leader } from './jail-records';
 import { LogTail } from './log-tail';
@@ -128,6 +128,10 @@ export class Jail {
       this.pid = undefined;
       this.reportExit('ended');
     });
+  }
+
+  limitCpu(percent: number | null): Promise<void> {
+    return limitCgroupCpu(this.cgroups, percent);
   }
 
   halt(): void {

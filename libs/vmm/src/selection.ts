@@ -68,6 +68,8 @@ export interface DriverOptions {
   blockd: Blockd;
   /** Multiplies every deadline, for very slow machines. */
   timeoutScale: number;
+  /** Gives each VMM a tap, for which it needs root. Firecracker has one in any case. */
+  tap?: boolean;
 }
 
 export function createDriver(

@@ -23,8 +23,10 @@ import type { Principal } from './access/principal';
 import { RULES } from './access/rules';
 import { fingerprintOf, type Idempotency } from './idempotency';
 import type { Interruptible, Router } from './router';
+import type { Secrets } from './secrets/secrets';
 
 const STORED_OUTPUT_LENGTH = 32 * 1024;
+const CONFIDENTIAL: OperationName[] = ['key.create', 'artifact.create', 'secret.set'];
 
 /** A request as either door received it. */
 export interface Incoming {
@@ -71,12 +73,17 @@ function shortenExec(result: unknown): ExecResult {
   return { ...rest, stdout: head(stdout), stderr: head(stderr), truncated: truncated || cut };
 }
 
+/** A repeat of a call that gives a key or a link runs again, and works the same thing out. */
+const withoutSecret = (result: unknown) =>
+  'secret' in (result as object) || 'url' in (result as object) ? undefined : result;
+
 interface Parts {
   bus: Bus;
   guard: Guard;
   clearance: Clearance;
   idempotency: Idempotency;
   router: Router;
+  secrets: Pick<Secrets, 'require'>;
   own: OwnOperations;
 }
 
@@ -126,10 +133,10 @@ export class Dispatcher {
     if (key === undefined || !api[name].changes) return forward(randomId());
 
     const keyed = { project: principal.project, key };
-    if (name === 'key.create') {
-      // The secret derives from the maker's, and is left out of what is stored.
-      const fingerprint = fingerprintOf(name, [principal.keyId, request]);
-      return idempotency.once({ ...keyed, fingerprint, toStore: () => undefined }, forward);
+    if (CONFIDENTIAL.includes(name)) {
+      // Neither the request nor the result may be stored, or be guessed from what is.
+      const fingerprint = fingerprintOf(name, [principal.secret, request]);
+      return idempotency.once({ ...keyed, fingerprint, toStore: withoutSecret }, forward);
     }
     const fingerprint = fingerprintOf(name, request);
     const toStore = name === 'sandbox.exec' ? shortenExec : undefined;
@@ -151,6 +158,9 @@ export class Dispatcher {
       const interruptible = name === 'sandbox.exec' ? execInterruption(caller) : undefined;
       return router.deliver(caller.project, (request as { id: string }).id, send, interruptible);
     }
+    const { secrets = [] } =
+      name === 'sandbox.create' ? (request as ParsedRequestOf<typeof name>) : {};
+    if (secrets.length > 0) await this.parts.secrets.require(caller.project, secrets);
     const result = await send();
     // The first command usually follows at once, and need not ask where the sandbox is.
     if (name === 'sandbox.create' || name === 'sandbox.resume') router.remember(result as Sandbox);

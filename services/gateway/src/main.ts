@@ -1,3 +1,5 @@
+import { BlobClient } from '@offshoot/blob-cache';
+import { imageCacheCalls } from '@offshoot/contracts';
 import { openRedis } from '@offshoot/redis';
 import { repeat, runService, secret } from '@offshoot/service';
 import { z } from 'zod';
@@ -9,6 +11,8 @@ import { Leashes } from './access/leashes';
 import { accessOperations } from './access/operations';
 import { Projects } from './access/projects';
 import { Spending } from './access/spending';
+import { Tokens } from './access/tokens';
+import { serveArtifacts } from './artifacts';
 import { Dispatcher, type OwnOperations } from './dispatcher';
 import { openHttpDoor } from './http-door';
 import { Idempotency } from './idempotency';
@@ -16,8 +20,8 @@ import { openNatsDoor } from './nats-door';
 import { PortGate } from './proxy/gate';
 import { openProxy } from './proxy/server';
 import { proxyIdentity, proxySettings, proxyUrlOf } from './proxy/settings';
-import { PortTokens } from './proxy/tokens';
 import { Router } from './router';
+import { Secrets } from './secrets/secrets';
 import { relayStreams } from './stream-relay';
 import { Traces } from './traces';
 import { Upstream } from './upstream';
@@ -29,13 +33,17 @@ const schema = z.object({
   OFFSHOOT_API_KEY: secret,
   OFFSHOOT_CLUSTER_TOKEN: secret,
   OFFSHOOT_REDIS_URL: z.url({ protocol: /^rediss?$/ }),
+  /** Encrypts secrets. Without it there are none. */
+  OFFSHOOT_SECRETS_KEY: secret.optional(),
+  /** Where clients reach the API, for the links of artifacts. */
+  OFFSHOOT_PUBLIC_URL: z.url({ protocol: /^https?$/ }).optional(),
   ...proxySettings,
 });
 
 await runService(
   'gateway',
   schema,
-  async ({ settings, bus, log, app, server }) => {
+  async ({ settings, bus, log, app, server, url }) => {
     const { OFFSHOOT_TIMEOUT_SCALE: scale, OFFSHOOT_API_KEY: rootKey } = settings;
     const tls = proxyIdentity(settings);
     const proxyUrl = proxyUrlOf(settings, tls !== undefined);
@@ -47,15 +55,23 @@ await runService(
     const leashes = new Leashes();
     const router = new Router(bus, scale);
     const traces = new Traces(bus, scale);
-    const gate = new PortGate({ bus, guard, router, tokens: new PortTokens(rootKey), proxyUrl });
+    const tokens = new Tokens(rootKey);
+    const gate = new PortGate({ bus, guard, router, tokens, proxyUrl });
+    const secrets = new Secrets(bus, redis, settings.OFFSHOOT_SECRETS_KEY);
+    const { OFFSHOOT_CLUSTER_TOKEN: clusterToken } = settings;
+    const locate = async () => (await bus.call(imageCacheCalls.locate, {})).replicas;
+    const blobs = new BlobClient({ locate, clusterToken, timeoutScale: scale });
+    const publicUrl = settings.OFFSHOOT_PUBLIC_URL?.replace(/\/$/, '') ?? url;
     const own: OwnOperations = {
       ...accessOperations({ projects, keys, audit, spending, router }),
+      ...secrets.operations,
+      ...serveArtifacts(app, { bus, router, guard, tokens, blobs, publicUrl }),
       'trace.get': ({ traceId }, { project }) => traces.get(project, traceId),
       'port.url': (request, { principal }) => gate.issue(request, principal),
     };
     const idempotency = new Idempotency(redis, scale);
-    const dispatcher = new Dispatcher({ bus, guard, clearance, idempotency, router, own });
-    const upstream = new Upstream(settings.OFFSHOOT_CLUSTER_TOKEN);
+    const dispatcher = new Dispatcher({ bus, guard, clearance, idempotency, router, secrets, own });
+    const upstream = new Upstream(clusterToken);
 
     const { OFFSHOOT_HOST: host, OFFSHOOT_PROXY_PORT: port } = settings;
     const proxy =

@@ -9,6 +9,7 @@ import {
   streamRoutes,
   TUNNEL_PROTOCOL,
 } from '@offshoot/contracts';
+import { declineUpgrade } from '@offshoot/http-relay';
 import { refuseUpgrade, upgradeToTunnel } from '@offshoot/service';
 import type { Logger } from '@offshoot/telemetry';
 import type { Express, Response } from 'express';
@@ -16,7 +17,6 @@ import type { Clearance } from './access/clearance';
 import type { Guard } from './access/guard';
 import type { Leashes } from './access/leashes';
 import { STREAM_RULES, type StreamName } from './access/rules';
-import { declineUpgrade } from './decline-upgrade';
 import type { Router } from './router';
 import { answerTo, refusal, unreachable, type Target, type Upstream } from './upstream';
 

@@ -119,6 +119,11 @@ export async function startImageCache(
       work.import(project, { reference }, { diskMib }, progress),
     ),
   );
+  bus.serve(imageCacheCalls.blank, ({ project, sizeBytes }) =>
+    retention.during({ ...unwatched, signal: stopped }, (progress) =>
+      converter.convert(project, [], sizeBytes, progress),
+    ),
+  );
   bus.serve(imageCacheCalls.readJob, (request) => jobs.readHere(request), replicaId);
   bus.serve(
     imageCacheCalls.writeUpload,

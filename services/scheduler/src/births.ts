@@ -4,6 +4,7 @@ import {
   mibOf,
   OffshootError,
   snapshotStoreCalls,
+  UNCONFINED,
   warmKeyOf,
   type Bootable,
   type Caller,
@@ -11,6 +12,7 @@ import {
   type Sandbox,
   type SnapshotManifest,
 } from '@offshoot/contracts';
+import { amended } from './confine';
 import type { Parts } from './parts';
 import type { Start } from './placer';
 import { newRecord, type Birth, type SandboxRecord } from './record';
@@ -67,10 +69,11 @@ function fromImage(from: Bootable) {
 }
 
 export function create(parts: Parts, request: CreateRequest, caller: Caller): Promise<Sandbox> {
-  const { template, diskMib, labels = {}, env = {} } = request;
+  const { template, diskMib, labels = {}, env = {}, secrets = [], volumes = [] } = request;
   const { timeoutMs, onTimeout, onLost, checkpointEveryMs } = request;
   const { project, operationId, quota } = caller;
-  const policies = { timeoutMs, onTimeout, onLost, checkpointEveryMs };
+  const confines = amended({ ...UNCONFINED, secrets: [...new Set(secrets)] }, request);
+  const policies = { timeoutMs, onTimeout, onLost, checkpointEveryMs, volumes, ...confines };
   return parts.queue.run(request.queueMs, (ticket) => {
     // Each try asks anew: what the name stood for before the wait may have been collected.
     const resolving = parts.bus.call(snapshotStoreCalls.resolve, { project, template, diskMib });
@@ -78,6 +81,8 @@ export function create(parts: Parts, request: CreateRequest, caller: Caller): Pr
     resolving.catch(() => undefined);
     return launch(parts, derivedId(operationId, 'sandbox'), async () => {
       const source = await resolving;
+      // Until the records are whole, nobody knows who has which volume.
+      if (volumes.length > 0) await parts.records.whole();
       const { sizes, needs, from } =
         'image' in source
           ? fromImage(bootableOf(source.image, request, source.sizes))

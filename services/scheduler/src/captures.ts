@@ -47,8 +47,8 @@ export function capture<T>(
   });
 }
 
-/** The node that can make a named snapshot of the sandbox. */
-async function makerFor(parts: Parts, record: SandboxRecord): Promise<string> {
+/** The node that can read the sandbox's guest, or else its latest snapshot. */
+export async function makerFor(parts: Parts, record: SandboxRecord): Promise<string> {
   const { sandbox, snapshots } = record;
   if (sandbox.state === 'running') return (await requireHeard(parts, sandbox.nodeId)).id;
   const { from, needs } = await latestOf(parts, record, snapshots);
@@ -73,6 +73,10 @@ export async function snapshot(
   }
   if (!taken) {
     await capture(parts, id, caller, async (record) => {
+      if (record.sandbox.volumes.length > 0) {
+        const message = `sandbox ${id} has volumes, which no template may hold; fork it instead`;
+        throw new OffshootError('wrong_state', message);
+      }
       const pausedAs = record.sandbox.state === 'paused' ? record.sandbox.snapshotId : null;
       const request = { ...leaseOf(record), pausedAs, snapshotId, name };
       return bus.call(vmHostCalls.snapshot, request, await makerFor(parts, record));

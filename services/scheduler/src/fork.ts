@@ -9,6 +9,7 @@ import {
 } from '@offshoot/contracts';
 import { launch } from './births';
 import { capture } from './captures';
+import { amended } from './confine';
 import type { OpenFork } from './open-forks';
 import type { Parts } from './parts';
 import { rank } from './placement';
@@ -132,6 +133,11 @@ async function startChildren(
   const birth = {
     ...{ parentId, project, template, vcpus, memoryMib, diskMib },
     ...{ timeoutMs, onTimeout, onLost, checkpointEveryMs, labels: request.labels ?? parent.labels },
+    ...amended(parent, request),
+    volumes: parent.volumes.map((each) => ({
+      ...each,
+      mode: each.mode === 'write' ? ('copy' as const) : each.mode,
+    })),
   };
   const firstIds = await homes(parts, begun, request);
   // A child of a spread that finds its node full should not be drawn to its parent's.

@@ -19,7 +19,8 @@ export function wantsRecovery({ sandbox, snapshots, loss, moving }: SandboxRecor
 /** When upkeep must next look at the sandbox. */
 export function attentionMs(record: SandboxRecord): number {
   const { state, updatedAt, deadline, checkpointEveryMs } = record.sandbox;
-  if (!isAtRest(state) || (state === 'paused' && record.moving)) {
+  const isUnfinished = state === 'paused' ? record.moving : state === 'running' && record.confining;
+  if (!isAtRest(state) || isUnfinished) {
     return Date.parse(updatedAt) + FIRST_LOOK_MS;
   }
   if (state !== 'running') return wantsRecovery(record) ? record.dueMs : Infinity;
@@ -36,11 +37,14 @@ function tiedTo({ sandbox: { state, nodeId }, snapshots, loss }: SandboxRecord) 
 }
 
 function entriesOf(record: SandboxRecord): Entry[] {
-  const { id, state, project, nodeId, createdAt } = record.sandbox;
+  const { id, state, project, nodeId, createdAt, volumes } = record.sandbox;
   if (state === 'deleted') return [];
   const entries: Entry[] = [[keys.project(project), `${createdAt} ${id}`, 0]];
   if (hasGuest(state)) entries.push([keys.guests(nodeId), id]);
   if (state === 'starting' || state === 'resuming') entries.push([keys.starting(nodeId), id]);
+  for (const { name, mode } of volumes) {
+    if (mode !== 'copy') entries.push([keys.mounts(project, name, mode), id]);
+  }
   const tie = tiedTo(record);
   if (tie !== undefined) entries.push([keys.tied(tie), id]);
   const dueMs = attentionMs(record);
@@ -83,5 +87,6 @@ export function reindex(before: SandboxRecord | null, after: SandboxRecord): str
       score === undefined ? ['SADD', key, member] : ['ZADD', key, String(score), member],
     ),
     claimOf(after),
+    ...(after.sandbox.state === 'deleted' ? [['DEL', keys.samples(after.sandbox.id)]] : []),
   ];
 }

@@ -13,6 +13,11 @@ export const keys = {
   project: (project: string) => `scheduler:project:${project}`,
   /** Hash: a field for each of the project's sandboxes that has a guest, and their `+vcpus` and `+memoryMib`. */
   use: (project: string) => `scheduler:use:${project}`,
+  /** Sets of the sandboxes that `write` and `read` a volume. `deleting` exists during its deletion. */
+  mounts: (project: string, name: string, how: string) =>
+    `scheduler:mounts:${project}:${how}:${name}`,
+  /** List of a sandbox's latest metrics. */
+  samples: (id: string) => `scheduler:samples:${id}`,
   /** Set of the sandboxes that have a guest on the node, or are getting one. */
   guests: (nodeId: string) => `scheduler:guests:${nodeId}`,
   /** Set of those that are getting one. */

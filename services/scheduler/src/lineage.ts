@@ -9,6 +9,7 @@ const saved = z.object({
   number: z.number(),
   /** What captured it. Until it is stored, its origin's heartbeat tells. */
   vmm: vmmIdentity.optional(),
+  diskOnly: z.literal(true).optional(),
 });
 export type Saved = z.infer<typeof saved>;
 
@@ -52,10 +53,13 @@ export const backToStored = ({ stored }: Lineage): Lineage => ({
 });
 
 /** What callers see of it. */
-export function publicFields(of: Lineage): Pick<Sandbox, 'snapshotId' | 'durability' | 'stored'> {
+export function publicFields(
+  of: Lineage,
+): Pick<Sandbox, 'snapshotId' | 'durability' | 'stored' | 'diskOnly'> {
   const { latest, stored } = of;
   return {
     snapshotId: latest?.id ?? null,
+    diskOnly: latest?.diskOnly ?? false,
     durability: latest && (isStored(of) ? 'store' : 'node'),
     stored: stored && { snapshotId: stored.id, capturedAt: stored.capturedAt },
   };

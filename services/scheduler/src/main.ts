@@ -6,6 +6,8 @@ import { z } from 'zod';
 import { Agenda } from './agenda';
 import { create } from './births';
 import { checkpoint, snapshot } from './captures';
+import { update } from './confine';
+import { remove } from './deletion';
 import { drain, removeNode, undrain } from './drain';
 import { fork } from './fork';
 import { Heartbeats } from './heartbeats';
@@ -13,6 +15,7 @@ import { keys } from './keys';
 import { Knocks } from './knocks';
 import { limitsFor } from './limits';
 import { locate, peek } from './locate';
+import { Mounts } from './mounts';
 import { Nodes } from './nodes';
 import { OpenForks } from './open-forks';
 import { startOutbox } from './outbox';
@@ -27,11 +30,13 @@ import { Records } from './records';
 import { Replica } from './replica';
 import { resume } from './resume';
 import { review } from './review';
+import { Samples } from './samples';
 import { Scripts } from './scripts';
 import { Settler } from './settler';
-import { pause, pauseProject, remove, setTimeout } from './transitions';
+import { pause, pauseProject, setTimeout } from './transitions';
 import { upgrade } from './upgrade';
 import { Upkeep } from './upkeep';
+import { createVolume, deleteVolume, getVolume, listVolumes } from './volumes';
 
 const schema = z.object({
   OFFSHOOT_REDIS_URL: z.url({ protocol: /^rediss?$/ }),
@@ -62,7 +67,12 @@ await runService('scheduler', schema, async ({ settings, bus, log }) => {
   const forks = new OpenForks(scripts, replica);
   const base = { bus, log, limits, records, nodes };
   const rebuild = new Rebuild(base, scripts, locks, settings.OFFSHOOT_CLUSTER_NODES || undefined);
-  const parts = { ...base, settler, placer, queue, forks, rebuild, quotas: new Quotas(scripts) };
+  const [quotas, mounts, samples] = [
+    new Quotas(scripts),
+    new Mounts(scripts),
+    new Samples(scripts),
+  ];
+  const parts = { ...base, settler, placer, queue, forks, rebuild, quotas, mounts };
   const upkeep = new Upkeep(parts, new Agenda(scripts), heartbeats, locks);
   gauge('offshoot.scheduler.queued', 'Starts that wait for room', () => queue.waiting);
   gauge('offshoot.scheduler.nodes', 'Nodes, by state', async () => {
@@ -91,6 +101,16 @@ await runService('scheduler', schema, async ({ settings, bus, log }) => {
       if (sandbox.state === 'deleted') throw stateError(sandbox, 'there');
       return sandbox;
     },
+    'sandbox.update': (request, caller) => update(parts, request, caller),
+    async 'sandbox.metrics'({ id, from }, { project }) {
+      const { sandbox } = await records.get(project, id);
+      if (sandbox.state === 'deleted') throw stateError(sandbox, 'there');
+      return { samples: await samples.of(id, from) };
+    },
+    'volume.create': (request, caller) => createVolume(parts, request, caller),
+    'volume.get': ({ name }, { project }) => getVolume(parts, project, name),
+    'volume.list': (request, { project }) => listVolumes(parts, project, request),
+    'volume.delete': ({ name }, { project }) => deleteVolume(parts, project, name),
     'port.set': (request, caller) => setPort(parts, request, caller),
     'node.list': async () => ({ nodes: (await nodes.all()).map(({ status }) => status) }),
     'node.drain': ({ id }) => drain(parts, id),
@@ -120,6 +140,7 @@ await runService('scheduler', schema, async ({ settings, bus, log }) => {
   bus.serve(schedulerCalls.pauseProject, async ({ project, cause }) => ({
     paused: await pauseProject(parts, project, cause),
   }));
+  bus.serve(schedulerCalls.samples, (taken) => samples.add(taken).then(() => ({})));
   bus.serve(schedulerCalls.peek, ({ id }) => peek(parts, id));
   bus.serve(schedulerCalls.review, (request) => review(parts, request));
   bus.serve(schedulerCalls.pickNode, () => placer.pickForErrand());

@@ -1,6 +1,7 @@
 import type { Bus } from '@offshoot/bus';
 import type { Logger } from '@offshoot/telemetry';
 import type { Limits } from './limits';
+import type { Mounts } from './mounts';
 import type { Nodes } from './nodes';
 import type { OpenForks } from './open-forks';
 import type { Placer } from './placer';
@@ -21,6 +22,7 @@ export interface Parts {
   placer: Placer;
   queue: Queue;
   quotas: Quotas;
+  mounts: Mounts;
   forks: OpenForks;
   rebuild: Rebuild;
 }

@@ -11,7 +11,7 @@ import type { Knocks } from './knocks';
 import { silenceOf, type Node, type Nodes } from './nodes';
 import { NoRoom, rank, whyNot, type Needs } from './placement';
 import type { Ticket } from './queue';
-import { leaseOf, type Change, type SandboxRecord } from './record';
+import { confinesOf, leaseOf, type Change, type SandboxRecord } from './record';
 import { Conflict, type Conditions, type Records } from './records';
 import type { Settler } from './settler';
 
@@ -61,12 +61,13 @@ export class Placer {
       const placed = await inSpan('place', () => this.place(record, start, tried));
       if (placed instanceof Error) throw faults.at(-1) ?? this.explain(placed, tried);
       const { intent, incarnation, answers } = placed;
-      const { id, nodeId, project } = intent.sandbox;
+      const { id, nodeId, project, volumes } = intent.sandbox;
       if (!(await answers())) {
         record = await this.settler.withdraw(intent);
         continue;
       }
-      const request = { ...leaseOf(intent), incarnation, project, from, clone };
+      const confines = confinesOf(intent.sandbox);
+      const request = { ...leaseOf(intent), incarnation, project, from, clone, confines, volumes };
       const attributes = { 'offshoot.sandbox.id': id, 'offshoot.node.id': nodeId };
       try {
         await inSpan('start on node', () => this.bus.call(vmHostCalls.start, request, nodeId), {

@@ -106,9 +106,9 @@ export class Rebuild {
   }
 
   private async restore(sandbox: Sandbox, manifest: SnapshotSummary): Promise<void> {
-    const { id, origin, nodeId, createdAt: capturedAt, vmm } = manifest;
+    const { id, origin, nodeId, createdAt: capturedAt, vmm, diskOnly } = manifest;
     if (origin.kind !== 'pause' && origin.kind !== 'checkpoint') return;
-    const stored = { id, originId: nodeId, capturedAt, vmm, number: 1 };
+    const stored = { id, originId: nodeId, capturedAt, vmm, diskOnly, number: 1 };
     // Events and runs are told apart by sequence, so it must be above any forgotten one.
     const before = recordOf({ ...sandbox, state: 'deleted', sequence: Date.now() });
     // A port may have been made private since the snapshot.

@@ -1,6 +1,7 @@
 import {
   run,
   sandbox,
+  type Confines,
   type Lease,
   type LifecycleEvent,
   type Sandbox,
@@ -40,6 +41,8 @@ const notes = z.object({
   loss: z.enum(['silence', 'stranded', 'ended']).default('silence'),
   /** It was paused only to go on elsewhere, with this deadline. */
   moving: z.object({ deadline: sandbox.shape.deadline }).nullable().default(null),
+  /** Its guest may not be under the network policy and the limits that the record has. */
+  confining: z.boolean().default(false),
   /** Made from the object store, and not started since: it may have epochs that we forgot. */
   rebuilt: z.boolean().default(false),
   /** `warmKeyOf` its image. */
@@ -72,7 +75,15 @@ export const sandboxRecord = current
     return { ...record, snapshots: { ...NO_SNAPSHOTS, latest } };
   });
 
-type Settable = 'state' | 'nodeId' | 'epoch' | 'cause' | 'timeoutMs' | 'onTimeout' | 'publicPorts';
+type Settable =
+  | 'state'
+  | 'nodeId'
+  | 'epoch'
+  | 'cause'
+  | 'timeoutMs'
+  | 'onTimeout'
+  | 'publicPorts'
+  | keyof Confines;
 
 export type Change = Partial<Pick<Sandbox, Settable>> & {
   notes?: Partial<z.infer<typeof notes>>;
@@ -93,6 +104,12 @@ export function isAtRest(state: SandboxState): state is LifecycleEvent['type'] {
 
 export const hasGuest = (state: SandboxState) => !['paused', 'lost', 'deleted'].includes(state);
 
+export const confinesOf = ({ network, limits, secrets }: Sandbox): Confines => ({
+  network,
+  limits,
+  secrets,
+});
+
 export const leaseOf = ({ sandbox: { id, epoch } }: SandboxRecord) => ({ sandboxId: id, epoch });
 
 /** Whether the guest under this lease is the sandbox's own, and should live. */
@@ -109,8 +126,10 @@ function completeResume(record: SandboxRecord, cause: string | null): void {
   const { updatedAt: at, recovery } = sandbox;
   record.snapshots = resuming.snapshots ?? record.snapshots;
   sandbox.timeoutMs = resuming.timeoutMs;
+  record.confining = false;
+  // A guest that boots has forgotten its commands too.
+  if (resuming.rewinds || record.snapshots.latest?.diskOnly) record.rewoundAt = at;
   if (!resuming.rewinds) return;
-  record.rewoundAt = at;
   const capturedAt = record.snapshots.latest?.capturedAt ?? at;
   const count = (recovery?.count ?? 0) + 1;
   sandbox.recovery = { count, at, capturedAt, cause: cause ?? 'it was lost' };
@@ -188,12 +207,20 @@ export type Birth = Pick<
   | 'onTimeout'
   | 'onLost'
   | 'checkpointEveryMs'
+  | 'volumes'
+  | keyof Confines
 >;
 
 /** The record of a sandbox about which nothing else is known. */
 export const recordOf = (sandbox: Sandbox): SandboxRecord => ({
   ...{ version: 1, sandbox, run: null, announced: null, operationId: null, abandoned: false },
-  ...{ resuming: null, rewoundAt: null, snapshots: NO_SNAPSHOTS, checkpointing: null },
+  ...{
+    resuming: null,
+    rewoundAt: null,
+    snapshots: NO_SNAPSHOTS,
+    checkpointing: null,
+    confining: false,
+  },
   ...{ loss: 'ended', moving: null, rebuilt: false, warmKey: null, dueMs: 0, setbacks: 0 },
 });
 

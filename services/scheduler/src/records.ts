@@ -11,6 +11,7 @@ import { untilAvailable } from '@offshoot/service';
 import { counter, currentTraceparent, inSpan } from '@offshoot/telemetry';
 import { APPLY, reindex } from './indexes';
 import { keys } from './keys';
+import { CLASH, claimsOf, inUse } from './mounts';
 import type { OutboxEntry } from './outbox';
 import { demandOf, EXCESS, overQuota } from './quotas';
 import { applyChange, isAtRest, sandboxRecord, type Change, type SandboxRecord } from './record';
@@ -31,7 +32,7 @@ const events = counter('offshoot.scheduler.events', 'Sandboxes that came to rest
  * Writes a record, its indexes, its event and its turn together, if nobody has changed it since it
  * was read and its other conditions hold. Finding this very record is a success.
  */
-const SAVE = `${APPLY}${EXCESS}
+const SAVE = `${APPLY}${EXCESS}${CLASH}
 local record, event, admit = ARGV[2], ARGV[3], input.admit
 local stored = redis.call('HMGET', input.key, 'sequence', 'record')
 local node = admit and redis.call('HMGET', ${luaKey(keys.node, 'admit.nodeId')},
@@ -43,6 +44,8 @@ local fork = input.ifFork
 if fork and redis.call('HGET', '${keys.forks}', fork.operationId) ~= fork.json then return {'forsaken'} end
 local over = input.demand and excess(input.demand)
 if over then return {'quota', over} end
+local taken = input.claims and clash(input.claims)
+if taken then return {'taken', taken} end
 if admit then
   if node[2] ~= 'ready' or isUnheard(node[3]) or (node[4] and not admit.returning) then return {'full'} end
   local ahead = admit.returning and 0 or aheadOf(admit.ticket)
@@ -228,10 +231,12 @@ export class Records {
     if (holds) this.held.set(id, holder);
     const lifetime =
       state === 'deleted' ? ['EXPIRE', key, `${TOMBSTONE_SECONDS}`] : ['PERSIST', key];
+    const isNew = before.sandbox.state === 'deleted';
     const input = {
       ...{ key, holder, ifDead, ifFork, admit, sequence: String(sequence) },
       expected: String(ifAbsent ? 0 : before.sandbox.sequence),
-      demand: demandOf(record.sandbox, quota, { isNew: before.sandbox.state === 'deleted' }),
+      demand: demandOf(record.sandbox, quota, { isNew }),
+      claims: isNew && admit ? claimsOf(record.sandbox) : undefined,
       commands: [lifetime, ...reindex(before, record)],
     };
     const entry: OutboxEntry | null = event && { event, traceparent: currentTraceparent() };
@@ -243,6 +248,7 @@ export class Records {
     if (free && this.held.get(id) === (holds ? holder : heldBefore)) this.held.delete(id);
     if (outcome === 'changed') throw new Conflict(id);
     if (outcome === 'quota') throw overQuota(record.sandbox.project, detail ?? '');
+    if (outcome === 'taken') throw inUse(detail ?? '');
     if (outcome === 'forsaken') throw new OffshootError('unavailable', 'the fork was interrupted');
     if (event && outcome === 'saved') {
       events.add(1, { type: event.type });

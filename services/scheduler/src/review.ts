@@ -59,10 +59,12 @@ const newestForgotten = (record: SandboxRecord, listed: Listed[]) =>
 async function update(parts: Parts, record: SandboxRecord, listed: Listed[]) {
   const forgotten = newestForgotten(record, listed);
   if (forgotten) {
-    const { id, nodeId, createdAt: capturedAt, origin } = forgotten.manifest;
+    const { id, nodeId, createdAt: capturedAt, origin, diskOnly } = forgotten.manifest;
     record = await parts.records.save(record, {
       ...{ state: origin.kind === 'pause' ? 'paused' : 'lost', nodeId, epoch: epochOf(forgotten) },
-      notes: { snapshots: withLatest(record.snapshots, { id, originId: nodeId, capturedAt }) },
+      notes: {
+        snapshots: withLatest(record.snapshots, { id, originId: nodeId, capturedAt, diskOnly }),
+      },
     });
   }
   let snapshots = learn(record, listed);

@@ -31,9 +31,9 @@ export function changeToMatch(
   if (status.state === 'running') return state === 'running' ? null : { state: 'running' };
   if (status.state === 'paused') {
     const cause = state === 'pausing' ? sandbox.cause : 'its node stopped';
-    const { snapshotId: id, at } = status;
+    const { snapshotId: id, at, diskOnly } = status;
     const earlier = resuming?.snapshots ?? record.snapshots;
-    const snapshots = withLatest(earlier, { id, originId: nodeId, capturedAt: at });
+    const snapshots = withLatest(earlier, { id, originId: nodeId, capturedAt: at, diskOnly });
     return { state: 'paused', cause, stoppedAt: at, notes: { snapshots } };
   }
   if (state === 'lost') return silent ? null : { notes: { loss: 'ended' } };

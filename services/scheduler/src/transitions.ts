@@ -1,5 +1,4 @@
 import {
-  hasCode,
   stateError,
   vmHostCalls,
   type Caller,
@@ -10,8 +9,7 @@ import pLimit from 'p-limit';
 import { awaitStored } from './durability';
 import { silenceOf } from './nodes';
 import type { Parts } from './parts';
-import { hasGuest, leaseOf, type Change, type SandboxRecord } from './record';
-import { Conflict } from './records';
+import { leaseOf, type Change, type SandboxRecord } from './record';
 import { changeToMatch } from './settler';
 
 const PAUSES_AT_ONCE = 32;
@@ -28,13 +26,14 @@ export async function pauseRecord(
   parts: Parts,
   record: SandboxRecord,
   why: Change,
+  diskOnly = false,
 ): Promise<SandboxRecord> {
   const { bus, records, settler } = parts;
   const { nodeId } = record.sandbox;
   await requireHeard(parts, nodeId);
   const intent = await records.save(record, { ...why, state: 'pausing' });
   const status = await bus
-    .call(vmHostCalls.pause, leaseOf(intent), nodeId)
+    .call(vmHostCalls.pause, { ...leaseOf(intent), diskOnly }, nodeId)
     .catch(async (error: unknown) => {
       await settler.afterFailure(intent, error);
       throw error;
@@ -45,38 +44,20 @@ export async function pauseRecord(
   return paused;
 }
 
-/**
- * Deletes a sandbox, in its turn. Its snapshots go when the event arrives. If its node cannot be
- * reached, the guest is ended when it can, and is frozen with the node's lease at the latest.
- */
-export async function deleteRecord(
-  { records, settler, nodes }: Parts,
-  record: SandboxRecord,
-  why: Change,
-): Promise<SandboxRecord> {
-  const { state, nodeId } = record.sandbox;
-  if (!hasGuest(state)) return records.save(record, { ...why, state: 'deleted' });
-  const intent = await records.save(record, { ...why, state: 'deleting' });
-  return settler.settle(intent).catch(async (error: unknown) => {
-    if (!hasCode(error, 'unavailable') || error instanceof Conflict) throw error;
-    await nodes.doubt(nodeId);
-    return records.save(intent, { state: 'deleted' });
-  });
-}
-
 /** Whether this is a retry, and the first try reached `goal`. */
 export const isDone = (record: SandboxRecord, { operationId }: Caller, goal: Sandbox['state']) =>
   record.operationId === operationId && record.sandbox.state === goal;
 
 export async function pause(
   parts: Parts,
-  { id, durable }: ParsedRequestOf<'sandbox.pause'>,
+  { id, durable, diskOnly }: ParsedRequestOf<'sandbox.pause'>,
   caller: Caller,
 ): Promise<Sandbox> {
   const why = { cause: null, notes: { operationId: caller.operationId, moving: null } };
   const paused = await parts.settler.inTurn(caller.project, id, (record) => {
     const { state } = record.sandbox;
-    if (state === 'running') return pauseRecord(parts, record, why);
+    if (state === 'running') return pauseRecord(parts, record, why, diskOnly);
+    if (diskOnly && !record.sandbox.diskOnly) throw stateError(record.sandbox, 'running');
     if (state === 'paused' && record.moving) return parts.records.save(record, why);
     if (state === 'paused' && (durable || isDone(record, caller, 'paused'))) return record;
     throw stateError(record.sandbox, 'running');
@@ -119,15 +100,5 @@ export function setTimeout(
     const notes = { operationId, moving: record.moving && { deadline } };
     const change = { timeoutMs, onTimeout, restartTimeout: true, notes };
     return (await parts.records.save(record, change)).sandbox;
-  });
-}
-
-/** It needs no record at rest: whatever was cut short, the end of its epoch ends that too. */
-export function remove(parts: Parts, { id }: ParsedRequestOf<'sandbox.delete'>, caller: Caller) {
-  return parts.settler.turnOf(caller.project, id, async (record) => {
-    if (isDone(record, caller, 'deleted')) return record.sandbox;
-    if (record.sandbox.state === 'deleted') throw stateError(record.sandbox, 'there');
-    const why = { cause: null, notes: { operationId: caller.operationId, abandoned: false } };
-    return (await deleteRecord(parts, record, why)).sandbox;
   });
 }

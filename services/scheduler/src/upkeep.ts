@@ -5,6 +5,8 @@ import { repeat, type Repeating } from '@offshoot/service';
 import { counter, inSpan } from '@offshoot/telemetry';
 import type { Agenda, Job } from './agenda';
 import { checkpointRecord } from './captures';
+import { applyConfines } from './confine';
+import { deleteRecord } from './deletion';
 import { finishMove } from './drain';
 import { clearFork } from './fork';
 import type { Heartbeats } from './heartbeats';
@@ -13,7 +15,7 @@ import type { Parts } from './parts';
 import { mourn, reconcile } from './reconcile';
 import { isAtRest, type SandboxRecord } from './record';
 import { recoverRecord } from './resume';
-import { deleteRecord, pauseRecord } from './transitions';
+import { pauseRecord } from './transitions';
 
 const POLL_MS = 200;
 const MAX_JOBS = 256;
@@ -39,6 +41,7 @@ async function attend(parts: Parts, record: SandboxRecord): Promise<unknown> {
     );
   }
   if (deadline === null || Date.parse(deadline) > Date.now()) {
+    if (record.confining) return applyConfines(parts, record);
     return inSpan('scheduler.checkpoint', () => checkpointRecord(parts, record));
   }
   const end = onTimeout === 'pause' ? pauseRecord : deleteRecord;

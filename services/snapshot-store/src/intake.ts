@@ -3,6 +3,8 @@ import pLimit from 'p-limit';
 import { inBatches } from './batches';
 import { Boots } from './boots';
 import { Catalogue } from './catalogue';
+import { artifactShelf } from './kept/artifacts';
+import { volumeShelf } from './kept/volumes';
 import { NamesIndex } from './names-index';
 import { decode, decodeImage, decodeSnapshot, oldEntry, parseDeletionKey } from './objects';
 import { inTurn, type Parts } from './parts';
@@ -43,6 +45,8 @@ export class Intake {
       catalogue: (key: string, body: Buffer) => this.takeOldEntry(key, body),
       templates: (key: string, body: Buffer) => this.takeImage(key, body),
       boots: (key: string, body: Buffer) => this.takeBoot(key, body),
+      volumes: this.takerOf(volumeShelf(this.parts)),
+      artifacts: this.takerOf(artifactShelf(this.parts)),
     };
     for (const [folder, take] of Object.entries(takers)) {
       for await (const objects of inBatches(store.scan(folder), BATCH)) {
@@ -132,6 +136,11 @@ export class Intake {
     await this.unchanging(`boot:${bootKey}`, key, body, (latest) =>
       new Boots(this.parts).enter(bootKey, decode(sharedBoot, key, latest)),
     );
+  }
+
+  private takerOf(shelf: { take(key: string, body: Buffer): Promise<void> }) {
+    return (key: string, body: Buffer) =>
+      this.unchanging(key, key, body, (latest) => shelf.take(key, latest));
   }
 
   /** Runs `work` on an object as it is in its writers' turn, if it is still there. */

@@ -1,5 +1,6 @@
 import { createHash } from 'node:crypto';
 import {
+  layersOf,
   OffshootError,
   portableSnapshot,
   sandbox,
@@ -19,8 +20,8 @@ export function parseDeletionKey(key: string): { nodeId: string; id: string } | 
   return nodeId && id ? { nodeId, id } : undefined;
 }
 
-export const digestsOf = ({ disk, memory }: SnapshotManifest): string[] => [
-  ...new Set([...disk, ...memory].flatMap(({ digest }) => digest ?? [])),
+export const digestsOf = (manifest: SnapshotManifest): string[] => [
+  ...new Set(layersOf(manifest).flatMap(({ digest }) => digest ?? [])),
 ];
 
 const storedSnapshot = z.object({
@@ -36,17 +37,28 @@ const envelope = z.object({ version: z.literal(1), sha256: z.string(), content: 
 const checksum = (content: unknown) =>
   createHash('sha256').update(JSON.stringify(content)).digest('hex');
 
-export const encodeSnapshot = (content: StoredSnapshot): Buffer =>
+export const encodeChecked = (content: object): Buffer =>
   Buffer.from(JSON.stringify({ version: 1, sha256: checksum(content), content }));
 
 /** Fails with `corrupt`. */
-export function decodeSnapshot(key: string, body: Buffer): StoredSnapshot {
+export function decodeChecked<Content>(
+  schema: z.ZodType<Content>,
+  key: string,
+  body: Buffer,
+): Content {
   const checked = envelope
     .refine(({ sha256, content }) => sha256 === checksum(content ?? null), 'wrong checksum')
     .transform(({ content }) => content)
-    .pipe(storedSnapshot)
-    .refine(({ snapshot }) => snapshotKey(snapshot.manifest.id) === key, 'of another snapshot');
+    .pipe(schema);
   return decode(checked, key, body);
+}
+
+export const encodeSnapshot = (content: StoredSnapshot): Buffer => encodeChecked(content);
+
+/** Fails with `corrupt`. */
+export function decodeSnapshot(key: string, body: Buffer): StoredSnapshot {
+  const isHere = ({ snapshot }: StoredSnapshot) => snapshotKey(snapshot.manifest.id) === key;
+  return decodeChecked(storedSnapshot.refine(isHere, 'of another snapshot'), key, body);
 }
 
 /** The checksum is of the other fields, as compact JSON. */

@@ -11,6 +11,8 @@ import { startChores } from './chores';
 import { Collector } from './collect/collector';
 import { describe } from './describe';
 import { dropOnNode, erase } from './disposal';
+import { serveArtifacts } from './kept/artifacts';
+import { serveVolumes } from './kept/volumes';
 import type { Options, Parts } from './parts';
 import { isBuilt, rebuildIfLost } from './rebuild';
 import { PREFIX, RedisIndex } from './redis-index';
@@ -125,7 +127,9 @@ export async function startSnapshotStore(parts: Parts): Promise<Required<Pick<Ru
   );
   bus.serve(calls.storage, ({ only }) => storageOf(parts.index, only));
   bus.serve(calls.missing, (ids) => catalogue.missing(ids));
+  serveVolumes(parts);
   bus.serveOperations('snapshot-store', {
+    ...serveArtifacts(parts),
     'template.list': (request, { project }) => templates.list(project, request),
     'template.get': ({ name }, { project }) => templates.get(project, name).then(describe),
     'template.tag': ({ name, as }, { project }) => templates.tag(project, name, as).then(describe),

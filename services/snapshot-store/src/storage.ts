@@ -1,4 +1,4 @@
-import type { BlobRef, SnapshotManifest } from '@offshoot/contracts';
+import { layersOf, type BlobRef, type SnapshotManifest } from '@offshoot/contracts';
 import type { RedisIndex } from './redis-index';
 
 /** The blobs that one object makes its project pay for, as the index keeps them. */
@@ -6,9 +6,10 @@ export const chargeOf = (project: string, blobs: BlobRef[]): string =>
   [project, ...blobs.map(({ digest, sizeBytes }) => `${digest}=${sizeBytes}`)].join(' ');
 
 /** A snapshot is charged for what sandboxes wrote, and not for its image or its boot. */
-export function chargeOfSnapshot({ origin, disk, memory }: SnapshotManifest): string {
+export function chargeOfSnapshot(manifest: SnapshotManifest): string {
+  const { origin } = manifest;
   if (origin.kind === 'boot') return '';
-  const blobs = [...disk, ...memory].flatMap(({ own, digest, fileBytes }) =>
+  const blobs = layersOf(manifest).flatMap(({ own, digest, fileBytes }) =>
     own && digest ? { digest, sizeBytes: fileBytes } : [],
   );
   return chargeOf(origin.project, blobs);

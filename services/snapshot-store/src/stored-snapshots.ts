@@ -1,6 +1,7 @@
 import {
   blobKey,
   externalKey,
+  layersOf,
   OffshootError,
   type LayerRef,
   type PortableSnapshot,
@@ -23,7 +24,7 @@ export async function complete(parts: Parts, snapshot: PortableSnapshot): Promis
   const catalogue = new Catalogue(parts.index);
   const { manifest } = snapshot;
   const { id, nodeId, origin } = manifest;
-  const layers = [...manifest.disk, ...manifest.memory];
+  const layers = layersOf(manifest);
   if (layers.some(({ digest }) => !digest)) {
     throw new OffshootError('invalid_request', `snapshot ${id} has a layer that is not a blob`);
   }

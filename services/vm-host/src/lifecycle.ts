@@ -3,8 +3,10 @@ import {
   OffshootError,
   randomId,
   type CaptureSource,
+  type Confines,
   type Lease,
   type MachineStatus,
+  type SnapshotManifest,
   type SnapshotOrigin,
   type vmHostCalls,
 } from '@offshoot/contracts';
@@ -14,9 +16,12 @@ import type { TenantFiles } from './adoption/tenant-files';
 import type { BootSnapshots } from './boot/boot-snapshots';
 import type { Capacity } from './capacity';
 import type { Catalogue } from './catalogue';
+import { trust, TRUST_VARIABLES } from './egress/trust';
 import { explain, stopping } from './failures';
 import type { NodeLease } from './lease/node-lease';
 import { capture } from './machine/capture';
+import { captureDisks } from './machine/capture-disks';
+import { requireMeans } from './machine/confinement';
 import type { Host, Machine } from './machine/machine';
 import { restore } from './machine/restore';
 import type { Roster, Tenant } from './roster';
@@ -24,6 +29,7 @@ import type { Sharing } from './sharing';
 import type { Snapshot } from './storage/device-state';
 import type { Snapshots } from './storage/snapshots';
 import { throttle } from './throttle';
+import type { Volumes } from './volumes';
 import type { WarmImages } from './warm-images';
 
 const RESTORE_HOLD_MS = 5000;
@@ -44,8 +50,16 @@ export interface LifecycleParts {
   bootSnapshots: BootSnapshots;
   catalogue: Catalogue;
   sharing: Sharing;
+  volumes: Volumes;
   warmImages: WarmImages;
+  /** The authority that a sandbox with secrets must trust. */
+  authorityOf(sandboxId: string): Promise<string>;
 }
+
+const pausedStatus = ({ id, diskOnly }: SnapshotManifest, at: string): MachineStatus => ({
+  ...{ state: 'paused', snapshotId: id, at },
+  ...(diskOnly && { diskOnly }),
+});
 
 /** What the scheduler asks of this node: start, capture and end guests. */
 export class Lifecycle {
@@ -60,6 +74,7 @@ export class Lifecycle {
     if ((request.incarnation ?? incarnation) !== incarnation) {
       throw new OffshootError('unavailable', 'the node has restarted since this start was placed');
     }
+    requireMeans(host.uplink, request.confines);
     // It never waits for the lease: during a lapse, the sandbox may be given to another node.
     const checkLease = host.pledge();
     return this.step('start', sandboxId, async () => {
@@ -81,7 +96,7 @@ export class Lifecycle {
   }
 
   /** Unless `unasked`, the pause fails if the catalogue cannot be told of it. */
-  pause(lease: Lease, unasked = false): Promise<MachineStatus> {
+  pause(lease: Lease, { unasked = false, diskOnly = false } = {}): Promise<MachineStatus> {
     const { roster, snapshots, catalogue, sharing } = this.parts;
     return this.onGuest('pause', lease, async () => {
       const tenant = this.tenantOf(lease);
@@ -101,8 +116,11 @@ export class Lifecycle {
         // The lender may yet return, and the guest is lost for certain if it is not paused now.
         if (!unasked) throw error;
       });
-      await this.limit(() => capture(tenant.machine, { id, origin, final: true, keep }));
-      const status = { state: 'paused', snapshotId: id, at: new Date().toISOString() } as const;
+      const take = diskOnly ? captureDisks : capture;
+      const { manifest } = await this.limit(() =>
+        take(tenant.machine, { id, origin, final: true, keep }),
+      );
+      const status = pausedStatus(manifest, new Date().toISOString());
       await inSpan('end guest', () => roster.end(tenant, status));
       sharing.uploader.add(id);
       return status;
@@ -130,6 +148,30 @@ export class Lifecycle {
     });
   }
 
+  /** After a failure the guest may have some of each, until the next call. */
+  confine(lease: Lease, confines: Confines, sequence: number): Promise<void> {
+    const { host, roster } = this.parts;
+    requireMeans(host.uplink, confines);
+    return this.onGuest('change', lease, async () => {
+      const tenant = roster.require(lease);
+      if (sequence < (tenant.sequence ?? 0)) return;
+      const { machine, sandboxId } = tenant;
+      tenant.sequence = sequence;
+      await machine.confinement.enforceNetwork({ sandboxId, confines });
+      await machine.confinement.enforceLimits({ sandboxId, confines });
+      await machine.note(machine.memory.refs);
+    });
+  }
+
+  exportVolume(source: CaptureSource, name: string) {
+    const { roster, volumes } = this.parts;
+    return this.onGuest('saving of a volume', source, () =>
+      source.pausedAs === null
+        ? volumes.exportOf(roster.require(source), name)
+        : volumes.exportOfSnapshot(source, name),
+    );
+  }
+
   destroy(lease: Lease): Promise<void> {
     const { roster } = this.parts;
     return roster.turns.run(lease.sandboxId, async () => {
@@ -155,7 +197,7 @@ export class Lifecycle {
     const { host, roster } = this.parts;
     this.draining = true;
     const pause = ({ sandboxId, epoch }: Tenant) =>
-      this.pause({ sandboxId, epoch }, true).then(
+      this.pause({ sandboxId, epoch }, { unasked: true }).then(
         () => onPaused(sandboxId),
         (err: unknown) => host.log.error({ err, sandboxId }, 'a sandbox could not be paused'),
       );
@@ -173,11 +215,22 @@ export class Lifecycle {
 
   private async restore(request: StartRequest, snapshot: Snapshot, checkLease: () => void) {
     const { host, roster, warmImages, tenantFiles } = this.parts;
-    const { sandboxId, epoch, project, clone } = request;
+    const { sandboxId, epoch, project, clone, confines } = request;
+    const { manifest } = snapshot;
+    // A fork's child has its parent's files and variables.
+    const isTemplate = manifest.origin.kind === 'boot' || manifest.origin.kind === 'named';
+    const needsTrust = isTemplate && confines.secrets.length > 0;
+    const [volumes, authority] = await Promise.all([
+      this.parts.volumes.resolve(project, request.volumes, manifest),
+      needsTrust && this.parts.authorityOf(sandboxId),
+    ]);
+    const env = { ...(needsTrust && TRUST_VARIABLES), ...clone?.env };
     checkLease();
-    const machine = await restore(host, snapshot, clone && { sandboxId, env: clone.env });
+    const extras = { terms: { sandboxId, confines }, volumes };
+    const machine = await restore(host, snapshot, clone && { sandboxId, env }, extras);
     const tenant = { sandboxId, epoch, project, machine };
     try {
+      if (authority) await inSpan('trust authority', () => trust(machine.guest, authority));
       await tenantFiles.enter(tenant);
       checkLease();
     } catch (error) {
@@ -228,8 +281,11 @@ export class Lifecycle {
   }
 
   /** An acknowledged snapshot must not need another node, which this guest may be reading from. */
-  private standAlone({ disk, memory }: Machine): Promise<void> {
-    return this.parts.sharing.loans.settle([...disk.stack.refs, ...memory.refs]);
+  private standAlone({ disks, memory }: Machine): Promise<void> {
+    return this.parts.sharing.loans.settle([
+      ...disks.flatMap(({ stack }) => stack.refs),
+      ...memory.refs,
+    ]);
   }
 
   /** What became of a lease that does not run here, even before this process started. */
@@ -239,7 +295,7 @@ export class Lifecycle {
     if (seen) return seen;
     const pause = snapshots.pauseOf(lease);
     const status: MachineStatus = pause
-      ? { state: 'paused', snapshotId: pause.id, at: pause.createdAt }
+      ? pausedStatus(pause, pause.createdAt)
       : { state: 'gone', cause: 'its node restarted while it ran', at: null };
     roster.fence(lease, status);
     return status;

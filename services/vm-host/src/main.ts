@@ -1,11 +1,19 @@
 import { resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { randomId, vmHostCalls, type Heartbeat, type NodeStatus } from '@offshoot/contracts';
-import { runService } from '@offshoot/service';
+import {
+  gatewayCalls,
+  randomId,
+  vmHostCalls,
+  type Heartbeat,
+  type NodeStatus,
+} from '@offshoot/contracts';
+import { repeat, runService } from '@offshoot/service';
 import { serveImageWork } from './boot/serve';
 import { Capacity, hostLoad, hostMemory } from './capacity';
 import { Catalogue } from './catalogue';
+import { explain } from './failures';
 import { guestAccess } from './guest/access';
+import { exportPath } from './guest/export-path';
 import { guestHandlers } from './guest/handlers';
 import { serveStreams } from './guest/stream-routes';
 import { Fencing } from './lease/fencing';
@@ -14,8 +22,10 @@ import { measureNode } from './measures';
 import { openHost } from './open-host';
 import { Reporter } from './reporter';
 import { gone, Roster } from './roster';
+import { Sampler } from './sampler';
 import { settings as schema } from './settings';
 import { serveSharing } from './sharing';
+import { Volumes } from './volumes';
 import { WarmImages } from './warm-images';
 
 /** After blockd's end, what cannot be cleared up in this time is left to the next process. */
@@ -57,6 +67,9 @@ await runService('vm-host', schema, async (context) => {
   );
   const { bootSnapshots } = imageWork;
   const sharing = serveSharing(context, opened, (key) => bootSnapshots.find(key));
+  const volumes = new Volumes(bus, sharing);
+  // Without the lease, its volumes may have another writer by now.
+  roster.salvage = async (tenant) => void (nodeLease.holds() && (await volumes.salvage(tenant)));
   const incarnation = randomId();
   const lifecycle = new Lifecycle({
     host,
@@ -70,13 +83,18 @@ await runService('vm-host', schema, async (context) => {
     bootSnapshots,
     catalogue,
     sharing,
+    volumes,
     warmImages,
+    authorityOf: async (sandboxId) =>
+      (await bus.call(gatewayCalls.bindings, { sandboxId })).authority,
   });
 
   const done = () => ({});
   const calls = vmHostCalls;
   bus.serve(calls.start, (request) => lifecycle.start(request).then(done), nodeId);
-  bus.serve(calls.pause, (lease) => lifecycle.pause(lease), nodeId);
+  bus.serve(calls.pause, ({ diskOnly, ...lease }) => lifecycle.pause(lease, { diskOnly }), nodeId);
+  bus.serve(calls.confine, (r) => lifecycle.confine(r, r.confines, r.sequence).then(done), nodeId);
+  bus.serve(calls.exportVolume, (r) => lifecycle.exportVolume(r, r.name), nodeId);
   bus.serve(calls.snapshot, (r) => lifecycle.snapshot(r, r.snapshotId, r.name).then(done), nodeId);
   bus.serve(calls.forkPoint, (r) => lifecycle.forkPoint(r, r.snapshotId).then(done), nodeId);
   bus.serve(calls.checkpoint, (r) => lifecycle.checkpoint(r, r.snapshotId), nodeId);
@@ -86,7 +104,21 @@ await runService('vm-host', schema, async (context) => {
   bus.serve(calls.leases, leases, nodeId);
   const access = guestAccess(roster, nodeLease);
   bus.serveOperations('vm-host', guestHandlers(access), nodeId);
+  bus.serve(
+    calls.exportPath,
+    ({ project, id, ...asked }) =>
+      access(project, id, (guest) =>
+        exportPath(guest, asked, (write) => opened.publisher.file(write)),
+      ).catch(async (cause: unknown) =>
+        Promise.reject(await explain('the export', cause, nodeDir)),
+      ),
+    nodeId,
+  );
   serveStreams({ app, server, access, clusterToken, log });
+  const sampler = new Sampler(bus, host, roster);
+  const sampling = repeat('sampling guests', settings.OFFSHOOT_SAMPLE_MS, log, () =>
+    sampler.round(),
+  );
 
   const describe = (state: NodeStatus['state']): Heartbeat => ({
     incarnation,
@@ -100,6 +132,7 @@ await runService('vm-host', schema, async (context) => {
       vmm: host.vmm,
       frontEnd: selection.frontEnd,
       reason: selection.reason,
+      offline: host.uplink.offline ?? null,
       sandboxes: roster.size,
       maxSandboxes: capacity.maxSandboxes,
       ...hostMemory(),
@@ -134,6 +167,7 @@ await runService('vm-host', schema, async (context) => {
   return {
     ready: () => nodeLease.holds(),
     async drain() {
+      void sampling.stop();
       const pausing = lifecycle.pauseAll(reporter.report);
       reporter.soon();
       const closing = Promise.all([host.pool.close(), imageWork.close(true)]);

@@ -10,6 +10,7 @@ import { adoptGuests, type Inheritance } from './adoption/adopt';
 import { openDaemons, type Daemons } from './adoption/daemons';
 import { TenantFiles } from './adoption/tenant-files';
 import { lockDir } from './dir-lock';
+import { openUplink, wired } from './egress/uplink';
 import { NodeLease } from './lease/node-lease';
 import type { Host } from './machine/machine';
 import { VmPool } from './machine/vm-pool';
@@ -82,7 +83,9 @@ export async function openHost(context: Context, nodeDir: string): Promise<OpenH
   });
   const { blockd } = daemons;
   const timeoutScale = settings.OFFSHOOT_TIMEOUT_SCALE;
-  const driver = await createDriver(selection, { assets, runDir, blockd, timeoutScale });
+  const uplink = await openUplink(context);
+  const tap = uplink.network !== undefined;
+  const driver = await createDriver(selection, { assets, runDir, blockd, timeoutScale, tap });
 
   const layers = new Layers(layersDir, blockd, log);
   const snapshots = new Snapshots(snapshotsDir, layers, log);
@@ -94,7 +97,9 @@ export async function openHost(context: Context, nodeDir: string): Promise<OpenH
     ...storage,
     nodeId: settings.OFFSHOOT_NODE_ID,
     vmm: driver.identity,
-    pool: new VmPool(driver, settings.OFFSHOOT_POOL_SIZE, DEFAULT_SHAPE, log, () =>
+    assets,
+    uplink,
+    pool: new VmPool(wired(driver, uplink), settings.OFFSHOOT_POOL_SIZE, DEFAULT_SHAPE, log, () =>
       nodeLease.holds(),
     ),
     memoryExports: new MemoryExports(storage),

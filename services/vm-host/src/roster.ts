@@ -12,6 +12,8 @@ const PING_DEADLINE_MS = 120_000;
 
 export interface Tenant extends Lease {
   project: string;
+  /** Of the sandbox's record, when its confines were last changed. */
+  sequence?: number;
   machine: Machine;
 }
 
@@ -34,6 +36,9 @@ export class Roster {
   readonly turns = new KeyedQueue();
   private readonly tenants = new Map<string, Tenant>();
   private readonly endings = new LRUCache<string, Ending>({ max: ENDINGS_KEPT });
+
+  /** Runs when a guest has crashed or hung, before anybody hears of it. */
+  salvage: (tenant: Tenant) => Promise<void> = () => Promise.resolve();
 
   /** `onLost` hears of a guest that ended unasked. */
   constructor(
@@ -82,10 +87,17 @@ export class Roster {
   }
 
   /** Ends a tenant that nobody asked to end. */
-  lose(tenant: Tenant, cause: string): Promise<void> {
+  lose(tenant: Tenant, cause: string, { salvages = true } = {}): Promise<void> {
     return this.turns.run(tenant.sandboxId, async () => {
       if (this.tenants.get(tenant.sandboxId) !== tenant) return;
       this.log.warn({ sandboxId: tenant.sandboxId, cause }, 'sandbox lost');
+      if (salvages) {
+        tenant.machine.kill();
+        await this.salvage(tenant).catch((err: unknown) => {
+          this.log.warn({ err, sandboxId: tenant.sandboxId }, 'its volumes could not be saved');
+          cause = `its volumes could not be saved, after ${cause}`;
+        });
+      }
       await this.end(tenant, cause);
       this.onLost(tenant.sandboxId);
     });
@@ -93,7 +105,7 @@ export class Roster {
 
   /** Like `lose`, but the VMM is killed before this returns, and not in the tenant's turn. */
   evict(tenant: Tenant, cause: string): Promise<void> {
-    const lost = this.lose(tenant, cause);
+    const lost = this.lose(tenant, cause, { salvages: false });
     tenant.machine.kill();
     return lost;
   }

@@ -1,9 +1,23 @@
-import { token } from '@offshoot/contracts';
+import { isIP } from 'node:net';
+import { cidr, token } from '@offshoot/contracts';
 import { secret, wholeNumber } from '@offshoot/service';
 import { z } from 'zod';
 
 const oneOf = <const Values extends [string, ...string[]]>(values: Values) =>
   z.string().toLowerCase().pipe(z.enum(values));
+
+const listOf = (item: z.ZodType<string, string>) =>
+  z
+    .string()
+    .transform((text) => text.split(/[\s,]+/).filter(Boolean))
+    .pipe(z.array(item));
+
+const dnsServer = z
+  .string()
+  .refine(
+    (text) => isIP(text) !== 0 || /^[\d.]+:\d{1,5}$/.test(text),
+    'must be ADDRESS or ADDRESS:PORT',
+  );
 
 export const settings = z.object({
   OFFSHOOT_NODE_ID: token,
@@ -12,6 +26,13 @@ export const settings = z.object({
   OFFSHOOT_CLUSTER_TOKEN: secret,
   OFFSHOOT_VMM: oneOf(['auto', 'firecracker', 'qemu']).default('auto'),
   OFFSHOOT_FRONT_END: oneOf(['auto', 'ublk', 'fuse']).default('auto'),
+  /** With `auto`, a node that cannot give its guests a network runs them without. */
+  OFFSHOOT_NETWORK: oneOf(['auto', 'on', 'off']).default('auto'),
+  OFFSHOOT_NETWORK_ALLOW: listOf(cidr).default([]),
+  OFFSHOOT_NETWORK_DENY: listOf(cidr).default([]),
+  OFFSHOOT_DNS_SERVERS: listOf(dnsServer).optional(),
+  /** Between two samples of each sandbox's metrics. */
+  OFFSHOOT_SAMPLE_MS: wholeNumber(100, 3600_000).default(10_000),
   /** Empty VMM processes kept ready, for each of the two sizes of guest that were used last. */
   OFFSHOOT_POOL_SIZE: wholeNumber(0, 1000).default(8),
   /** The disk space for blocks of images and boot snapshots, which can all be fetched again. */

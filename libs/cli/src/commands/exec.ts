@@ -10,7 +10,7 @@ import {
 import { InvalidArgumentError, Option, type Command } from 'commander';
 import { openClient, targetHome } from '../client';
 import { describeExit, EXIT_PLATFORM } from '../exit-codes';
-import { jsonFlag, pairs, reserved, seconds, sizesOf, type Pairs } from '../flags';
+import { jsonFlag, pairs, seconds, type Pairs } from '../flags';
 import { note, printResult, type JsonFlag } from '../output';
 import { attach } from '../run/attach';
 import { OutputHead, ownStreams, type Sink } from '../run/sinks';
@@ -18,7 +18,7 @@ import { terminalSize } from '../run/terminal';
 import { withThrowawaySandbox } from '../run/throwaway';
 import { isServing, readRun } from '../stack/run-record';
 import { recordCommand } from '../trace/recording';
-import { addShapeFlags, type ShapeFlags } from './sandbox';
+import { addShapeFlags, shapeOf, type ShapeFlags } from './sandbox';
 import { up } from './stack';
 import { templateFor } from './template';
 
@@ -94,8 +94,7 @@ async function run(text: string, argv: string[], flags: CommandFlags & ShapeFlag
   if (home && !isServing(readRun(home))) await up({ detach: true });
   const client = await openClient();
   const template = await templateFor(client, text, flags.disk);
-  const shape = { ...sizesOf(flags), labels: flags.label, queueMs: flags.queue };
-  await withThrowawaySandbox(client, { template, ...shape }, (id) =>
+  await withThrowawaySandbox(client, { template, ...shapeOf(flags) }, (id) =>
     execute(client, startRequest(id, program, flags), flags),
   );
 }
@@ -161,7 +160,6 @@ export function addExecCommands(program: Command): void {
   addShapeFlags(addCommandFlags(program.command('run <TEMPLATE> <CMD...>')))
     .usage('TEMPLATE [options] -- CMD...')
     .description('run a command in a new sandbox, then delete it; starts a local stack if need be')
-    .addOption(reserved('--volume <NAME:PATH>', 'volumes'))
     .action(run);
   addCommandFlags(program.command('exec <ID> <CMD...>'))
     .usage('ID [options] -- CMD...')

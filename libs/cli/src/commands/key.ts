@@ -4,6 +4,7 @@ import { InvalidArgumentError, type Command } from 'commander';
 import { openClient } from '../client';
 import { jsonFlag, list, projectFlag, seconds, type ProjectFlag } from '../flags';
 import { note, printResult, table, type JsonFlag } from '../output';
+import { allOf } from '../pages';
 
 interface CreateFlags extends JsonFlag, ProjectFlag {
   scope?: Scope[];
@@ -36,13 +37,10 @@ function stateOf({ revokedAt, expiresAt }: ApiKey): string {
 
 async function listKeys(flags: JsonFlag & ProjectFlag) {
   const client = await openClient();
-  const keys: ApiKey[] = [];
-  let after: string | undefined;
-  do {
-    const page = await client.call('key.list', { project: flags.project, limit: 1000, after });
-    keys.push(...page.keys);
-    after = page.next ?? undefined;
-  } while (after !== undefined);
+  const keys = await allOf(
+    (after) => client.call('key.list', { project: flags.project, limit: 1000, after }),
+    (page) => page.keys,
+  );
   const header = ['ID', 'NAME', 'ENDS IN', 'STATE', 'SCOPES', 'SANDBOX', 'EXPIRES', 'MADE BY'];
   const rows = keys.map((key) => [
     ...[key.id, key.name, key.hint, stateOf(key), key.scopes.join(',')],

@@ -14,6 +14,7 @@ import {
   jsonFlag,
   lifetime,
   lifetimeMs,
+  list as words,
   pairs,
   reserved,
   sizesOf,
@@ -21,7 +22,10 @@ import {
 } from '../flags';
 import type { Lifetime, Pairs, SizeFlags } from '../flags';
 import { note, printResult, table, type JsonFlag } from '../output';
+import { allOf } from '../pages';
+import { addConfineFlags, confineCells, confinesOf, type ConfineFlags } from './confine';
 import { templateFor } from './template';
+import { volumeFlag, type Mounts } from './volume';
 
 interface QueueFlag {
   /** In milliseconds. */
@@ -37,8 +41,10 @@ interface DurableFlags extends JsonFlag {
   durable?: boolean;
 }
 
-export interface ShapeFlags extends SizeFlags, QueueFlag {
+export interface ShapeFlags extends SizeFlags, QueueFlag, ConfineFlags {
   label?: Pairs;
+  secret?: string[];
+  volume?: Mounts;
 }
 
 interface LifetimeFlags extends JsonFlag {
@@ -88,7 +94,18 @@ const policiesOf = ({ onLost, checkpointEvery, queue }: PolicyFlags) => ({
 });
 
 export const addShapeFlags = (command: Command) =>
-  addSizeFlags(command).addOption(labelFlag('set a label')).addOption(queueFlag());
+  addConfineFlags(addSizeFlags(command).addOption(labelFlag('set a label')).addOption(queueFlag()))
+    .addOption(volumeFlag())
+    .option(
+      '--secret <NAME>',
+      "add a secret to its requests for that secret's hosts; repeatable",
+      words,
+    );
+
+export const shapeOf = (flags: ShapeFlags) => ({
+  ...{ ...sizesOf(flags), ...confinesOf(flags), labels: flags.label, queueMs: flags.queue },
+  ...{ volumes: flags.volume, secrets: flags.secret },
+});
 
 const printSandbox = (flags: JsonFlag, sandbox: Sandbox) =>
   printResult(flags, sandbox, [sandbox.id]);
@@ -102,11 +119,11 @@ async function create(
   text: string,
   flags: ShapeFlags & PolicyFlags & LifetimeFlags & { env?: Pairs },
 ) {
-  const { label: labels, env, onTimeout } = flags;
+  const { env, onTimeout } = flags;
   const timeoutMs = lifetimeMs(flags.timeout);
   const client = await openClient();
   const template = await templateFor(client, text, flags.disk);
-  const request = { template, ...sizesOf(flags), labels, env, timeoutMs, onTimeout };
+  const request = { template, ...shapeOf(flags), env, timeoutMs, onTimeout };
   printSandbox(flags, await client.call('sandbox.create', { ...request, ...policiesOf(flags) }));
 }
 
@@ -114,14 +131,10 @@ async function list(
   flags: JsonFlag & Pick<RequestOf<'sandbox.list'>, 'state'> & { label?: Pairs; quiet?: boolean },
 ) {
   const client = await openClient();
-  const sandboxes: Sandbox[] = [];
-  let after: string | undefined;
-  do {
-    const request = { state: flags.state, labels: flags.label, after };
-    const page = await client.call('sandbox.list', request);
-    sandboxes.push(...page.sandboxes);
-    after = page.next ?? undefined;
-  } while (after !== undefined);
+  const sandboxes = await allOf(
+    (after) => client.call('sandbox.list', { state: flags.state, labels: flags.label, after }),
+    (page) => page.sandboxes,
+  );
   const lines = flags.quiet
     ? sandboxes.map(({ id }) => id)
     : table([
@@ -140,6 +153,11 @@ async function inspect(id: string, flags: JsonFlag) {
   const shown = {
     ...sandbox,
     labels: labelText(sandbox),
+    ...confineCells(sandbox),
+    secrets: sandbox.secrets.join(',') || null,
+    volumes:
+      sandbox.volumes.map(({ name, path, mode }) => `${name}:${path}:${mode}`).join(' ') || null,
+    diskOnly: String(sandbox.diskOnly),
     publicPorts: sandbox.publicPorts.join(',') || null,
     stored: stored && `${stored.snapshotId}, captured ${stored.capturedAt}`,
     recovery: recovery && `at ${recovery.at}, back to ${recovery.capturedAt}: ${recovery.cause}`,
@@ -147,12 +165,12 @@ async function inspect(id: string, flags: JsonFlag) {
   printResult(flags, sandbox, table(Object.entries(shown)));
 }
 
-async function remove(ids: string[], flags: JsonFlag) {
+async function remove(ids: string[], flags: JsonFlag & { discard?: boolean }) {
   const client = await openClient();
   const deleted: Sandbox[] = [];
   for (const id of new Set(ids)) {
     try {
-      deleted.push(await client.call('sandbox.delete', { id }));
+      deleted.push(await client.call('sandbox.delete', { id, discard: flags.discard }));
     } catch (error) {
       note(`${id}: ${(error as Error).message}`);
       process.exitCode = EXIT_FAILURE;
@@ -163,12 +181,16 @@ async function remove(ids: string[], flags: JsonFlag) {
 
 async function fork(
   id: string,
-  flags: LifetimeFlags & PolicyFlags & { count?: number; label?: Pairs; spread?: boolean },
+  flags: LifetimeFlags &
+    PolicyFlags &
+    ConfineFlags & { count?: number; label?: Pairs; spread?: boolean },
 ) {
   const { count, label: labels, onTimeout, spread } = flags;
   const timeoutMs = lifetimeMs(flags.timeout);
   const request = { id, count, labels, spread, onTimeout, timeoutMs, ...policiesOf(flags) };
-  const { sandboxes } = await (await openClient()).call('sandbox.fork', request);
+  const { sandboxes } = await (
+    await openClient()
+  ).call('sandbox.fork', { ...request, ...confinesOf(flags) });
   printResult(
     flags,
     sandboxes,
@@ -186,7 +208,6 @@ export function addSandboxCommands(program: Command): void {
     )
     .addOption(timeoutFlag('3600'))
     .addOption(onTimeoutFlag())
-    .addOption(reserved('--volume <NAME:PATH>', 'volumes'))
     .addOption(reserved('--history', 'history'))
     .addOption(jsonFlag())
     .action(create);
@@ -209,7 +230,8 @@ export function addSandboxCommands(program: Command): void {
     .action(inspect);
   program
     .command('rm <ID...>')
-    .description('delete sandboxes')
+    .description('delete sandboxes, and save what they wrote to their volumes')
+    .option('--discard', 'leave their volumes as they were last saved')
     .addOption(jsonFlag())
     .action(remove);
 }
@@ -219,9 +241,10 @@ export function addStateCommands(program: Command): void {
     .command('pause <ID>')
     .description("save a sandbox's memory and disk, and stop it")
     .addOption(durableFlag())
+    .option('--disk-only', 'keep only its files; it boots when it is resumed')
     .addOption(jsonFlag())
-    .action(async (id: string, flags: DurableFlags) => {
-      const request = { id, durable: flags.durable };
+    .action(async (id: string, flags: DurableFlags & { diskOnly?: boolean }) => {
+      const request = { id, durable: flags.durable, diskOnly: flags.diskOnly };
       printResult(flags, await (await openClient()).call('sandbox.pause', request), []);
     });
   program
@@ -263,7 +286,7 @@ export function addStateCommands(program: Command): void {
       ).call('sandbox.snapshot', { id, name: flags.name, durable: flags.durable });
       printResult(flags, template, [template.id]);
     });
-  addPolicyFlags(program.command('fork <ID>'))
+  addConfineFlags(addPolicyFlags(program.command('fork <ID>')))
     .description('copy a sandbox with all its processes, and print the ids of the copies')
     .option('--count <N>', 'how many copies (default: 1)', wholeNumber(1, MAX_FORK_COUNT))
     .addOption(labelFlag('set a label'))

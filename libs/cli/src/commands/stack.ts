@@ -53,6 +53,8 @@ export async function up(flags: Wanted & JsonFlag & { detach?: boolean }): Promi
         if (summary.nodes.some(({ vmm }) => vmm.accelerator !== 'kvm')) {
           note('emulation is for development: it is slow, and no security boundary');
         }
+        const offline = summary.nodes.find((node) => node.offline)?.offline;
+        if (offline) note(`sandboxes have no network: ${offline}`);
         const stop = detach || wasUp ? '`offshoot down`' : 'Ctrl-C';
         note(`the stack is ${wasUp ? 'already ' : ''}up at ${summary.url}; ${stop} stops it`);
         printResult(flags, summary, []);

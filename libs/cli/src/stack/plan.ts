@@ -6,7 +6,7 @@ import { natsAuthorization, nodeUser, SERVICES } from '@offshoot/cluster-config'
 import { clearAbandonedNode } from './clear-node';
 import type { Home } from './home';
 import { findServer, findService, serverVersion } from './programs';
-import { CLIENT_USER, LOOPBACK, natsUrl, type StackSettings } from './settings';
+import { CLIENT_USER, gatewayUrl, LOOPBACK, natsUrl, type StackSettings } from './settings';
 import { ownStoreUrl } from './store-choice';
 
 /** The order of a stop. Each stage needs the later ones while it drains. */
@@ -34,7 +34,7 @@ export interface Part {
 
 /** What the stack decides for each service itself, and what is meant for clients. */
 const OWN_VARIABLES =
-  /^(E2B_.*|OFFSHOOT_(URL|API_KEY|NATS_.*|REDIS_URL|CLUSTER_TOKEN|HOST|PORT|PROXY_PORT|ADVERTISE_.*|TLS_.*|NODE_ID|NODE_DIR|STORE_URL|IMAGE_CACHE_DIR))$/;
+  /^(E2B_.*|OFFSHOOT_(URL|API_KEY|SECRETS_KEY|NATS_.*|REDIS_URL|CLUSTER_TOKEN|HOST|PORT|PROXY_PORT|ADVERTISE_.*|TLS_.*|NODE_ID|NODE_DIR|STORE_URL|IMAGE_CACHE_DIR))$/;
 /** For the services that use the object store, and no others. */
 const STORE_VARIABLES = /^(AWS_|OFFSHOOT_S3_)/;
 const PATH_VARIABLES =
@@ -164,6 +164,8 @@ export function planStack(home: Home, settings: StackSettings, env: Environment)
       ...redis,
       ...cluster,
       OFFSHOOT_API_KEY: settings.apiKey,
+      OFFSHOOT_SECRETS_KEY: settings.secretsKey,
+      OFFSHOOT_PUBLIC_URL: env.OFFSHOOT_PUBLIC_URL?.trim() || gatewayUrl(settings),
       OFFSHOOT_PROXY_URL: proxyUrl(settings, env),
       ...(name === 'gateway' && {
         OFFSHOOT_PORT: String(ports.gateway),

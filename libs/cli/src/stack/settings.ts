@@ -26,6 +26,7 @@ const stackSettings = z.object({
   store: storeChoice.optional(),
   ports: z.object({ gateway: port, nats: port, redis: port, proxy: port.optional() }),
   apiKey: secret,
+  secretsKey: secret.optional(),
   clusterToken: secret,
   redisPassword: secret,
   /** Each service's own password derives from it. */
@@ -108,6 +109,7 @@ export async function settle(
   const settings: StackSettings = {
     version: 1,
     apiKey: `e2b_${hex()}`,
+    secretsKey: hex(),
     clusterToken: hex(),
     redisPassword: hex(),
     natsServicesPassword: hex(),

@@ -1,5 +1,6 @@
 import { z } from 'zod';
-import { diskMib, nothing, token } from '../fields';
+import { blobRef } from '../blob';
+import { count, diskMib, nothing, token } from '../fields';
 import { image } from '../image';
 import { jobApi } from '../public/job';
 import { upload, uploadApi } from '../public/upload';
@@ -13,6 +14,12 @@ export const imageCacheCalls = {
     'image-cache.import',
     z.object({ project: token, reference: z.string(), diskMib: diskMib.optional() }),
     image,
+  ),
+  /** The layers of an empty filesystem. */
+  blank: call(
+    'image-cache.blank',
+    z.object({ project: token, sizeBytes: count }),
+    z.array(blobRef),
   ),
   /**
    * Where blobs are read and written over HTTP, with the cluster token: at the replica that answers,

@@ -2,6 +2,7 @@ import { z } from 'zod';
 import { count, nothing, timestamp, token } from '../fields';
 import { guestsInUse } from '../public/access';
 import { nodeStatus } from '../public/operate';
+import { sample } from '../public/sample';
 import { sandbox } from '../public/sandbox';
 import { snapshotSummary } from '../snapshot-manifest';
 import { call } from './call';
@@ -68,6 +69,8 @@ export const schedulerCalls = {
       silent: z.array(z.object({ nodeId: token, lastHeardAt: timestamp })),
     }),
   ),
+  /** A node's latest figures of its guests. */
+  samples: call('scheduler.samples', z.array(z.object({ sandboxId: token, sample })), nothing),
   inUse: call('scheduler.in-use', z.object({ project: token }), guestsInUse),
   /** Pauses the project's running sandboxes, as far as it can. */
   pauseProject: call(

@@ -3,15 +3,18 @@ import { blobRef } from '../blob';
 import { count, digest, nothing, sizes, token } from '../fields';
 import { image } from '../image';
 import { portableSnapshot } from '../portable-snapshot';
+import { artifact } from '../public/artifact';
 import { sandbox } from '../public/sandbox';
 import { template } from '../public/template';
 import { sharedBoot } from '../shared-boot';
-import { snapshotManifest, snapshotSummary } from '../snapshot-manifest';
+import { mountedVolume, snapshotManifest, snapshotSummary } from '../snapshot-manifest';
+import { storedVolume, writerStamp } from '../stored-volume';
 import { call } from './call';
 
 /** An image, and the sizes that its sandboxes get unless they ask for others. */
 const sizedImage = z.object({ image, sizes });
 const ofTemplate = z.object({ project: token, template: z.string() });
+const ofVolume = z.object({ project: token, name: z.string() });
 const bootClaim = z.object({ key: z.string().regex(/^[0-9a-f]{64}$/), nodeId: token });
 
 export const snapshotStoreCalls = {
@@ -116,6 +119,45 @@ export const snapshotStoreCalls = {
     'snapshot-store.storage',
     z.object({ only: token.optional() }),
     z.array(z.object({ project: token, bytes: count })),
+  ),
+  /** Without `layers` it is blank. Fails with `already_exists`, unless that volume has this id. */
+  addVolume: call(
+    'snapshot-store.add-volume',
+    storedVolume.pick({ id: true, project: true, name: true, sizeBytes: true }).extend({
+      layers: storedVolume.shape.layers.optional(),
+    }),
+    storedVolume,
+  ),
+  /** These two fail with `not_found`. */
+  volume: call('snapshot-store.volume', ofVolume, storedVolume),
+  removeVolume: call('snapshot-store.remove-volume', ofVolume, storedVolume),
+  volumes: call(
+    'snapshot-store.volumes',
+    z.object({ project: token, limit: count, after: z.string().optional() }),
+    z.object({
+      volumes: z.array(storedVolume.omit({ layers: true }).extend({ storedBytes: count })),
+      next: z.string().nullable(),
+    }),
+  ),
+  /**
+   * Makes a writer's state the volume's, unless it has a later one of that writer. Fails with
+   * `wrong_state` if another has saved or deleted it since this one mounted it.
+   */
+  saveVolume: call(
+    'snapshot-store.save-volume',
+    z.object({ project: token, volume: mountedVolume, stamp: writerStamp }),
+    nothing,
+  ),
+  /** Its blob is in the object store. If there is one of this id, that is given instead. */
+  addArtifact: call(
+    'snapshot-store.add-artifact',
+    z.object({ project: token, artifact }),
+    artifact,
+  ),
+  artifact: call(
+    'snapshot-store.artifact',
+    z.object({ project: token, id: z.string() }),
+    artifact.nullable(),
   ),
   /** Takes a snapshot out of the catalogue, and then off its node. Safe to repeat. */
   discard: call('snapshot-store.discard', z.object({ snapshotId: token }), nothing),

@@ -1,8 +1,12 @@
 import { z } from 'zod';
+import { blobRef } from '../blob';
 import { bootable } from '../bootable';
-import { count, digest, nothing, timestamp, token } from '../fields';
+import { confines } from '../confines';
+import { count, digest, guestPath, guestUser, nothing, timestamp, token } from '../fields';
 import { portableSnapshot } from '../portable-snapshot';
-import { call } from './call';
+import { mount } from '../public/volume';
+import { mountedVolume } from '../snapshot-manifest';
+import { absence, call } from './call';
 
 /** One life of a sandbox in one VM. A node refuses an epoch older than one that it has seen. */
 export const lease = z.object({ sandboxId: token, epoch: count });
@@ -10,7 +14,12 @@ export type Lease = z.infer<typeof lease>;
 
 export const machineStatus = z.discriminatedUnion('state', [
   z.object({ state: z.literal('running') }),
-  z.object({ state: z.literal('paused'), snapshotId: token, at: timestamp }),
+  z.object({
+    state: z.literal('paused'),
+    snapshotId: token,
+    at: timestamp,
+    diskOnly: z.literal(true).optional(),
+  }),
   z.object({ state: z.literal('gone'), cause: z.string(), at: timestamp.nullable() }),
 ]);
 export type MachineStatus = z.infer<typeof machineStatus>;
@@ -37,6 +46,9 @@ export const vmHostCalls = {
       incarnation: token.optional(),
       /** Null for a resume, which keeps its identity. */
       clone: z.object({ env: z.record(z.string(), z.string()) }).nullable(),
+      confines: confines.prefault({}),
+      /** Those that its snapshot does not have are mounted. */
+      volumes: z.array(mount).default([]),
     }),
     nothing,
   ),
@@ -50,7 +62,25 @@ export const vmHostCalls = {
     z.object({ booted: z.boolean(), output: z.string() }),
   ),
   /** Answers once the snapshot is synced and in the catalogue. A failure leaves the guest running. */
-  pause: call('vm-host.pause', lease, machineStatus),
+  pause: call(
+    'vm-host.pause',
+    lease.extend({ diskOnly: z.boolean().default(false) }),
+    machineStatus,
+  ),
+  /** A call with a lower `sequence` than one before it changes nothing. */
+  confine: call('vm-host.confine', lease.extend({ confines, sequence: count }), nothing),
+  /** A volume as the guest or its snapshot has it, once the object store has all its layers. */
+  exportVolume: call(
+    'vm-host.export-volume',
+    source.extend({ name: z.string() }),
+    z.object({ volume: mountedVolume, epoch: count, at: timestamp }),
+  ),
+  /** Copies a guest's file, or a tar of its folder, to the object store. */
+  exportPath: call(
+    'vm-host.export-path',
+    z.object({ project: token, id: z.string(), path: guestPath, user: guestUser.optional() }),
+    z.union([absence, z.object({ blob: blobRef, path: z.string(), isFolder: z.boolean() })]),
+  ),
   /** Makes a named snapshot. The guest goes on. */
   snapshot: call(
     'vm-host.snapshot',

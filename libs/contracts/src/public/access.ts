@@ -8,7 +8,7 @@ export const DEFAULT_PROJECT = 'default';
 
 export const SCOPES = [
   ...['read', 'exec', 'sandboxes', 'templates'],
-  ...['usage', 'admin', 'operator'],
+  ...['secrets', 'usage', 'admin', 'operator'],
 ] as const;
 export type Scope = (typeof SCOPES)[number];
 

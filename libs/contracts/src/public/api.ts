@@ -1,5 +1,6 @@
 import type { z } from 'zod';
 import { accessApi } from './access';
+import { artifactApi } from './artifact';
 import { buildApi } from './build';
 import { commandApi } from './command';
 import { fileApi } from './file';
@@ -8,9 +9,11 @@ import { operateApi } from './operate';
 import type { Owner } from './operation';
 import { portApi } from './port';
 import { sandboxApi } from './sandbox';
+import { secretApi } from './secret';
 import { templateApi } from './template';
 import { traceApi } from './trace';
 import { usageApi } from './usage';
+import { volumeApi } from './volume';
 
 /** Every public operation, by `<resource>.<verb>`. Both doors and the SDK are made from this. */
 export const api = {
@@ -25,6 +28,9 @@ export const api = {
   ...accessApi,
   ...usageApi,
   ...portApi,
+  ...secretApi,
+  ...volumeApi,
+  ...artifactApi,
 };
 
 type Api = typeof api;

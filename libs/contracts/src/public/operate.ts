@@ -11,6 +11,8 @@ export const nodeStatus = z.object({
   frontEnd: z.enum(['ublk', 'fuse']),
   /** Why the node picked that VMM and front end. */
   reason: z.string(),
+  /** Why its guests have no network, if they have none. */
+  offline: z.string().nullable().default(null),
   sandboxes: count,
   maxSandboxes: count,
   memoryTotalMib: count,

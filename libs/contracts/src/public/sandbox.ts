@@ -11,6 +11,11 @@ import {
   templateReference,
   timestamp,
 } from '../fields';
+import { confines, limitsRequest } from '../confines';
+import { networkRequest } from '../network';
+import { sample } from './sample';
+import { MAX_SANDBOX_SECRETS } from './secret';
+import { mount, mountsRequest } from './volume';
 import { DEFAULT_DISK_MIB } from '../image';
 import { changes, reads } from './operation';
 import { template } from './template';
@@ -75,6 +80,10 @@ export const sandbox = z.object({
     .default(null),
   onLost: onLost.default('keep'),
   checkpointEveryMs: checkpointEveryMs.default(null),
+  ...confines.shape,
+  volumes: z.array(mount).default([]),
+  /** That snapshot has no memory, so the sandbox boots from it. */
+  diskOnly: z.boolean().default(false),
   /** The ports that the proxy serves with no token. */
   publicPorts: z.array(z.number()).default([]),
   /** Why the sandbox is lost, or why the platform paused or deleted it. */
@@ -89,6 +98,8 @@ export const sandbox = z.object({
 export type Sandbox = z.infer<typeof sandbox>;
 
 const id = reference;
+/** `network` replaces the whole policy, and `limits` those that it names. */
+const confining = { network: networkRequest.optional(), limits: limitsRequest.optional() };
 
 export const sandboxApi = {
   'sandbox.create': changes(
@@ -102,6 +113,9 @@ export const sandboxApi = {
       onTimeout: onTimeout.default('pause'),
       onLost: onLost.default('keep'),
       checkpointEveryMs: checkpointEveryMs.default(null),
+      ...confining,
+      secrets: z.array(name).max(MAX_SANDBOX_SECRETS).optional(),
+      volumes: mountsRequest.optional(),
       queueMs,
     }),
     sandbox,
@@ -123,7 +137,24 @@ export const sandboxApi = {
     z.strictObject({ id, timeoutMs, onTimeout: onTimeout.optional() }),
     sandbox,
   ),
-  'sandbox.pause': changes('scheduler', z.strictObject({ id, durable }), sandbox),
+  'sandbox.update': changes(
+    'scheduler',
+    z
+      .strictObject({ id, ...confining })
+      .refine((r) => (r.network ?? r.limits) !== undefined, 'give "network" or "limits"'),
+    sandbox,
+  ),
+  /** Oldest first. */
+  'sandbox.metrics': reads(
+    'scheduler',
+    z.strictObject({ id, from: z.iso.datetime({ offset: true }).optional() }),
+    z.object({ samples: z.array(sample) }),
+  ),
+  'sandbox.pause': changes(
+    'scheduler',
+    z.strictObject({ id, durable, diskOnly: z.boolean().default(false) }),
+    sandbox,
+  ),
   'sandbox.resume': changes(
     'scheduler',
     z.strictObject({
@@ -147,6 +178,7 @@ export const sandboxApi = {
       onTimeout: onTimeout.optional(),
       onLost: onLost.optional(),
       checkpointEveryMs: checkpointEveryMs.optional(),
+      ...confining,
       /** Spreads the children evenly over the nodes. Otherwise they stay by their parent if they fit. */
       spread: z.boolean().default(false),
       queueMs,
@@ -155,5 +187,10 @@ export const sandboxApi = {
   ),
   'sandbox.snapshot': changes('scheduler', z.strictObject({ id, name, durable }), template),
   'sandbox.checkpoint': changes('scheduler', z.strictObject({ id, durable }), sandbox),
-  'sandbox.delete': changes('scheduler', z.strictObject({ id }), sandbox),
+  'sandbox.delete': changes(
+    'scheduler',
+    /** With `discard`, what it wrote to its volumes is not saved. */
+    z.strictObject({ id, discard: z.boolean().default(false) }),
+    sandbox,
+  ),
 };

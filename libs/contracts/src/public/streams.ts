@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { count, digest, guestPath, guestPort, guestUser, reference } from '../fields';
+import { count, digest, guestPath, guestPort, guestUser, reference, token } from '../fields';
 
 const decimal = z.string().regex(/^\d{1,15}$/, 'must be a whole number');
 const file = { id: reference, path: guestPath, user: guestUser.optional() };
@@ -36,6 +36,12 @@ export const streamRoutes = {
       port: decimal.transform(Number).pipe(guestPort),
     }),
   },
+};
+
+/** GET, with no key: the link of an artifact. */
+export const artifactRoute = {
+  path: '/v1/artifact/content',
+  query: z.strictObject({ project: token, id: token, token: reference }),
 };
 
 export const TUNNEL_PROTOCOL = 'tcp';

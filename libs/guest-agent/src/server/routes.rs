@@ -2,12 +2,12 @@
 
 use crate::command::Commands;
 use crate::error::{Result, invalid};
-use crate::files;
 use crate::guest::Guest;
 use crate::identity::Identity;
 use crate::step::{Reply, Step};
 use crate::tunnel::Tunnels;
 use crate::watch::Watches;
+use crate::{files, usage, volumes};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -55,6 +55,9 @@ impl Routes {
                 .map(Step::Done),
             "ping" => nothing().map(|_| done(())),
             "sync" => nothing().map(|_| Step::Files(Box::new(files::sync))),
+            "usage" => nothing().and_then(|_| usage::usage()).map(Step::Done),
+            "volume.mount" => self.on_files(params, volumes::mount),
+            "volume.sync" => self.on_files(params, volumes::sync),
 
             "command.start" => self.commands.start(parse(params)?, payload),
             "command.read" => self.commands.read(parse(params)?),

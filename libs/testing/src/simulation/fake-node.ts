@@ -5,6 +5,7 @@ import {
   randomId,
   schedulerCalls,
   vmHostCalls,
+  type Confines,
   type Call,
   type Heartbeat,
   type Lease,
@@ -25,7 +26,7 @@ export type FakeNodeOptions = Partial<NodeStatus & Pick<Heartbeat, 'warm' | 'res
 export const fakeNodeStatus = (id: string): NodeStatus => ({
   ...{ id, pid: 1, state: 'ready', vmm: fakeManifest().vmm, frontEnd: 'fuse', reason: 'a fake' },
   ...{ sandboxes: 0, maxSandboxes: 200, memoryTotalMib: 65_536, memoryAvailableMib: 60_000 },
-  ...{ load: 0, diskAvailableMib: 100_000, pendingUploads: 0 },
+  ...{ load: 0, diskAvailableMib: 100_000, pendingUploads: 0, offline: null },
 });
 
 /** Stands in for vm-host: it keeps its contract with the scheduler, and runs no guest. */
@@ -33,6 +34,7 @@ export class FakeNode {
   /** The epoch of each guest. */
   readonly guests = new Map<string, number>();
   /** Every start that made a guest, with the snapshot that it came from. */
+  readonly confines = new Map<string, Confines>();
   readonly starts: (Lease & { snapshotId?: string })[] = [];
   /** Each runs before its call does its work, and may wait or throw. */
   before: Partial<Record<Verb, (request: Partial<Lease>) => unknown>> = {};
@@ -177,6 +179,7 @@ export class FakeNode {
         : this.catalogue.entries.values();
       for (const entry of entries) entry.stored ||= entry.manifest.nodeId === this.id;
     });
+    serve('confine', ({ sandboxId, confines }) => void this.confines.set(sandboxId, confines));
     serve('drop', ({ snapshotId }) => void this.catalogue.entries.delete(snapshotId));
     serve('destroy', (lease) => void this.end(lease, 'it was deleted'));
     serve('status', status);

@@ -2,10 +2,18 @@ import { createReadStream } from 'node:fs';
 import { addAbortSignal, type Duplex } from 'node:stream';
 import type { BlockExport, Blockd } from '@offshoot/block-client';
 import { z } from 'zod';
-import type { BootSpec, FrozenState, MemoryCaptureSpec, RestoreSpec, Vm, VmExit } from '../driver';
+import type {
+  BootSpec,
+  DriveLimits,
+  FrozenState,
+  MemoryCaptureSpec,
+  RestoreSpec,
+  Vm,
+  VmExit,
+} from '../driver';
 import { poll } from '../vm-watch';
 import type { FirecrackerProcess } from './launch';
-import { AGENT_PORT, FILES, machineResources } from './machine';
+import { AGENT_PORT, FILES, machineResources, SPARES } from './machine';
 import { requestPort } from './vsock';
 
 const MAX_DEVICE_STATE_BYTES = 4 << 20;
@@ -59,13 +67,14 @@ export class FirecrackerVm implements Vm {
     this.hasGuest = true;
   }
 
-  async restore({ disk, memory, deviceState }: RestoreSpec): Promise<void> {
+  async restore({ disk, memory, deviceState, spares = [] }: RestoreSpec): Promise<void> {
     const { root, api } = this.process;
     await this.step('restore', async () => {
       await Promise.all([
         root.create(FILES.loadedState, deviceState),
         this.attach(disk, FILES.disk),
         this.attach(memory, FILES.memory),
+        ...spares.map((served, drive) => this.attach(served, `${FILES.inserted}${drive}`)),
       ]);
       await api.call('PUT', '/snapshot/load', {
         snapshot_path: `/${FILES.loadedState}`,
@@ -76,6 +85,32 @@ export class FirecrackerVm implements Vm {
       });
     });
     this.hasGuest = true;
+  }
+
+  insert(drive: number, served: BlockExport): Promise<void> {
+    const name = `${FILES.inserted}${drive}`;
+    return this.step('inserting a drive', async () => {
+      await this.attach(served, name);
+      await this.patchDrive(SPARES[drive], { path_on_host: `/${name}` });
+    });
+  }
+
+  limitDrives({ bytesPerSecond, operationsPerSecond }: DriveLimits, spares: number): Promise<void> {
+    // A bucket of size 0 is none.
+    const bucket = (rate: number | null) => ({
+      size: Math.ceil((rate ?? 0) / 10),
+      refill_time: 100,
+    });
+    const limiter = { bandwidth: bucket(bytesPerSecond), ops: bucket(operationsPerSecond) };
+    return this.step('limiting the drives', async () => {
+      for (const id of ['root', ...SPARES.slice(0, spares)]) {
+        await this.patchDrive(id, { rate_limiter: limiter });
+      }
+    });
+  }
+
+  limitCpu(percent: number | null): Promise<void> {
+    return this.process.jail.limitCpu(percent);
   }
 
   /** Waits for the agent to listen, which takes a booting guest a while. */
@@ -185,6 +220,10 @@ export class FirecrackerVm implements Vm {
     // Even one that fails resets vsock, and the next capture writes every page in any case.
     await this.snapshot('Diff').catch(() => undefined);
     return true;
+  }
+
+  private async patchDrive(id: string | undefined, change: object): Promise<void> {
+    await this.process.api.call('PATCH', `/drives/${id}`, { drive_id: id, ...change });
   }
 
   private requireGuest(): void {

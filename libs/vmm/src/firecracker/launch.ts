@@ -4,9 +4,10 @@ import { join } from 'node:path';
 import type { MachineShape, VmRecord } from '../driver';
 import type { Jail } from '../jail';
 import { JailRoot } from '../jail-root';
+import { MAKE_TAP } from '../tap';
 import { poll, VmWatch } from '../vm-watch';
 import { FirecrackerApi } from './api';
-import { SPARE_BYTES, SPARES, TAP } from './machine';
+import { SPARE_BYTES, SPARES } from './machine';
 
 /** Room in the jail beside one diff of guest memory: the VMM's binary, the kernel, the state. */
 const JAIL_FILES_MIB = 192;
@@ -17,13 +18,11 @@ const JAIL_FILES_MIB = 192;
  * The jail is a tmpfs. A diff's holes mean "unchanged", so they must be exact to the page, which
  * not every filesystem promises; Firecracker syncs the diff while the guest is stopped; and the
  * jailer's device nodes would not work in a run folder mounted nodev.
- *
- * The tap has no address, so the guest's packets go nowhere.
  */
 const PREPARE = `set -e
 mount --no-mtab -t tmpfs -o "size=$2m,nr_inodes=256,mode=0700,nosuid$3" jail "$1"
-[ ! -d /proc/sys/net/ipv6 ] || echo 1 >/proc/sys/net/ipv6/conf/default/disable_ipv6
-printf 'tuntap add ${TAP} mode tap user %s\\nlink set ${TAP} up\\n' "$4" | ip -batch -
+uid=$4
+${MAKE_TAP}
 shift 4; exec "$@"`;
 
 export interface FirecrackerProcess {

@@ -1,10 +1,12 @@
-import { SPARE_DRIVES, type MachineShape } from '../driver';
+import { SPARE_DRIVES, TAP, type MachineShape } from '../driver';
 import { kernelArguments, kvmArguments } from '../kernel-arguments';
 
 /** Names in every jail's root. Snapshots record the drives' and the vsock's, so they are fixed. */
 export const FILES = {
   disk: 'disk',
   memory: 'memory',
+  /** With the number of its spare drive. */
+  inserted: 'inserted',
   vsock: 'vsock.sock',
   kernel: 'kernel',
   initramfs: 'initramfs',
@@ -17,7 +19,6 @@ export const FILES = {
 
 export const SPARES = Array.from({ length: SPARE_DRIVES }, (_, index) => `spare${index}`);
 export const SPARE_BYTES = 4096;
-export const TAP = 'tap0';
 export const AGENT_PORT = 1024;
 
 /** The API requests, in order, that describe a new guest. A snapshot keeps all of it for ever. */

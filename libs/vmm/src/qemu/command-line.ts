@@ -1,4 +1,4 @@
-import { SPARE_DRIVES, type MachineShape, type VmmIdentity } from '../driver';
+import { SPARE_DRIVES, TAP, type MachineShape, type VmmIdentity } from '../driver';
 
 export const QEMU_BINARY = 'qemu-system-x86_64';
 /** A heap of huge pages spares nearly half the time that QEMU takes to build its machine. */
@@ -12,6 +12,9 @@ export const QMP_FD = 3;
 export const AGENT_FD = 4;
 export const STATE_FD = 5;
 
+/** As large as any volume, since QEMU does not tell a guest that a drive was swapped for a larger. */
+const SPARE_BYTES = 2 ** 40;
+
 /** Emulated `rep movsb` moves a byte at a time, and five-level paging slows every TLB miss. */
 export const EMULATED_CPU = 'max,erms=off,fsrm=off,la57=off';
 
@@ -22,15 +25,18 @@ export const EMULATED_CPU = 'max,erms=off,fsrm=off,la57=off';
 export function qemuArguments(
   shape: MachineShape,
   accelerator: VmmIdentity['accelerator'],
-  socketsDir?: string,
+  { socketsDir, tap }: { socketsDir?: string; tap?: boolean } = {},
 ): string[] {
   const socket = (id: keyof typeof SOCKETS, fd: number) =>
     socketsDir === undefined
       ? `socket,id=${id},fd=${fd}`
       : `socket,id=${id},path=${socketsDir}/${SOCKETS[id]},server=on,wait=off`;
   const spares = Array.from({ length: SPARE_DRIVES }, (_, index) => [
-    ['-blockdev', `null-co,node-name=spare${index},size=4096,read-zeroes=on`],
-    ['-device', `virtio-blk-device,drive=spare${index},serial=spare${index}`],
+    ['-blockdev', `null-co,node-name=spare${index},size=${SPARE_BYTES},read-zeroes=on`],
+    [
+      '-device',
+      `virtio-blk-device,id=spare${index}-device,drive=spare${index},serial=spare${index},werror=report,rerror=report`,
+    ],
   ]).flat();
   // On parallel threads, QEMU 7.2 can run stale code while the kernel patches itself, which panics it.
   const threads = shape.vcpus > 1 ? 'single' : 'multi';
@@ -53,9 +59,15 @@ export function qemuArguments(
     ['-device', 'virtio-serial-device,max_ports=2'],
     ['-device', 'virtserialport,chardev=agent,name=offshoot.agent'],
     // By default a full host disk would stop the guest, which would still be listed as running.
-    ['-device', 'virtio-blk-device,drive=root,serial=root,werror=report,rerror=report'],
+    [
+      '-device',
+      'virtio-blk-device,id=root-device,drive=root,serial=root,werror=report,rerror=report',
+    ],
     ...spares,
+    // Behind a hub, the NIC is the same device with a tap and without.
     ['-netdev', 'hubport,id=net,hubid=0'],
+    tap ? ['-netdev', `tap,id=tap,ifname=${TAP},script=no,downscript=no,vnet_hdr=off`] : [],
+    tap ? ['-netdev', 'hubport,id=out,hubid=0,netdev=tap'] : [],
     ['-device', 'virtio-net-device,netdev=net,mac=06:00:00:00:00:02'],
     ['-device', 'virtio-balloon-device,free-page-reporting=on,deflate-on-oom=on'],
   ].flat();

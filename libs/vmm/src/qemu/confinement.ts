@@ -1,6 +1,7 @@
 import { execFile } from 'node:child_process';
 import { promisify } from 'node:util';
 import type { Probe } from '../kvm-probe';
+import { MAKE_TAP } from '../tap';
 import { QEMU_BINARY } from './command-line';
 
 /** Where QEMU sees its own folder, and blockd's exports. */
@@ -14,12 +15,16 @@ const HUGE_PAGE_SETTINGS = '/sys/kernel/mm/transparent_hugepage';
 const HUGE_PAGE_PARENTS = ['/sys', '/sys/kernel', '/sys/kernel/mm'];
 
 const NAMESPACES = [
-  ['bwrap', '--unshare-net', '--unshare-pid', '--unshare-ipc', '--unshare-uts', '--as-pid-1'],
+  ['bwrap', '--unshare-pid', '--unshare-ipc', '--unshare-uts', '--as-pid-1'],
   ['--ro-bind', '/usr', '/usr', '--perms', '0755', '--dir', '/dev'],
   ...HUGE_PAGE_PARENTS.map((dir) => ['--perms', '0755', '--dir', dir]),
   ...['/bin', '/lib', '/lib64', HUGE_PAGE_SETTINGS].map((dir) => ['--ro-bind-try', dir, dir]),
   ...['/dev/null', '/dev/urandom'].map((device) => ['--dev-bind', device, device]),
 ].flat();
+
+const WITH_TAP = `set -e; uid=$1; shift
+${MAKE_TAP}
+exec "$@"`;
 
 export interface Confinement {
   workDir: string;
@@ -27,15 +32,21 @@ export interface Confinement {
   uid: number | null;
   /** A KVM device node that the VMM's user can open. */
   kvmDevice: string | null;
+  /** The like for the tap. Without it, QEMU's network namespace is empty. */
+  tunDevice: string | null;
 }
 
 /**
  * The command prefix that shows QEMU nothing but the system's programs, its own folder and
  * blockd's mount, where it can open only the exports whose random names it is told.
  */
-export function confine({ workDir, blocksDir, uid, kvmDevice }: Confinement): string[] {
+export function confine({ workDir, blocksDir, uid, kvmDevice, tunDevice }: Confinement): string[] {
   return [
+    tunDevice ? ['unshare', '--net', 'sh', '-c', WITH_TAP, 'tap', `${uid}`] : [],
     NAMESPACES,
+    tunDevice
+      ? ['--perms', '0755', '--dir', '/dev/net', '--dev-bind', tunDevice, '/dev/net/tun']
+      : ['--unshare-net'],
     ['--info-fd', `${INFO_FD}`],
     ['--bind', workDir, WORK_DIR, '--bind', blocksDir, BLOCKS_DIR],
     kvmDevice ? ['--dev-bind', kvmDevice, '/dev/kvm'] : [],
@@ -52,7 +63,7 @@ export function confine({ workDir, blocksDir, uid, kvmDevice }: Confinement): st
 /** Runs QEMU in its namespaces, to learn its version and that it can be confined here. */
 export async function probeQemu(): Promise<Probe & { version: string }> {
   try {
-    const [program = '', ...rest] = [...NAMESPACES, QEMU_BINARY, '--version'];
+    const [program = '', ...rest] = [...NAMESPACES, '--unshare-net', QEMU_BINARY, '--version'];
     const { stdout } = await promisify(execFile)(program, rest, { timeout: 60_000 });
     const version = /version (\d+\.\d+\.\d+)/.exec(stdout)?.[1] ?? 'unknown';
     return { usable: true, reason: `QEMU ${version} runs under bubblewrap`, version };

@@ -1,6 +1,6 @@
 import { execFile } from 'node:child_process';
-import { chown, mkdir } from 'node:fs/promises';
-import { join } from 'node:path';
+import { chown, mkdir, stat } from 'node:fs/promises';
+import { basename, join } from 'node:path';
 import type { Duplex } from 'node:stream';
 import { json } from 'node:stream/consumers';
 import { promisify } from 'node:util';
@@ -31,15 +31,17 @@ export interface QemuOptions {
   runDir: string;
   blockd: Blockd;
   timeoutScale: number;
+  /** Gives each guest's NIC a tap. Needs root. */
+  tap?: boolean;
 }
 
 const workDirOf = (jail: Jail) => join(jail.dir, 'work');
 
 /** A jail's user is in no group, so it gets a device node of its own. */
-async function kvmDeviceFor(jail: Jail): Promise<string> {
-  if (jail.uid === null) return '/dev/kvm';
-  const node = join(jail.dir, 'kvm');
-  await promisify(execFile)('cp', ['-a', '/dev/kvm', node]);
+async function deviceFor(jail: Jail, path: string): Promise<string> {
+  if (jail.uid === null || ((await stat(path)).mode & 0o006) === 0o006) return path;
+  const node = join(jail.dir, basename(path));
+  await promisify(execFile)('cp', ['-a', path, node]);
   await chown(node, jail.uid, jail.uid);
   return node;
 }
@@ -50,15 +52,16 @@ async function start(
   purpose: Purpose,
   options: QemuOptions,
 ): Promise<Vm> {
-  const { accelerator, blockd } = options;
+  const { accelerator, blockd, tap } = options;
   const workDir = workDirOf(jail);
   await mkdir(workDir, { mode: 0o700 });
   if (jail.uid !== null) await chown(workDir, jail.uid, jail.uid);
-  const kvmDevice = accelerator === 'kvm' ? await kvmDeviceFor(jail) : null;
+  const kvmDevice = accelerator === 'kvm' ? await deviceFor(jail, '/dev/kvm') : null;
+  const tunDevice = tap ? await deviceFor(jail, '/dev/net/tun') : null;
   const child = jail.launch(
     [
-      ...confine({ workDir, blocksDir: blockd.mountDir, uid: jail.uid, kvmDevice }),
-      ...[...QEMU_COMMAND, ...qemuArguments(shape, accelerator, WORK_DIR)],
+      ...confine({ workDir, blocksDir: blockd.mountDir, uid: jail.uid, kvmDevice, tunDevice }),
+      ...[...QEMU_COMMAND, ...qemuArguments(shape, accelerator, { socketsDir: WORK_DIR, tap })],
       // A QEMU that waits for state loads no firmware, so it cannot boot.
       ...(purpose === 'restore' ? ['-incoming', 'defer'] : []),
     ],

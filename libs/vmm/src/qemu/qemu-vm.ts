@@ -1,9 +1,10 @@
 import { chmod, copyFile, rm } from 'node:fs/promises';
-import { basename, join } from 'node:path';
+import { join } from 'node:path';
 import type { Duplex } from 'node:stream';
 import type { BlockExport, Blockd } from '@offshoot/block-client';
 import type {
   BootSpec,
+  DriveLimits,
   FrozenState,
   MemoryCaptureSpec,
   Purpose,
@@ -18,7 +19,8 @@ import type { JailRoot } from '../jail-root';
 import { kernelArguments, kvmArguments } from '../kernel-arguments';
 import type { VmWatch } from '../vm-watch';
 import { SOCKETS, STATE_FD } from './command-line';
-import { BLOCKS_DIR, WORK_DIR } from './confinement';
+import { WORK_DIR } from './confinement';
+import { addDisk, deviceOf, inJail, swapIn } from './drives';
 import type { Qmp } from './qmp';
 import { greet } from './sockets';
 
@@ -41,8 +43,6 @@ interface Empty {
   purpose: Purpose;
   accelerator: VmmIdentity['accelerator'];
 }
-
-const inJail = (served: BlockExport) => join(BLOCKS_DIR, basename(served.path));
 
 /**
  * A QEMU microvm whose memory is a private mapping of a blockd export. The pages that the guest
@@ -118,9 +118,33 @@ export class QemuVm implements Vm {
       Promise.all([
         qmp.event('RESUME'),
         this.build(spec),
+        ...(spec.spares ?? []).map((served, drive) => swapIn(qmp, drive, served)),
         qmp.execute('migrate-incoming', { uri: `fd:${STATE_FD}` }),
       ]),
     );
+  }
+
+  async insert(drive: number, served: BlockExport): Promise<void> {
+    await this.process.watch.during(
+      'inserting a drive',
+      swapIn(await this.monitor(), drive, served),
+    );
+  }
+
+  async limitDrives(limits: DriveLimits, spares: number): Promise<void> {
+    const qmp = await this.monitor();
+    const rates = {
+      ...{ bps: limits.bytesPerSecond ?? 0, bps_rd: 0, bps_wr: 0 },
+      ...{ iops: limits.operationsPerSecond ?? 0, iops_rd: 0, iops_wr: 0 },
+    };
+    const names = ['root', ...Array.from({ length: spares }, (_, drive) => `spare${drive}`)];
+    const limit = (name: string) =>
+      qmp.execute('block_set_io_throttle', { id: deviceOf(name), group: name, ...rates });
+    await this.process.watch.during('limiting the drives', Promise.all(names.map(limit)));
+  }
+
+  limitCpu(percent: number | null): Promise<void> {
+    return this.process.jail.limitCpu(percent);
   }
 
   /** QEMU serves one connection at a time, and this one lasts through captures. */
@@ -202,13 +226,7 @@ export class QemuVm implements Vm {
         share: false,
       }),
       this.setMachine('memory-backend', '/objects/ram'),
-      qmp.execute('blockdev-add', {
-        driver: 'file',
-        'node-name': 'root',
-        filename: inJail(disk),
-        locking: 'off',
-        discard: 'unmap',
-      }),
+      addDisk(qmp, 'root', disk),
       qmp.execute('x-exit-preconfig'),
     ]);
   }

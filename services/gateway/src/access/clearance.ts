@@ -12,17 +12,22 @@ type Shown = Partial<Record<'id' | 'name' | 'template' | 'image' | 'as', string>
     port?: number;
     public?: boolean;
     count?: number;
+    secrets?: string[];
+    network?: object;
+    limits?: object;
   };
 
 const DETAILS = [
   ...['template', 'image', 'name', 'as', 'path', 'from', 'to'],
   ...['commandId', 'signal', 'port', 'public', 'count'],
+  ...['secrets', 'network', 'limits'],
 ] as const;
 
-const detailOf = (request: Shown) =>
-  DETAILS.flatMap((field) =>
-    request[field] === undefined ? [] : `${field}=${request[field]}`,
-  ).join(' ') || null;
+function detailOf(request: Shown): string | null {
+  const shown = (value: unknown) => (typeof value === 'string' ? value : JSON.stringify(value));
+  const given = DETAILS.filter((field) => request[field] !== undefined);
+  return given.map((field) => `${field}=${shown(request[field])}`).join(' ') || null;
+}
 
 /** One request of an admitted key. */
 export interface Errand {

@@ -8,6 +8,8 @@ export const inRedis = {
   /** A project's key ids, by when each was made, and by when each will be forgotten. */
   keysOf: (project: string) => `gateway:keys:${project}`,
   keyEndsOf: (project: string) => `gateway:key-ends:${project}`,
+  /** A hash of a project's secrets, by name. */
+  secretsOf: (project: string) => `gateway:secrets:${project}`,
   rate: (project: string) => `gateway:rate:${project}`,
   audit: (project: string, kind: string) => `gateway:audit:${project}:${kind}`,
 };

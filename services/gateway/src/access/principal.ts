@@ -24,7 +24,7 @@ export interface Aim {
 }
 
 /** Who may change a thing may see it. */
-const WITH_READ = ['read', 'exec', 'sandboxes', 'templates'];
+const WITH_READ = ['read', 'exec', 'sandboxes', 'templates', 'secrets'];
 
 export const holds = ({ scopes }: Pick<Principal, 'scopes'>, scope: string): boolean =>
   scope === 'read' ? WITH_READ.some((each) => scopes.includes(each)) : scopes.includes(scope);

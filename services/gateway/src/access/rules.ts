@@ -24,7 +24,7 @@ const addsSandboxes: Rule = { scope: 'sandboxes', audit: 'resource', starts: tru
 const changesTemplate: Rule = { scope: 'templates', audit: 'resource' };
 const addsTemplates: Rule = { ...changesTemplate, stores: true };
 
-/** What each operation takes. Projects and keys enter their own changes in the audit log. */
+/** What each operation takes. Projects, keys and secrets enter their own changes in the audit log. */
 export const RULES: Record<OperationName, Rule> = {
   'sandbox.create': addsSandboxes,
   'sandbox.fork': addsSandboxes,
@@ -36,6 +36,8 @@ export const RULES: Record<OperationName, Rule> = {
   'sandbox.checkpoint': { ...changesSandbox, stores: true },
   'sandbox.snapshot': { scope: 'sandboxes', audit: 'resource', stores: true },
   'sandbox.delete': changesSandbox,
+  'sandbox.update': { scope: 'sandboxes', audit: 'resource' },
+  'sandbox.metrics': { ...read, narrow: true },
   'port.set': changesSandbox,
   'port.url': changesGuest,
 
@@ -74,6 +76,18 @@ export const RULES: Record<OperationName, Rule> = {
   'job.list': read,
   'job.cancel': changesTemplate,
   'trace.get': read,
+
+  'volume.create': { scope: 'sandboxes', audit: 'resource', stores: true },
+  'volume.get': read,
+  'volume.list': read,
+  'volume.delete': { scope: 'sandboxes', audit: 'resource' },
+  'artifact.create': { ...inGuest, audit: 'resource', stores: true },
+  'artifact.link': { scope: 'exec', audit: 'resource' },
+  'artifact.list': read,
+  'artifact.delete': { scope: 'sandboxes', audit: 'resource' },
+  'secret.set': { scope: 'secrets' },
+  'secret.list': read,
+  'secret.delete': { scope: 'secrets' },
 
   'usage.get': usage,
   'usage.report': usage,

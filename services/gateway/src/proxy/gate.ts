@@ -9,9 +9,9 @@ import {
 } from '@offshoot/contracts';
 import type { Guard } from '../access/guard';
 import { Denial, type Principal } from '../access/principal';
+import { grantOf, type Tokens } from '../access/tokens';
 import type { Router } from '../router';
-import type { GuestPort, PortTokens } from './tokens';
-import { originOf, type Visit } from './visit';
+import { originOf, type GuestPort, type Visit } from './visit';
 
 /** Leave to reach a port. */
 export interface Pass {
@@ -29,7 +29,7 @@ interface Parts {
   bus: Pick<Bus, 'call'>;
   guard: Guard;
   router: Router;
-  tokens: PortTokens;
+  tokens: Tokens;
   proxyUrl: URL | undefined;
 }
 
@@ -41,22 +41,21 @@ export class PortGate {
 
   async issue(
     { id, port, expiresInMs }: ParsedRequestOf<'port.url'>,
-    { project, keyId, expiresAt }: Principal,
+    principal: Principal,
   ): Promise<ResultOf<'port.url'>> {
     const { router, tokens, proxyUrl } = this.parts;
-    const sandbox = await router.find(project, id);
+    const sandbox = await router.find(principal.project, id);
     if (!proxyUrl) {
       const message = 'this cluster has no port proxy: set OFFSHOOT_PROXY_PORT on its gateways';
       throw new OffshootError('unsupported', message);
     }
-    const keyEndsMs = expiresAt === null ? Infinity : Date.parse(expiresAt);
-    const expiresMs = Math.min(Date.now() + expiresInMs, keyEndsMs);
-    const token = tokens.sign({ id, port }, { keyId, expiresMs });
+    const grant = grantOf(principal, expiresInMs);
+    const token = tokens.sign(['port', id, port], grant);
     const url = originOf(proxyUrl, { id, port });
     return {
       ...{ url, link: `${url}/?${PROXY_NAMES.token}=${token}`, proxyUrl: proxyUrl.origin, token },
       ...{
-        expiresAt: new Date(expiresMs).toISOString(),
+        expiresAt: new Date(grant.expiresMs).toISOString(),
         public: sandbox.publicPorts.includes(port),
       },
     };
@@ -98,7 +97,7 @@ export class PortGate {
     visit: Visit,
   ): Promise<{ good?: Pass['token']; problem?: string; keyId?: string }> {
     const signed = visit.tokens.flatMap((text) => {
-      const grant = this.parts.tokens.verify(visit, text);
+      const grant = this.parts.tokens.verify(['port', visit.id, visit.port], text);
       return grant ? { text, ...grant } : [];
     });
     const fresh = signed.filter(({ expiresMs }) => expiresMs > Date.now());

@@ -1,8 +1,8 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { OffshootError } from '@offshoot/contracts';
+import { Tokens } from '../access/tokens';
 import { headersForClient, headersForGuest } from './headers';
-import { PortTokens } from './tokens';
 import { parseVisit } from './visit';
 
 const proxyUrl = new URL('https://guests.example:7710');
@@ -99,9 +99,9 @@ test("a guest gets no header of the proxy's, and a body keeps its length", () =>
     ...['Host', 'h', 'Offshoot-Token', 'T', 'Authorization', 'own', 'X-Forwarded-For', 'lie'],
     ...['Connection', 'X-Hop, Content-Length', 'X-Hop', '1', 'Content-Length', '3'],
   );
-  const from = { address: '10.0.0.1', protocol: 'https', upgrades: false };
-  expect(headersForGuest(request, visit(), from)).toEqual([
-    ...['Host', 'h', 'Authorization', 'own', 'Content-Length', '3', 'Connection', 'close'],
+  const from = { address: '10.0.0.1', protocol: 'https' };
+  expect(headersForGuest(request, visit(), from).flat()).toEqual([
+    ...['Host', 'h', 'Authorization', 'own', 'Content-Length', '3'],
     ...['X-Forwarded-For', '10.0.0.1', 'X-Forwarded-Host', 'h', 'X-Forwarded-Proto', 'https'],
   ]);
 });
@@ -119,13 +119,13 @@ test("a guest's cookies reach no other guest, and cannot replace the token", () 
 });
 
 test('a token is good for one port of one sandbox, and for no change of its text', () => {
-  const [tokens, target] = [new PortTokens('root'), { id: 'abc', port: 80 }];
+  const [tokens, target] = [new Tokens('root'), ['port', 'abc', 80]];
   const grant = { keyId: 'k1', expiresMs: 1234 };
   const token = tokens.sign(target, grant);
   expect(tokens.verify(target, token)).toEqual(grant);
-  expect(tokens.verify({ ...target, port: 81 }, token)).toBeUndefined();
-  expect(tokens.verify({ ...target, id: 'abd' }, token)).toBeUndefined();
-  expect(new PortTokens('other').verify(target, token)).toBeUndefined();
+  expect(tokens.verify(['port', 'abc', 81], token)).toBeUndefined();
+  expect(tokens.verify(['port', 'abd', 80], token)).toBeUndefined();
+  expect(new Tokens('other').verify(target, token)).toBeUndefined();
   for (let at = 0; at < token.length; at++) {
     const changed = token.slice(0, at) + (token[at] === '7' ? '8' : '7') + token.slice(at + 1);
     expect(tokens.verify(target, changed)).toBeUndefined();

@@ -1,9 +1,13 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import { OffshootError, PROXY_NAMES, token as plainName } from '@offshoot/contracts';
-import type { GuestPort } from './tokens';
 
 const MAX_COOKIES_TRIED = 8;
 const TOKEN_PREFIX = `${PROXY_NAMES.token}=`;
+
+export interface GuestPort {
+  id: string;
+  port: number;
+}
 
 /** What a request to the proxy asks for. */
 export interface Visit extends GuestPort {

@@ -28,11 +28,19 @@ async function adoptOne(heir: Heir, record: TenantRecord, exports: Map<string, L
   const { sandboxId, epoch, project, jailId, pid, vmm, spec, exportIds, memory } = record;
   if (obstacle) throw new Error(obstacle);
   if (vmm.name !== host.vmm.name) throw new Error(`the node no longer uses ${vmm.name}`);
+  // Its slot would go on under rules that nobody could change.
+  if (record.hasNetwork && !host.uplink.network)
+    throw new Error('the node no longer has a network');
   const [disk, mapped] = [exports.get(exportIds.disk), exports.get(exportIds.memory)];
-  if (!disk || !mapped) throw new Error('blockd no longer serves its layers');
+  const volumes = exportIds.volumes.flatMap((id) => exports.get(id) ?? []);
+  if (!disk || !mapped || volumes.length < exportIds.volumes.length)
+    throw new Error('blockd no longer serves its layers');
   const vm = await driver.adopt({ id: jailId, pid, shape: spec.shape, memory: mapped });
-  const machine = await Machine.adopt(host, { spec, vm, vmm, disk, mapped, memory });
-  return { sandboxId, epoch, project, machine };
+  const { confines, sequence, agentProtocol } = record;
+  const legacy = { spec, vm, vmm, disk, mapped, memory, volumes, confines, agentProtocol };
+  const machine = await Machine.adopt(host, legacy);
+  machine.confinement.broker(sandboxId, confines);
+  return { sandboxId, epoch, project, sequence, machine };
 }
 
 /**
@@ -62,7 +70,7 @@ export async function adoptGuests(heir: Heir, records: TenantRecord[]): Promise<
   // VMMs go first: a device cannot be removed while one has it open.
   const orphans = await reclaimVms(runDir, new Set(tenants.map(({ machine }) => machine.vm.id)));
   for (const { machine } of tenants) {
-    for (const id of Object.values(machine.exportIds)) exports.delete(id);
+    for (const id of Object.values(machine.exportIds).flat()) exports.delete(id);
   }
   await Promise.all([...exports.keys()].map((id) => blockd.close(id)));
   if (records.length > 0) {

@@ -1,6 +1,6 @@
 import { readdir, readFile, rename, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { snapshotManifest, token, type LayerRef } from '@offshoot/contracts';
+import { confines, snapshotManifest, token, type LayerRef } from '@offshoot/contracts';
 import { jailsIn } from '@offshoot/vmm';
 import { z } from 'zod';
 import type { Tenant } from '../roster';
@@ -15,11 +15,20 @@ const tenantFile = z.object({
   project: token,
   pid: z.int(),
   vmm: snapshotManifest.shape.vmm,
-  exportIds: z.object({ disk: z.string(), memory: z.string() }),
+  exportIds: z.object({
+    disk: z.string(),
+    memory: z.string(),
+    volumes: z.array(z.string()).default([]),
+  }),
+  confines: confines.prefault({}),
+  /** Of the sandbox's record, when those were set. */
+  sequence: z.int().optional(),
+  agentProtocol: z.int().default(0),
+  hasNetwork: z.boolean().default(false),
   /** What the guest was started from. */
   spec: snapshotManifest
     .pick({
-      ...{ shape: true, diskBytes: true, disk: true, memory: true },
+      ...{ shape: true, diskBytes: true, disk: true, memory: true, volumes: true },
       ...{ defaults: true, kernel: true, parentId: true, bootKey: true },
     } as const)
     .extend({ fromTemplate: z.boolean() }),
@@ -64,8 +73,15 @@ export class TenantFiles {
   }
 
   private async write({ machine, ...tenant }: Tenant, memory: LayerRef[]): Promise<void> {
-    const { vm, vmm, exportIds, spec } = machine;
-    const file = { version: 1, ...tenant, pid: vm.pid, vmm, exportIds, spec, memory };
+    const { vm, vmm, exportIds, spec, agentProtocol, confinement } = machine;
+    const file = {
+      ...{ version: 1, ...tenant, pid: vm.pid, vmm, exportIds, spec, memory },
+      ...{
+        agentProtocol,
+        confines: confinement.confines,
+        hasNetwork: confinement.slot !== undefined,
+      },
+    };
     const path = join(this.jailsDir, vm.id, NAME);
     await writeFile(`${path}.new`, JSON.stringify(tenantFile.parse(file)), { mode: 0o600 });
     await rename(`${path}.new`, path);

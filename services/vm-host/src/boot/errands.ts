@@ -1,10 +1,8 @@
-import type { Assets } from '@offshoot/assets';
-import type { Bootable, Shape } from '@offshoot/contracts';
-import { inSpan } from '@offshoot/telemetry';
+import type { Bootable } from '@offshoot/contracts';
 import { stopping } from '../failures';
 import { newIdentity } from '../machine/identity';
-import { Machine, type Host, type Launch } from '../machine/machine';
-import { restore } from '../machine/restore';
+import { Machine, type Host } from '../machine/machine';
+import { booting, restore } from '../machine/restore';
 import { layerOf } from '../storage/layers';
 import type { Snapshot } from '../storage/device-state';
 
@@ -17,26 +15,20 @@ export class Errands {
   private readonly starts = new Set<Promise<unknown>>();
   private closed = false;
 
-  constructor(
-    private readonly host: Host,
-    private readonly assets: Assets,
-  ) {}
+  constructor(private readonly host: Host) {}
 
   /** The caller destroys the machine. */
   boot({ image, shape, diskBytes }: Bootable): Promise<Machine> {
-    const { kernel, initramfs } = this.assets;
+    const { kernel } = this.host.assets;
     const { defaults } = image;
     const spec = {
       ...{ shape, diskBytes, defaults, kernel: kernel.version },
       ...{ disk: image.layers.map(layerOf), memory: [], parentId: null, fromTemplate: false },
     };
     return this.track(() =>
-      Machine.start(
-        this.host,
-        spec,
-        booting(shape, kernel.path, initramfs.path),
-        newIdentity(NAME, defaults),
-      ),
+      Machine.start(this.host, spec, booting(this.host.assets), {
+        identity: newIdentity(NAME, defaults),
+      }),
     );
   }
 
@@ -66,8 +58,3 @@ export class Errands {
     return started;
   }
 }
-
-const booting =
-  (shape: Shape, kernelPath: string, initramfsPath: string): Launch =>
-  (vm, served) =>
-    inSpan('boot guest', () => vm.boot({ shape, kernelPath, initramfsPath, ...served }));

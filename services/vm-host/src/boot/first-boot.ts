@@ -1,10 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { randomId, type Bootable, type Image } from '@offshoot/contracts';
+import { layersOf, randomId, type Bootable, type Image } from '@offshoot/contracts';
 import { inSpan } from '@offshoot/telemetry';
 import { capture } from '../machine/capture';
 import type { Machine } from '../machine/machine';
 import type { Snapshot } from '../storage/device-state';
-import { layersOf } from '../storage/snapshots';
 import type { Errands } from './errands';
 import { warmUp } from './warm-up';
 

@@ -22,8 +22,8 @@ export function serveImageWork(
 ): ImageWork {
   const { nodeId } = host;
   const { OFFSHOOT_CLUSTER_TOKEN: clusterToken, OFFSHOOT_NODE_DIR: nodeDir } = settings;
-  const errands = new Errands(host, assets);
-  const trials = new Errands(host, assets);
+  const errands = new Errands(host);
+  const trials = new Errands(host);
   const parts = { host, bus, assets, cache, publisher, errands, trials, log };
   const bootSnapshots = new BootSnapshots(parts);
   const explained = <T>(step: string, work: Promise<T>) =>

@@ -45,7 +45,7 @@ export class Tool {
 
   static async start(guest: GuestClient, words: string[], timeoutMs?: number): Promise<Tool> {
     const id = randomId();
-    const command = { id, argv: ['/proc/1/exe', ...words], cwd: '/', timeoutMs };
+    const command = { id, argv: ['/proc/1/exe', ...words], user: '0', cwd: '/', timeoutMs };
     const options = { stdin: 'open', lossless: true, waitMs: 0, maxBytes: 0 } as const;
     await guest.call('command.start', { ...command, ...options });
     return new Tool(guest, id);
@@ -78,6 +78,13 @@ export class Tool {
       if (exit?.exitCode === 0) return;
       if (exit) throw new ToolFailure(complaint.trim() || `a tool ended with ${exit.outcome}`);
     }
+  }
+
+  /** If its guest has ended, so has it. */
+  async kill(): Promise<void> {
+    await this.guest
+      .call('command.signal', { id: this.id, signal: 'SIGKILL' })
+      .catch(() => undefined);
   }
 
   /** For a tool that prints nothing. */

@@ -71,6 +71,8 @@ beforeAll(async () => {
   host = {
     ...storage,
     pool,
+    assets,
+    uplink: { offline: 'this is a test' },
     memoryExports: new MemoryExports(storage),
     blobFaults: new BlobFaults(),
     nodeId: 'n',
@@ -93,7 +95,7 @@ beforeAll(async () => {
     host,
     { ...spec, parentId: null, fromTemplate: false },
     (vm, served) => vm.boot({ shape, ...files, ...served }),
-    newIdentity('template', defaults),
+    { identity: newIdentity('template', defaults) },
   );
   template = await save(booted, true);
   await booted.destroy();

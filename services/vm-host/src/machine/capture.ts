@@ -21,13 +21,29 @@ export interface CapturePlan {
  * Stops the guest's programs, so that none runs in a restored guest before its clock and identity
  * are set. A pause goes ahead without that, because saving a hung guest beats losing it.
  */
-async function freezePrograms({ guest, host }: Machine, { origin }: CapturePlan): Promise<void> {
+export async function freezePrograms(
+  { guest, host }: Machine,
+  { origin }: CapturePlan,
+): Promise<void> {
   try {
     await guest.call('freeze', {}, { deadlineMs: FREEZE_DEADLINE_MS * host.timeoutScale });
   } catch (error) {
     const hung = error instanceof GuestError && error.code === 'unresponsive';
     if (!hung || origin.kind !== 'pause') throw error;
   }
+}
+
+/** Completes the guest's sealed disks, and describes all of its snapshot but the memory. */
+export async function manifestOf(machine: Machine, { id, origin }: CapturePlan) {
+  const { host, spec, vmm, agentProtocol, confinement } = machine;
+  const { parentId, bootKey, shape, diskBytes, defaults, kernel } = spec;
+  const [disk, volumes] = [await machine.disk.finish(), await machine.mounts.finish()];
+  return {
+    ...{ version: 1 as const, id, origin, parentId, bootKey, nodeId: host.nodeId },
+    ...{ shape, diskBytes, disk, defaults, vmm, kernel, agentProtocol },
+    ...(volumes.length > 0 && { volumes }),
+    ...(confinement.isThrottled && { throttled: true as const }),
+  };
 }
 
 const release = (machine: Machine) => machine.goOn('after its capture');
@@ -37,10 +53,19 @@ const release = (machine: Machine) => machine.goOn('after its capture');
  * so a failure leaves the guest running, and the next capture holds these changes too.
  */
 export async function capture(machine: Machine, plan: CapturePlan): Promise<Snapshot> {
-  const { host, spec, vm, disk, memory } = machine;
-  await inSpan('prepare capture', () =>
-    Promise.all([disk.prepare(), memory.applyMerge(({ stack }) => machine.note(stack))]),
-  );
+  const { host, vm, disks, memory, mounts, guest } = machine;
+  // A volume is saved from its layers alone, so they must lack nothing that the guest has cached.
+  const syncVolumes = async () => {
+    if (plan.origin.kind !== 'fork')
+      await mounts.sync(guest, FREEZE_DEADLINE_MS * host.timeoutScale);
+  };
+  await inSpan('prepare capture', async () => {
+    await syncVolumes();
+    await Promise.all([
+      ...disks.map((disk) => disk.prepare()),
+      memory.applyMerge(({ stack }) => machine.note(stack)),
+    ]);
+  });
 
   // Taken first, so that the snapshot holds all that was acknowledged before this time.
   const createdAt = new Date().toISOString();
@@ -49,38 +74,27 @@ export async function capture(machine: Machine, plan: CapturePlan): Promise<Snap
   let released: Promise<void> | undefined;
   try {
     const frozen = await inSpan('guest stall', async (): Promise<FrozenState> => {
-      machine.guest.suspend();
+      guest.suspend();
       await freezePrograms(machine, plan);
+      await syncVolumes();
       const state = await vm.freeze({ base: memory.paths, out });
-      await disk.seal();
+      for (const disk of disks) await disk.seal();
       if (!plan.final) await (released = release(machine));
       return state;
     });
-    const diskLayers = await inSpan('finish layers', async () => {
+    const described = await inSpan('finish layers', async () => {
       await frozen.finishMemory();
-      return disk.finish();
+      return manifestOf(machine, plan);
     });
     const memoryLayer = { id: layer.id, fileBytes: (await stat(out)).size };
     const { deviceState } = frozen;
     const snapshot: Snapshot = {
       deviceState,
       manifest: {
-        version: 1,
-        id: plan.id,
-        origin: plan.origin,
-        parentId: spec.parentId,
-        bootKey: spec.bootKey,
-        nodeId: host.nodeId,
+        ...described,
         createdAt,
-        shape: spec.shape,
-        diskBytes: spec.diskBytes,
-        disk: diskLayers,
         memory: [...memory.refs, memoryLayer],
         deviceStateSha256: sha256(deviceState),
-        defaults: spec.defaults,
-        vmm: machine.vmm,
-        kernel: spec.kernel,
-        agentProtocol: machine.agentProtocol,
       },
     };
     await inSpan('keep snapshot', () => plan.keep(snapshot));

@@ -11,7 +11,7 @@ export class DiskErrors {
 
   constructor(
     private readonly blockd: Pick<Blockd, 'stats'>,
-    private readonly exportId: string,
+    private readonly exportIds: string[],
     private readonly fetchFault: () => OffshootError | undefined,
   ) {}
 
@@ -24,8 +24,14 @@ export class DiskErrors {
 
   /** The platform's fault, if there has been one: at all, or that this command may have met. */
   async find(commandId = ''): Promise<OffshootError | undefined> {
-    const { exports } = await this.blockd.stats(this.exportId);
-    const { errors = 0, corruptReads = 0, failedWrites = 0 } = exports[0] ?? {};
+    const stats = await Promise.all(this.exportIds.map((id) => this.blockd.stats(id)));
+    const sum = (field: 'errors' | 'corruptReads' | 'failedWrites') =>
+      stats.reduce((total, { exports }) => total + (exports[0]?.[field] ?? 0), 0);
+    const [errors, corruptReads, failedWrites] = [
+      sum('errors'),
+      sum('corruptReads'),
+      sum('failedWrites'),
+    ];
     this.seen = Math.max(this.seen, errors);
     if (errors <= (this.seenAtStart?.get(commandId) ?? 0)) return undefined;
     if (corruptReads > 0)

@@ -1,28 +1,41 @@
+import type { Assets } from '@offshoot/assets';
 import type { BlockExport, ListedExport } from '@offshoot/block-client';
 import {
+  layersOf,
   OffshootError,
+  UNCONFINED,
   type CommandDefaults,
+  type Confines,
   type LayerRef,
+  type MountedVolume,
   type Shape,
   type SnapshotManifest,
   type VmmIdentity,
 } from '@offshoot/contracts';
-import { GuestClient, type Identity } from '@offshoot/guest-client';
+import { AGENT_PROTOCOL, GuestClient, type Identity } from '@offshoot/guest-client';
 import { inSpan } from '@offshoot/telemetry';
-import type { Vm } from '@offshoot/vmm';
+import type { RestoreSpec, Vm } from '@offshoot/vmm';
 import { isBlockdAway, lapsed, VmmEnded } from '../failures';
 import type { BlobFaults } from '../storage/blob-faults';
 import { Disk } from '../storage/disk';
 import { LayerStack, type Storage } from '../storage/layer-stack';
 import type { MemoryExports } from '../storage/memory-exports';
+import { Confinement, type Terms, type Uplink } from './confinement';
 import { DiskErrors } from './disk-errors';
+import { Mounts } from './mounts';
 import { Undo } from './undo';
 import type { VmPool } from './vm-pool';
 
 const CORRUPT = 'a layer failed its checksum';
+/** The first that has a network, volumes and `usage`. */
+export const VOLUMES_PROTOCOL = 3;
+/** Those of a guest that is no sandbox. */
+const NO_TERMS: Terms = { sandboxId: '', confines: UNCONFINED };
 
 /** What every guest on this node is made from. */
 export interface Host extends Storage, Pick<SnapshotManifest, 'nodeId' | 'vmm'> {
+  assets: Pick<Assets, 'kernel' | 'initramfs'>;
+  uplink: Uplink;
   pool: VmPool;
   memoryExports: MemoryExports;
   blobFaults: BlobFaults;
@@ -36,6 +49,7 @@ export interface MachineSpec {
   diskBytes: number;
   disk: LayerRef[];
   memory: LayerRef[];
+  volumes?: MountedVolume[];
   defaults: CommandDefaults;
   kernel: string;
   /** The snapshot that it is restored from. Null means that it boots. */
@@ -46,7 +60,14 @@ export interface MachineSpec {
 }
 
 /** Boots or restores the guest. */
-export type Launch = (vm: Vm, served: { disk: BlockExport; memory: BlockExport }) => Promise<void>;
+export type Launch = (vm: Vm, served: Omit<RestoreSpec, 'deviceState'>) => Promise<void>;
+
+export interface Arrival {
+  identity?: Identity;
+  terms?: Terms;
+  /** What the guest's memory and device state are from, unless it boots. */
+  from?: Pick<SnapshotManifest, 'agentProtocol' | 'volumes' | 'throttled'>;
+}
 
 /** A guest that an earlier process ran. */
 export interface Legacy {
@@ -54,14 +75,18 @@ export interface Legacy {
   vm: Vm;
   vmm: VmmIdentity;
   disk: ListedExport;
+  volumes: ListedExport[];
+  confines: Confines;
+  agentProtocol: number;
   mapped: BlockExport;
   /** Its committed memory stack, or an earlier one. */
   memory: LayerRef[];
 }
 
-interface Parts extends Pick<Machine, 'spec' | 'vm' | 'vmm' | 'disk' | 'memory' | 'mapped'> {
-  undo: Undo;
-}
+type Parts = { undo: Undo } & Pick<
+  Machine,
+  'spec' | 'vm' | 'vmm' | 'disk' | 'memory' | 'mapped' | 'mounts' | 'confinement'
+>;
 
 /** One guest, and all that it holds on this node. */
 export class Machine {
@@ -75,13 +100,16 @@ export class Machine {
   readonly memory: LayerStack;
   /** The export of `spec.memory`, which the VMM maps. */
   readonly mapped: BlockExport;
-  readonly exportIds: { disk: string; memory: string };
+  readonly mounts: Mounts;
+  readonly confinement: Confinement;
+  readonly exportIds: { disk: string; memory: string; volumes: string[] };
   readonly diskErrors: DiskErrors;
+  readonly startedMs = performance.now();
   agentProtocol = 0;
+  isAdopted = false;
   /** Tells a later process which memory stack this guest's next capture builds on. */
   note: (memory: LayerRef[]) => Promise<void> = () => Promise.resolve();
   private readonly undo: Undo;
-  private readonly startedMs = performance.now();
   /** A drowsy guest's VMM runs, but it may have been left in a capture, or with a wrong clock. */
   private state: 'awake' | 'drowsy' | 'halted' = 'awake';
   private endedFor: string | undefined;
@@ -93,14 +121,23 @@ export class Machine {
     const { vm } = parts;
     ({ spec: this.spec, vm: this.vm, vmm: this.vmm, undo: this.undo } = parts);
     ({ disk: this.disk, memory: this.memory, mapped: this.mapped } = parts);
+    ({ mounts: this.mounts, confinement: this.confinement } = parts);
     this.guest = new GuestClient(() => vm.connect(), host.timeoutScale);
     void vm.exited.then(({ cause }) => this.guest.close(cause));
-    this.exportIds = { disk: this.disk.served.id, memory: this.mapped.id };
-    this.diskErrors = new DiskErrors(host.blockd, this.exportIds.disk, () => this.fetchFault());
+    const volumes = this.mounts.disks.map(({ served }) => served.id);
+    this.exportIds = { disk: this.disk.served.id, memory: this.mapped.id, volumes };
+    const drives = [this.exportIds.disk, ...volumes];
+    this.diskErrors = new DiskErrors(host.blockd, drives, () => this.fetchFault());
+  }
+
+  /** The root disk, and then the volumes. */
+  get disks(): Disk[] {
+    return [this.disk, ...this.mounts.disks];
   }
 
   /** Returns once the guest has answered. A failure leaves nothing behind. */
-  static async start(host: Host, spec: MachineSpec, launch: Launch, identity?: Identity) {
+  static async start(host: Host, spec: MachineSpec, launch: Launch, arrival: Arrival = {}) {
+    const { identity, terms = NO_TERMS, from } = arrival;
     const checkLease = host.pledge();
     const undo = new Undo();
     const exportIds: string[] = [];
@@ -109,24 +146,38 @@ export class Machine {
     try {
       const memory = new LayerStack(host, spec.memory);
       undo.add(() => memory.release());
+      const mounts = new Mounts(host);
+      undo.add(() => mounts.close());
       const { disk, mapped } = await inSpan('expose layers', async () => {
         const mapped = await host.memoryExports.acquire(spec, spec.fromTemplate);
         undo.add(() => mapped.release());
         const disk = await Disk.open(host, spec.disk, spec.diskBytes);
         undo.add(() => disk.close());
+        await mounts.open(spec.volumes ?? []);
         return { disk, mapped };
       });
-      exportIds.push(disk.served.id, mapped.served.id);
+      exportIds.push(...[disk, mapped, ...mounts.disks].map(({ served }) => served.id));
       const vm = await host.pool.take(spec.shape, spec.parentId === null ? 'boot' : 'restore');
       undo.add(() => vm.destroy());
       void vm.exited.then(({ cause }) => (exitCause = cause));
+      const pristine = { cpu: true, drives: !from?.throttled };
+      const confinement = new Confinement(host.uplink, vm, mounts.all.length, pristine);
+      await confinement.enforceNetwork(terms);
       checkLease();
-      await launch(vm, { disk: disk.served, memory: mapped.served });
+      const known = from?.volumes?.length ?? 0;
+      const spares = mounts.disks.slice(0, known).map(({ served }) => served);
+      await launch(vm, { shape: spec.shape, disk: disk.served, memory: mapped.served, spares });
 
-      const parts = { spec, vm, vmm: host.vmm, disk, memory, mapped: mapped.served, undo };
-      const machine = new Machine(host, parts);
-      await inSpan('guest hello', () => machine.hello(identity));
+      const parts = { spec, vm, vmm: host.vmm, disk, memory, mounts, confinement, undo };
+      const machine = new Machine(host, { ...parts, mapped: mapped.served });
+      const hasNetwork = (from?.agentProtocol ?? AGENT_PROTOCOL) >= VOLUMES_PROTOCOL;
+      const connected = hasNetwork ? confinement.slot !== undefined : undefined;
+      await inSpan('guest hello', () => machine.hello(identity, connected));
       mapped.answered();
+      if (mounts.all.length > known) {
+        await inSpan('mount volumes', () => mounts.mount(vm, machine.guest, known));
+      }
+      await confinement.enforceLimits(terms);
       machine.compactIfDeep();
       return machine;
     } catch (error) {
@@ -136,7 +187,7 @@ export class Machine {
       await undo.run().catch((err: unknown) => host.log.error({ err }, 'a failed start leaked'));
       checkLease();
       if (corrupt) throw new OffshootError('corrupt', CORRUPT, { cause: error });
-      throw host.blobFaults.since(startedMs, [...spec.disk, ...spec.memory]) ?? (ended || error);
+      throw host.blobFaults.since(startedMs, layersOf(spec)) ?? (ended || error);
     }
   }
 
@@ -154,8 +205,17 @@ export class Machine {
       undo.add(() => disk.close());
       const mapped = await host.memoryExports.acquire(spec, spec.fromTemplate, legacy.mapped);
       undo.add(() => mapped.release());
+      const mounts = new Mounts(host);
+      undo.add(() => mounts.close());
+      await mounts.open(spec.volumes ?? [], legacy.volumes);
       undo.add(() => vm.destroy());
-      return new Machine(host, { spec, vm, vmm, disk, memory, mapped: mapped.served, undo });
+      const { confines, agentProtocol } = legacy;
+      await host.uplink.network?.adopt(vm, confines.network);
+      const pristine = { cpu: false, drives: false };
+      const confinement = new Confinement(host.uplink, vm, mounts.all.length, pristine, confines);
+      const parts = { spec, vm, vmm, disk, memory, mounts, confinement, undo };
+      const machine = new Machine(host, { ...parts, mapped: mapped.served });
+      return Object.assign(machine, { agentProtocol, isAdopted: true });
     } catch (error) {
       await vm.destroy();
       await undo.run();
@@ -201,19 +261,19 @@ export class Machine {
   }
 
   /** Sets the guest's clock, and its identity if given, and then lets its programs run. */
-  async hello(identity?: Identity): Promise<void> {
-    this.agentProtocol = (await this.guest.call('hello', { identity })).protocol;
+  async hello(identity?: Identity, connected?: boolean): Promise<void> {
+    this.agentProtocol = (await this.guest.call('hello', { identity, connected })).protocol;
   }
 
   compactIfDeep(): void {
     this.memory.compactIfDeep();
-    this.disk.stack.compactIfDeep();
+    for (const { stack } of this.disks) stack.compactIfDeep();
   }
 
   /** Why the VMM ended. A damaged layer shows only as a signal, so blockd is asked too. */
   async explainExit(): Promise<string> {
     const { cause } = await this.vm.exited;
-    const ofBlockd = await blockdFault(this.host, Object.values(this.exportIds));
+    const ofBlockd = await blockdFault(this.host, Object.values(this.exportIds).flat());
     const fault = ofBlockd ?? this.fetchFault()?.message ?? this.endedFor;
     return fault ? `${fault}, and ${cause}` : cause;
   }
@@ -231,8 +291,7 @@ export class Machine {
   }
 
   private fetchFault(): OffshootError | undefined {
-    const { disk, memory } = this.spec;
-    return this.host.blobFaults.since(this.startedMs, [...disk, ...memory]);
+    return this.host.blobFaults.since(this.startedMs, layersOf(this.spec));
   }
 }
 

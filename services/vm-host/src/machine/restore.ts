@@ -1,8 +1,9 @@
-import { incompatibility, OffshootError } from '@offshoot/contracts';
+import { incompatibility, OffshootError, type MountedVolume } from '@offshoot/contracts';
 import { inSpan } from '@offshoot/telemetry';
 import type { Snapshot } from '../storage/device-state';
+import type { Terms } from './confinement';
 import { newIdentity } from './identity';
-import { Machine, type Host, type Launch } from './machine';
+import { Machine, VOLUMES_PROTOCOL, type Host, type Launch } from './machine';
 
 /** A guest that is new gets an identity, and `env` on top of its snapshot's. */
 export interface Clone {
@@ -10,22 +11,45 @@ export interface Clone {
   env: Record<string, string>;
 }
 
+export interface Extras {
+  terms?: Terms;
+  /** Those of the snapshot, and then any new ones. */
+  volumes?: MountedVolume[];
+}
+
+export const booting =
+  ({ kernel, initramfs }: Host['assets']): Launch =>
+  (vm, { shape, disk, memory }) =>
+    inSpan('boot guest', () =>
+      vm.boot({ shape, kernelPath: kernel.path, initramfsPath: initramfs.path, disk, memory }),
+    );
+
 /** Returns once the guest has answered. The caller holds the snapshot's layers meanwhile. */
-export function restore(host: Host, snapshot: Snapshot, clone: Clone | null): Promise<Machine> {
-  const { manifest, deviceState } = snapshot;
-  const { shape, origin } = manifest;
+export function restore(
+  host: Host,
+  { manifest, deviceState }: Snapshot,
+  clone: Clone | null,
+  { terms, volumes = manifest.volumes }: Extras = {},
+): Promise<Machine> {
+  const { origin, agentProtocol } = manifest;
+  const defaults = { ...manifest.defaults, env: { ...manifest.defaults.env, ...clone?.env } };
+  if (manifest.diskOnly && origin.kind !== 'boot') {
+    const kernel = host.assets.kernel.version;
+    const spec = { ...manifest, defaults, volumes, kernel, parentId: null, fromTemplate: false };
+    const identity = newIdentity(clone?.sandboxId ?? origin.sandboxId, defaults);
+    return Machine.start(host, spec, booting(host.assets), { identity, terms });
+  }
+
   const problem = incompatibility(manifest.vmm, host.vmm);
   if (problem) throw new OffshootError('incompatible', `the snapshot cannot run here: ${problem}`);
-  const defaults = { ...manifest.defaults, env: { ...manifest.defaults.env, ...clone?.env } };
+  if (agentProtocol < VOLUMES_PROTOCOL && volumes?.length) {
+    throw new OffshootError('unsupported', 'volumes: the snapshot is from before there were any');
+  }
   const fromTemplate = origin.kind === 'boot' || origin.kind === 'named';
   const bootKey = origin.kind === 'boot' ? origin.key : manifest.bootKey;
-  const spec = { ...manifest, defaults, bootKey, parentId: manifest.id, fromTemplate };
+  const spec = { ...manifest, defaults, volumes, bootKey, parentId: manifest.id, fromTemplate };
   const launch: Launch = (vm, served) =>
-    inSpan('restore guest', () => vm.restore({ shape, deviceState, ...served }));
-  return Machine.start(
-    host,
-    spec,
-    launch,
-    clone ? newIdentity(clone.sandboxId, defaults) : undefined,
-  );
+    inSpan('restore guest', () => vm.restore({ deviceState, ...served }));
+  const identity = clone ? newIdentity(clone.sandboxId, defaults) : undefined;
+  return Machine.start(host, spec, launch, { identity, terms, from: manifest });
 }

@@ -22,7 +22,7 @@ export class VmPool {
   private readonly refilling: Repeating;
 
   constructor(
-    private readonly driver: VmmDriver,
+    private readonly driver: Pick<VmmDriver, 'spawn'>,
     private readonly size: number,
     firstShape: Shape,
     log: Logger,

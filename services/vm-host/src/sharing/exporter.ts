@@ -1,11 +1,10 @@
 import { compressLayer, DISK_BLOCK_BYTES, MEMORY_BLOCK_BYTES } from '@offshoot/block-client';
-import type { BlobRef, LayerRef, PortableSnapshot } from '@offshoot/contracts';
+import { layersOf, type BlobRef, type LayerRef, type PortableSnapshot } from '@offshoot/contracts';
 import { KeyedQueue } from '@offshoot/service';
 import { inSpan } from '@offshoot/telemetry';
 import pLimit from 'p-limit';
 import { packed, type Snapshot } from '../storage/device-state';
 import { blobsAmong, isBlob, type Layers } from '../storage/layers';
-import { layersOf } from '../storage/snapshots';
 import type { Loans } from './loans';
 import type { Staging } from './staging';
 
@@ -18,6 +17,9 @@ export interface Exported {
   staged: BlobRef[];
 }
 
+/** None may outlast the caller's hold on the layers, even if another has failed. */
+const allEnded = <T>(work: Promise<T>[]) => Promise.allSettled(work).then(() => Promise.all(work));
+
 /** Gives a snapshot of this node the form in which any node can restore it. */
 export class Exporter {
   private readonly turns = new KeyedQueue();
@@ -29,19 +31,24 @@ export class Exporter {
 
   /** The caller holds its layers. */
   async export({ manifest, deviceState }: Snapshot): Promise<Exported> {
-    const { loans, staging } = this.parts;
-    await loans.settle(layersOf(manifest));
-    const stacks = [
-      manifest.disk.map((layer) => this.asBlob(layer, DISK_BLOCK_BYTES)),
-      manifest.memory.map((layer) => this.asBlob(layer, MEMORY_BLOCK_BYTES)),
+    const parts = [
+      this.stack(manifest.memory, MEMORY_BLOCK_BYTES),
+      this.stack(manifest.disk),
+      ...(manifest.volumes ?? []).map(({ layers }) => this.stack(layers)),
     ];
-    // None may outlast the caller's hold, even if another has failed.
-    await Promise.allSettled(stacks.flat());
-    const [disk = [], memory = []] = await Promise.all(stacks.map((stack) => Promise.all(stack)));
+    const [memory = [], disk = [], ...others] = await allEnded(parts);
+    const volumes = manifest.volumes?.map((each, at) => ({ ...each, layers: others[at] ?? [] }));
+    const portable = { ...manifest, disk, memory, ...(volumes && { volumes }) };
     return {
-      snapshot: packed({ manifest: { ...manifest, disk, memory }, deviceState }),
-      staged: blobsAmong([...disk, ...memory]).filter(({ digest }) => staging.has(digest)),
+      snapshot: packed({ manifest: portable, deviceState }),
+      staged: blobsAmong(layersOf(portable)).filter(({ digest }) => this.parts.staging.has(digest)),
     };
+  }
+
+  /** The same for one stack. */
+  async stack(layers: LayerRef[], blockBytes = DISK_BLOCK_BYTES): Promise<LayerRef[]> {
+    await this.parts.loans.settle(layers);
+    return allEnded(layers.map((layer) => this.asBlob(layer, blockBytes)));
   }
 
   private async asBlob(layer: LayerRef, blockBytes: number): Promise<LayerRef> {

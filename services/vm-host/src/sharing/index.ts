@@ -4,6 +4,7 @@ import {
   imageCacheCalls,
   OffshootError,
   vmHostCalls,
+  type LayerRef,
   type SharedBoot,
   type SnapshotManifest,
 } from '@offshoot/contracts';
@@ -11,6 +12,7 @@ import { repeat, requireClusterToken } from '@offshoot/service';
 import { gauge } from '@offshoot/telemetry';
 import { explain } from '../failures';
 import type { Context, OpenHost } from '../open-host';
+import { blobsAmong } from '../storage/layers';
 import { diskSpace, evict } from './eviction';
 import { Exporter } from './exporter';
 import { Loans } from './loans';
@@ -37,6 +39,8 @@ export interface Sharing {
   sources: Sources;
   uploader: Uploader;
   loans: Loans;
+  /** Gives a stack as blobs, once the object store has them. The caller holds its layers. */
+  publish(stack: LayerRef[]): Promise<LayerRef[]>;
   /** Deletes the node's copy of a snapshot. Safe to repeat. */
   drop(snapshotId: string): Promise<void>;
   /** What the heartbeat says of it. */
@@ -159,6 +163,11 @@ export function serveSharing(
 
   return {
     ...{ sources, uploader, loans, drop },
+    async publish(stack) {
+      const blobs = await exporter.stack(stack);
+      await Promise.all(blobsAmong(blobs).map((blob) => uploader.send(blob)));
+      return blobs;
+    },
     status: () => ({ pendingUploads: backlog.size, diskAvailableMib }),
     drain: () =>
       backlog

@@ -2,6 +2,7 @@ import type { BlobCache } from '@offshoot/blob-cache';
 import type { Bus } from '@offshoot/bus';
 import {
   hasCode,
+  layersOf,
   OffshootError,
   snapshotStoreCalls,
   vmHostCalls,
@@ -12,7 +13,7 @@ import { LRUCache } from 'lru-cache';
 import { withCacheCounts } from '../storage/cache-counts';
 import { unpacked, type Snapshot } from '../storage/device-state';
 import { blobsAmong, type Layers } from '../storage/layers';
-import { layersOf, type Snapshots } from '../storage/snapshots';
+import type { Snapshots } from '../storage/snapshots';
 import type { Loans } from './loans';
 
 const STORED_KEPT = 256;

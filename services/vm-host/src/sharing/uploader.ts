@@ -1,6 +1,7 @@
 import type { Bus } from '@offshoot/bus';
 import {
   hasCode,
+  layersOf,
   OffshootError,
   snapshotStoreCalls,
   type BlobRef,
@@ -11,7 +12,7 @@ import { counter, inSpan, type Logger } from '@offshoot/telemetry';
 import { explain } from '../failures';
 import type { Snapshot } from '../storage/device-state';
 import type { Layers } from '../storage/layers';
-import { layersOf, type Snapshots } from '../storage/snapshots';
+import type { Snapshots } from '../storage/snapshots';
 import { Backlog } from './backlog';
 import type { Exporter } from './exporter';
 import type { Staging } from './staging';
@@ -121,7 +122,8 @@ export class Uploader {
     }
   }
 
-  private send(blob: BlobRef): Promise<void> {
+  /** Does nothing unless the blob is staged. */
+  send(blob: BlobRef): Promise<void> {
     const { bus, staging, url, log } = this.parts;
     return this.turns.run(blob.digest, async () => {
       if (!staging.has(blob.digest)) return;

@@ -1,8 +1,7 @@
 import type { BlobCache } from '@offshoot/blob-cache';
-import type { Image, SnapshotManifest } from '@offshoot/contracts';
+import { layersOf, type Image, type SnapshotManifest } from '@offshoot/contracts';
 import { annotate } from '@offshoot/telemetry';
 import { blobsAmong } from './layers';
-import { layersOf } from './snapshots';
 
 /** Notes in the current span what the cache did for the blobs of `source` during `work`. */
 export function withCacheCounts<T>(

@@ -34,6 +34,14 @@ export class Publisher {
     );
   }
 
+  /** Stores the file that `write` makes. */
+  file(write: (path: string) => Promise<void>): Promise<BlobRef> {
+    return this.withScratch(async (path) => {
+      await write(path);
+      return this.blobs.client.upload(path);
+    });
+  }
+
   /** A layer's name, so that the file is collected even after a crash. */
   private async withScratch<T>(work: (path: string) => Promise<T>): Promise<T> {
     const scratch = this.layers.reserve();

@@ -1,6 +1,7 @@
 import { readdir, readFile, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import {
+  layersOf,
   OffshootError,
   snapshotManifest,
   type Lease,
@@ -25,8 +26,6 @@ const snapshotFile = z.object({
   manifest: snapshotManifest,
   deviceState: z.base64(),
 });
-
-export const layersOf = ({ disk, memory }: SnapshotManifest) => [...disk, ...memory];
 
 /** The snapshots on this node. Each holds its layers until it is dropped. */
 export class Snapshots {

@@ -1,0 +1,37 @@
+import { GuestError, type GuestClient } from '@offshoot/guest-client';
+
+/** `update-ca-certificates` keeps what is here. */
+const OWN_FILE = '/usr/local/share/ca-certificates/offshoot.crt';
+/** Debian's and Alpine's. It is made if the image has none. */
+const BUNDLE = '/etc/ssl/certs/ca-certificates.crt';
+const OTHER_BUNDLES = ['/etc/pki/tls/certs/ca-bundle.crt', '/etc/ssl/ca-bundle.pem'];
+
+/** For the runtimes that bring their own list of authorities. */
+export const TRUST_VARIABLES = {
+  NODE_EXTRA_CA_CERTS: OWN_FILE,
+  SSL_CERT_FILE: BUNDLE,
+  REQUESTS_CA_BUNDLE: BUNDLE,
+};
+
+async function exists(guest: GuestClient, path: string): Promise<boolean> {
+  try {
+    await guest.call('file.stat', { path, follow: true });
+    return true;
+  } catch (error) {
+    if (error instanceof GuestError && error.code === 'not_found') return false;
+    throw error;
+  }
+}
+
+/** Makes a new guest trust the authority under which the proxy answers for its secrets' hosts. */
+export async function trust(guest: GuestClient, authority: string): Promise<void> {
+  const payload = Buffer.from(`\n${authority}\n`);
+  const append = (path: string) => guest.call('file.write', { path, append: true }, { payload });
+  await guest.call('file.write', { path: OWN_FILE, truncate: true, mode: 0o644 }, { payload });
+  for (const target of (await exists(guest, BUNDLE)) ? [] : OTHER_BUNDLES) {
+    if (!(await exists(guest, target))) continue;
+    await guest.call('file.symlink', { path: BUNDLE, target });
+    break;
+  }
+  await append(BUNDLE);
+}
