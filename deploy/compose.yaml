@@ -30,6 +30,8 @@ x-service: &service
     OFFSHOOT_PORT: '7700'
     OFFSHOOT_LOG_LEVEL:
     OFFSHOOT_TIMEOUT_SCALE:
+    OFFSHOOT_NETWORK_ALLOW:
+    OFFSHOOT_NETWORK_DENY:
     OTEL_EXPORTER_OTLP_ENDPOINT: http://traces:4318
     # Jaeger takes no metrics.
     OTEL_METRICS_EXPORTER: none
@@ -56,6 +58,7 @@ x-node: &node
     <<: *settings
     OFFSHOOT_NODE_DIR: /data
     OFFSHOOT_POOL_SIZE:
+    OFFSHOOT_NETWORK:
   # FUSE, namespaces and cgroups; then a uid for each VM, with its files and its end.
   cap_add:
     [
@@ -72,7 +75,8 @@ x-node: &node
       KILL,
       SYS_PTRACE,
     ]
-  devices: [/dev/fuse]
+  devices: [/dev/fuse, /dev/net/tun]
+  networks: [cluster, outside]
   cgroup: private
   # It pauses its guests before it ends, which needs the services below.
   stop_grace_period: 10m
@@ -233,7 +237,7 @@ services:
 
 networks:
   cluster: { internal: true }
-  # For published ports and for registries.
+  # For published ports, registries and guests' egress.
   outside:
 
 volumes:

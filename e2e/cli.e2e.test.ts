@@ -291,11 +291,10 @@ describe('sandboxes', () => {
 
   it('refuses what this release cannot do', async () => {
     const results = await Promise.all([
-      cli('create', 'base', '--volume', 'v'),
       cli('create', 'base', '--history'),
       cli('fork', id, '--step', '1'),
     ]);
-    expect(results).toMatchObject(Array(3).fill(failure(1, /is not available/)));
+    expect(results).toMatchObject(Array(2).fill(failure(1, /is not available/)));
     expect(await stateOf(id)).toBe('running');
   });
 

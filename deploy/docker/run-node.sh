@@ -10,6 +10,9 @@ READY_WAIT_SECONDS=30
 awk '$3 ~ /^cgroup2?$/ && $4 ~ /^ro,/ { print $2 }' /proc/mounts | while read -r point; do
   mount -o remount,bind,rw "$point"
 done
+# So it does the network's settings, which are each namespace's own.
+mount --bind /proc/sys/net /proc/sys/net
+mount -o remount,bind,rw /proc/sys/net
 # On v2, a group that hands controllers down may hold no process. Only the machine's root group,
 # which has no type, is exempt.
 if [ -e $CGROUPS/cgroup.type ]; then

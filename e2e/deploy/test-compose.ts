@@ -50,6 +50,10 @@ async function exercise(project: ComposeProject, scratch: string, smallImage: st
       await project.up();
       await project.logIn();
       await bothReady();
+      assert.deepEqual(
+        (await readyNodes()).map(({ offline }) => offline),
+        [null, null],
+      );
     },
   );
 
@@ -84,7 +88,7 @@ async function exercise(project: ComposeProject, scratch: string, smallImage: st
   });
 
   await step('the trace viewer has that resume, from the gateway to the node', async () => {
-    const query = new URLSearchParams({ service: 'gateway', operation: 'sandbox.resume' });
+    const query = new URLSearchParams({ service: 'gateway', operation: 'gateway.sandbox.resume' });
     const url = `http://127.0.0.1:${PORTS.TRACES_PORT}/api/traces?${query.toString()}`;
     await waitFor(async () => {
       const answer = await project.run('curl', '-fsS', '--noproxy', '*', url);

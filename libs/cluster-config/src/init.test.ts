@@ -51,7 +51,7 @@ test('each party has its own secrets and no others', async () => {
     return [party, found.map(([name]) => name.replace(`nats:${party}`, 'own')).join(' ')];
   });
   expect(Object.fromEntries(held)).toEqual({
-    gateway: 'api-key cluster-token redis own',
+    gateway: 'api-key secrets-key cluster-token redis own',
     scheduler: 'redis own',
     'snapshot-store': 'cluster-token redis own',
     'image-cache': 'cluster-token redis own',

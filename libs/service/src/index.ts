@@ -12,4 +12,4 @@ export {
 export { KeyedQueue } from './keyed-queue';
 export { repeat, untilAvailable, type Repeating } from './repeat';
 export { runService, UnusableError, type Running, type ServiceContext } from './run-service';
-export { secret, wholeNumber } from './settings';
+export { listOf, networkSettings, secret, wholeNumber } from './settings';

@@ -1,3 +1,4 @@
+import { cidr } from '@offshoot/contracts';
 import { LOG_LEVELS } from '@offshoot/telemetry';
 import { z } from 'zod';
 import { tlsProblems } from './tls-settings';
@@ -8,6 +9,19 @@ export const wholeNumber = (min: number, max: number) =>
     .regex(/^\d+$/, 'must be a whole number')
     .transform(Number)
     .pipe(z.int().min(min).max(max));
+
+/** Items with commas or spaces between them. */
+export const listOf = (item: z.ZodType<string, string>) =>
+  z
+    .string()
+    .transform((text) => text.split(/[\s,]+/).filter(Boolean))
+    .pipe(z.array(item));
+
+/** What an operator opens and closes to all guests, and to other projects' pulls. */
+export const networkSettings = {
+  OFFSHOOT_NETWORK_ALLOW: listOf(cidr).default([]),
+  OFFSHOOT_NETWORK_DENY: listOf(cidr).default([]),
+};
 
 export const secret = z.string().min(16);
 

@@ -11,6 +11,7 @@ import { Blobs, sharedSuspects } from './blobs';
 import { Builder } from './build';
 import { BuiltIn } from './built-in';
 import { Converter } from './convert';
+import { Fence } from './fence';
 import { Externals, Importer } from './import';
 import { Cluster, Jobs, stopping, TemplateWork } from './jobs';
 import { LayerCache } from './layer-cache';
@@ -55,7 +56,9 @@ export async function startImageCache(
   const retention = new Retention(bus, log);
   const shared = { store, redis, bus, replicas, clusterToken, log };
 
-  const externals = new Externals({ store, clusterToken, insecureRegistries });
+  const { OFFSHOOT_NETWORK_ALLOW: opened, OFFSHOOT_NETWORK_DENY: closed } = settings;
+  const fence = new Fence({ opened, closed });
+  const externals = new Externals({ store, clusterToken, insecureRegistries, fence });
   const [blobs, uploads] = await Promise.all([
     Blobs.open({
       store,
@@ -81,7 +84,7 @@ export async function startImageCache(
   const steps = new LayerCache('build-steps', caching);
   const common = { ...shared, blobs, turns, blockdBinary: blockdBinary() };
   const converter = await Converter.open({ ...common, cache: conversions, dir: folder('convert') });
-  const importing = { ...common, converter, uploads, externals, insecureRegistries };
+  const importing = { ...common, converter, uploads, externals, insecureRegistries, fence };
   const importer = new Importer({ ...importing, dir: folder('import') });
   const builder = new Builder({ ...importing, importer, cache: steps, dir: folder('build') });
   const cluster = new Cluster(bus, scale);

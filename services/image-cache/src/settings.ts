@@ -1,5 +1,5 @@
 import { storeSettings } from '@offshoot/object-store';
-import { secret, wholeNumber } from '@offshoot/service';
+import { listOf, networkSettings, secret, wholeNumber } from '@offshoot/service';
 import { z } from 'zod';
 import { DEFAULT_UPLOADS_MIB } from './uploads';
 
@@ -21,10 +21,7 @@ export const imageCacheSettings = z.object({
   OFFSHOOT_IMAGE_CACHE_MIB: wholeNumber(1, MAX_MIB).default(DEFAULT_CACHE_MIB),
   OFFSHOOT_LAYER_CACHE_SECONDS: wholeNumber(0, 365 * DAY_SECONDS).default(7 * DAY_SECONDS),
   OFFSHOOT_UPLOADS_MIB: wholeNumber(1, MAX_MIB).default(DEFAULT_UPLOADS_MIB),
-  OFFSHOOT_INSECURE_REGISTRIES: z
-    .string()
-    .transform((list) => list.split(/[\s,]+/).filter(Boolean))
-    .pipe(z.array(registryHost))
-    .default([]),
+  OFFSHOOT_INSECURE_REGISTRIES: listOf(registryHost).default([]),
+  ...networkSettings,
 });
 export type ImageCacheSettings = z.output<typeof imageCacheSettings>;

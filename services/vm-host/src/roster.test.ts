@@ -10,6 +10,7 @@ function setUp(epoch: number, ping: () => Promise<unknown> = async () => ({})) {
     host: { timeoutScale: 1 },
     vm: { exited: new Promise(() => undefined) },
     guest: { call: ping },
+    kill: vi.fn(),
     destroy: vi.fn(),
   };
   const tenant = { sandboxId: 's', epoch, project: 'p', machine: fakeMachine };

@@ -1,16 +1,10 @@
 import { isIP } from 'node:net';
-import { cidr, token } from '@offshoot/contracts';
-import { secret, wholeNumber } from '@offshoot/service';
+import { token } from '@offshoot/contracts';
+import { listOf, networkSettings, secret, wholeNumber } from '@offshoot/service';
 import { z } from 'zod';
 
 const oneOf = <const Values extends [string, ...string[]]>(values: Values) =>
   z.string().toLowerCase().pipe(z.enum(values));
-
-const listOf = (item: z.ZodType<string, string>) =>
-  z
-    .string()
-    .transform((text) => text.split(/[\s,]+/).filter(Boolean))
-    .pipe(z.array(item));
 
 const dnsServer = z
   .string()
@@ -28,8 +22,7 @@ export const settings = z.object({
   OFFSHOOT_FRONT_END: oneOf(['auto', 'ublk', 'fuse']).default('auto'),
   /** With `auto`, a node that cannot give its guests a network runs them without. */
   OFFSHOOT_NETWORK: oneOf(['auto', 'on', 'off']).default('auto'),
-  OFFSHOOT_NETWORK_ALLOW: listOf(cidr).default([]),
-  OFFSHOOT_NETWORK_DENY: listOf(cidr).default([]),
+  ...networkSettings,
   OFFSHOOT_DNS_SERVERS: listOf(dnsServer).optional(),
   /** Between two samples of each sandbox's metrics. */
   OFFSHOOT_SAMPLE_MS: wholeNumber(100, 3600_000).default(10_000),

@@ -3,6 +3,7 @@ import { posix } from 'node:path';
 import { Readable } from 'node:stream';
 import { hasCode, OffshootError } from '@offshoot/contracts';
 import { isOctalMode, nameBytes, nameText, quoted, type CopyAction } from '@offshoot/dockerfile';
+import type { Fence } from '../fence';
 import type { Allowance } from './allowance';
 import { decompressed } from './archives';
 import { download } from './download';
@@ -16,6 +17,7 @@ export interface CopyTools {
   spool: Spool;
   allowance: Allowance;
   signal: AbortSignal;
+  fence?: Fence;
 }
 
 const failure = (message: string) => new OffshootError('build_failed', message);
@@ -34,13 +36,12 @@ function textFile(text: string): FileNode {
 export async function gather(
   action: CopyAction,
   shelf: Shelf | null,
-  { spool, allowance, signal }: CopyTools,
+  { allowance, ...tools }: CopyTools,
 ): Promise<Parcel> {
   const parcel = new Parcel(action, allowance);
   for (const source of action.sources) {
     if (source.kind !== 'path') {
-      const node =
-        source.kind === 'text' ? textFile(source.text) : await download(source, spool, signal);
+      const node = source.kind === 'text' ? textFile(source.text) : await download(source, tools);
       await parcel.add({ name: nameBytes(source.name), node }, false);
       continue;
     }

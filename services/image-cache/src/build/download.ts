@@ -4,6 +4,7 @@ import * as http from 'node:http';
 import * as https from 'node:https';
 import { OffshootError } from '@offshoot/contracts';
 import { MAX_CONTEXT_BYTES, quoted } from '@offshoot/dockerfile';
+import { fencedOff, type Fence } from '../fence';
 import { readFile, type FileNode } from './file-tree';
 import { isLinkLocal } from './link-local';
 import type { Spool } from './spool';
@@ -19,10 +20,18 @@ function failure({ origin, pathname }: URL, problem: string, cause?: unknown) {
   return new OffshootError('build_failed', `${quoted(origin + pathname)} ${problem}${reason}`);
 }
 
-async function get(url: URL, signal: AbortSignal): Promise<http.IncomingMessage> {
+interface Bounds {
+  signal: AbortSignal;
+  fence?: Fence;
+}
+
+async function get(url: URL, { signal, fence }: Bounds): Promise<http.IncomingMessage> {
   const addresses = await lookup(url.hostname.replace(/^\[|\]$/g, ''), { all: true });
   if (addresses.some(({ address }) => isLinkLocal(address))) {
     throw failure(url, 'is on a link-local or metadata address, which ADD does not fetch from');
+  }
+  if (fence && !addresses.every(({ address }) => fence.allows(address))) {
+    throw new OffshootError('build_failed', fencedOff(url.hostname).message);
   }
   return new Promise((resolve, reject) => {
     const options: http.RequestOptions & { autoSelectFamily: true } = {
@@ -40,9 +49,9 @@ async function get(url: URL, signal: AbortSignal): Promise<http.IncomingMessage>
   });
 }
 
-async function follow(first: URL, signal: AbortSignal): Promise<http.IncomingMessage> {
+async function follow(first: URL, bounds: Bounds): Promise<http.IncomingMessage> {
   for (let url = first, hops = 0; hops <= MAX_REDIRECTS; hops++) {
-    const response = await get(url, signal);
+    const response = await get(url, bounds);
     const { statusCode = 0, headers } = response;
     if (statusCode === 200) return response;
     response.destroy();
@@ -58,11 +67,10 @@ async function follow(first: URL, signal: AbortSignal): Promise<http.IncomingMes
 /** Fetches the file that an ADD names. Whatever its server does wrong is the step's failure. */
 export async function download(
   source: { url: string; checksum: string | undefined },
-  spool: Spool,
-  signal: AbortSignal,
+  { spool, ...bounds }: Bounds & { spool: Spool },
 ): Promise<FileNode> {
   const url = new URL(source.url);
-  const response = await follow(url, signal).catch((cause: unknown) => {
+  const response = await follow(url, bounds).catch((cause: unknown) => {
     throw failure(url, 'could not be fetched', cause);
   });
   const [algorithm = 'sha256'] = source.checksum?.split(':') ?? [];

@@ -1,5 +1,6 @@
 import { OffshootError, type BlobRef, type BuildExit, type Shape } from '@offshoot/contracts';
 import type { Action, CopyAction, RunAction } from '@offshoot/dockerfile';
+import type { Fence } from '../fence';
 import type { LayerCache } from '../layer-cache';
 import type { Progress } from '../progress';
 import type { Turns } from '../turns';
@@ -20,6 +21,7 @@ const SHOWN_OUTPUT_LENGTH = 2000;
 export interface RunnerParts extends GuestParts {
   cache: Pick<LayerCache, 'get' | 'put'>;
   turns: Turns;
+  fence?: Fence;
   dir: string;
 }
 
@@ -149,7 +151,8 @@ export class StepRunner {
     const { disk, source } = order;
     const what = 'what the step copies';
     const spool = new Spool(this.parts.dir, what, disk.sizeBytes, signal);
-    const tools = { spool, signal, allowance: new Allowance(what, signal) };
+    const fence = this.parts.fence?.around(this.build.project);
+    const tools = { spool, signal, fence, allowance: new Allowance(what, signal) };
     try {
       const packing = { spool, allowance: new Allowance(what, signal), maxBytes: disk.sizeBytes };
       const shelf =

@@ -10,7 +10,7 @@ function withFakeMachine(stats = {}) {
   const blockd: any = { stats: async () => ({ exports: [stats] }) };
   const machine: any = {
     host: { timeoutScale: 1 },
-    diskErrors: new DiskErrors(blockd, 'disk', () => undefined),
+    diskErrors: new DiskErrors(blockd, ['disk'], () => undefined),
     destroy: vi.fn(async () => {}),
     explainExit: async () => 'the VMM was killed',
   };

@@ -8,7 +8,7 @@ function readFailedCommand(statsError: BlockdError) {
   const reply = { stdout: empty, stderr: empty, payload: Buffer.alloc(0), exit: { exitCode: 1 } };
   const fakeGuest: any = { call: () => Promise.resolve(reply) };
   const fakeBlockd = { stats: () => Promise.reject(statsError) };
-  const diskErrors = new DiskErrors(fakeBlockd, 'export', () => undefined);
+  const diskErrors = new DiskErrors(fakeBlockd, ['export'], () => undefined);
   const request: any = { id: 's', commandId: 'c' };
   return commandOperations['command.read'](fakeGuest, request, {} as any, diskErrors);
 }

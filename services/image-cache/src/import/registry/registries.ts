@@ -1,6 +1,7 @@
 import { DEFAULT_PROJECT, type RegistryAuth } from '@offshoot/contracts';
 import { digestOf, dockerAuth, registryName } from '@offshoot/oci';
 import { LRUCache } from 'lru-cache';
+import type { Fence } from '../../fence';
 import { Login } from './login';
 import { Registry } from './registry';
 import { Repository } from './repository';
@@ -31,7 +32,7 @@ export class Registries {
   });
   private readonly lookups = new Map<string, Promise<RegistryAuth | undefined>>();
   /** Made at first use, so that a bad proxy setting fails pulls and not the service. */
-  private transport: Transport | undefined;
+  private readonly transports = new Map<Fence | undefined, Transport>();
 
   constructor(private readonly options: RegistriesOptions) {
     this.env = options.env ?? process.env;
@@ -46,11 +47,12 @@ export class Registries {
     auth: RegistryAuth | undefined,
     project = DEFAULT_PROJECT,
   ): Repository {
+    const fence = this.options.fence?.around(project);
     const borrows = !auth && project === DEFAULT_PROJECT;
-    const key = digestOf(JSON.stringify([name.registry, name.repository, auth, borrows]));
+    const key = digestOf(JSON.stringify([name.registry, name.repository, auth, borrows, !fence]));
     let repository = this.repositories.get(key);
     if (!repository) {
-      const registry = this.registry(name.registry);
+      const registry = this.registry(name.registry, fence);
       const credentials = () => (borrows ? this.ownAuth(name.registry) : Promise.resolve(auth));
       repository = new Repository(
         registry,
@@ -62,7 +64,7 @@ export class Registries {
     return repository;
   }
 
-  private registry(name: string): Registry {
+  private registry(name: string, fence: Fence | undefined): Registry {
     const {
       insecureRegistries,
       firstDelayMs = FIRST_DELAY_MS,
@@ -71,11 +73,14 @@ export class Registries {
       ca,
     } = this.options;
     const isInsecure = insecureRegistries.some((each) => registryName(each) === name);
-    this.transport ??= new Transport({ env: this.env, stallMs, ca });
+    const transport =
+      this.transports.get(fence) ?? new Transport({ env: this.env, stallMs, ca, fence });
+    this.transports.set(fence, transport);
+    const key = `${name} ${!fence}`;
     const registry =
-      this.registries.get(name) ??
-      new Registry(name, this.transport, { isInsecure, firstDelayMs, rateWindowMs });
-    this.registries.set(name, registry);
+      this.registries.get(key) ??
+      new Registry(name, transport, { isInsecure, firstDelayMs, rateWindowMs });
+    this.registries.set(key, registry);
     return registry;
   }
 

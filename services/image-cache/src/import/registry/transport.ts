@@ -1,6 +1,7 @@
 import { OffshootError } from '@offshoot/contracts';
 import { printable, type Bytes } from '@offshoot/oci';
 import { Agent, EnvHttpProxyAgent, request, type Dispatcher } from 'undici';
+import type { Fence } from '../../fence';
 
 const CONNECT_TIMEOUT_MS = 15_000;
 const MAX_REDIRECTS = 10;
@@ -15,6 +16,7 @@ export interface TransportOptions {
   stallMs: number;
   /** Replaces the authorities that Node trusts. */
   ca?: string;
+  fence?: Fence;
 }
 
 export interface Request {
@@ -44,6 +46,7 @@ export const isLoopback = ({ hostname }: URL): boolean =>
 
 /** Says what failed by its code alone, since a library's own text and fields may hold a URL. */
 function networkError(url: URL, error: unknown): OffshootError {
+  if (error instanceof OffshootError) return error;
   const { code, name } = error as NodeJS.ErrnoException;
   const reason = printable(String(code ?? name), 60);
   if (CERTIFICATE_FAULT.test(reason)) {
@@ -76,9 +79,11 @@ export function nextUrl(from: URL, location: string, what: string): URL {
 export class Transport {
   private readonly direct: Dispatcher;
   private readonly proxied: Dispatcher;
+  private readonly fence: Fence | undefined;
 
-  constructor({ env, stallMs, ca }: TransportOptions) {
-    const connect = { timeout: CONNECT_TIMEOUT_MS, ca };
+  constructor({ env, stallMs, ca, fence }: TransportOptions) {
+    this.fence = fence;
+    const connect = { timeout: CONNECT_TIMEOUT_MS, ca, ...(fence && { lookup: fence.lookup }) };
     const options = {
       connect,
       headersTimeout: stallMs,
@@ -135,6 +140,7 @@ export class Transport {
       signal?.throwIfAborted();
       throw networkError(url, error);
     };
+    this.fence?.require(url);
     const answer = await request(url, {
       dispatcher: isLoopback(url) ? this.direct : this.proxied,
       method: form ? 'POST' : 'GET',
