@@ -86,6 +86,8 @@ test.each([
   ['PUB', 'offshoot.v1.sandbox.create', ['client', 'client-other']],
   ['SUB', 'offshoot.v1.sandbox.create', ['gateway']],
   ['PUB', '_INBOX_client.x', ['gateway']],
+  ['SUB', 'offshoot.events.v1.other.x.lost', ['client-other']],
+  ['SUB', 'offshoot.events.v1.default.x.lost', ['client']],
   ['SUB', '_INBOX_client.x', ['client']],
   ['PUB', subjectOf(contracts.forwarded['sandbox.delete']), ['gateway', 'scheduler']],
   ['PUB', subjectOf(contracts.vmHostCalls.destroy), ['scheduler']],

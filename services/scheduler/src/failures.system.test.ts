@@ -312,3 +312,24 @@ test('a Redis that could forget what it acknowledged is named in the log', async
     expect(replica.log).toMatch(/Redis can lose .*appendfsync.* is everysec, and must be always/),
   );
 });
+
+test('a guest whose change of policy was cut short is put back under the one in its record', async ({
+  open,
+  expect,
+}) => {
+  const { sim, create, get } = await open();
+  const doomed = await sim.addReplica();
+  const node = await sim.addNode();
+  const { id } = await create({ network: { mode: 'off' } });
+  const held = hold(node, 'confine');
+  const opening = sim
+    .call('sandbox.update', { id, network: { mode: 'internet' } })
+    .catch(() => 'failed');
+  await held.reached();
+  await doomed.kill();
+  held.release();
+  await waitFor(() => node.confines.get(id)?.network.mode === 'internet');
+  await sim.addReplica();
+  await waitFor(() => node.confines.get(id)?.network.mode === 'off');
+  expect([await opening, (await get(id)).network.mode]).toEqual(['failed', 'off']);
+});

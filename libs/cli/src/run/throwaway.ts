@@ -43,6 +43,8 @@ export async function withThrowawaySandbox<T>(
       isWorking = false;
       clearInterval(renewal);
       await client.call('sandbox.delete', { id }, { signal }).catch((error: Error) => {
+        // The command's work is not safe until its volumes are saved.
+        if (request.volumes?.some(({ mode = 'write' }) => mode === 'write')) throw error;
         if (!hasCode(error, 'not_found')) note(`could not delete ${id}: ${error.message}`);
       });
     }
