@@ -1,5 +1,4 @@
 import { request as httpRequest, type IncomingMessage, type ServerResponse } from 'node:http';
-import type { Socket } from 'node:net';
 import { PassThrough, type Duplex, type Transform } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { OffshootError } from '@offshoot/contracts';
@@ -36,7 +35,7 @@ function ask(exchange: Exchange, upgrades: boolean) {
   const coding = request.headers['transfer-encoding'];
   const ofHop = upgrades ? SWITCHING : [['Connection', 'close']];
   const outgoing = httpRequest({
-    createConnection: () => server as Socket,
+    createConnection: () => server,
     ...{ method: request.method, path },
     headers: [
       ...headers,

@@ -158,9 +158,10 @@ export class Dispatcher {
       const interruptible = name === 'sandbox.exec' ? execInterruption(caller) : undefined;
       return router.deliver(caller.project, (request as { id: string }).id, send, interruptible);
     }
-    const { secrets = [] } =
-      name === 'sandbox.create' ? (request as ParsedRequestOf<typeof name>) : {};
-    if (secrets.length > 0) await this.parts.secrets.require(caller.project, secrets);
+    if (name === 'sandbox.create') {
+      const { secrets = [] } = request as ParsedRequestOf<typeof name>;
+      if (secrets.length > 0) await this.parts.secrets.require(caller.project, secrets);
+    }
     const result = await send();
     // The first command usually follows at once, and need not ask where the sandbox is.
     if (name === 'sandbox.create' || name === 'sandbox.resume') router.remember(result as Sandbox);
