@@ -23,12 +23,16 @@ export function readFileStream(
   return Readable.from(chunks(), { objectMode: false, highWaterMark: MAX_CHUNK_BYTES });
 }
 
-/** Creates or replaces a guest file. `finish` means that the guest has every byte. */
+/**
+ * Creates or replaces a guest file. `finish` means that the guest has every byte, and `close` that no
+ * write is still on its way.
+ */
 export function writeFileStream(
   client: GuestClient,
   { path, user, mode }: { path: string; user?: string; mode?: number },
 ): Writable {
   const inFlight: Promise<unknown>[] = [];
+  let settled: Promise<unknown> = Promise.resolve();
   let offset = 0;
   let created = false;
 
@@ -37,6 +41,7 @@ export function writeFileStream(
     created = true;
     const write = client.call('file.write', { path, user, mode, offset, truncate }, { payload });
     offset += payload.length;
+    settled = Promise.allSettled([settled, write]).then(() => undefined);
     // Writes land in any order, so none may start before the truncation is done.
     if (truncate) return void (await write);
     write.catch((error: Error) => stream.destroy(error));
@@ -59,6 +64,9 @@ export function writeFileStream(
     },
     final(done) {
       Promise.all(created ? inFlight : [send(Buffer.alloc(0))]).then(() => done(), done);
+    },
+    destroy(error, done) {
+      void settled.then(() => done(error));
     },
   });
   return stream;

@@ -22,7 +22,7 @@ beforeEach(() => {
 });
 
 describe('streams over a fake agent', () => {
-  it('truncate first, keep four writes in flight, and fail with any of them', async () => {
+  it('truncate first, keep four writes in flight, and fail with any of them once all have landed', async () => {
     const file = writeFileStream(client, { path: '/a' }).end(Buffer.alloc(9 * MAX_CHUNK_BYTES));
     await sent(1);
     agent.answer(agent.requests[0], { entry });
@@ -31,6 +31,9 @@ describe('streams over a fake agent', () => {
       [0, 1, 2, 3, 4].map((n) => [n * MAX_CHUNK_BYTES, n === 0]),
     );
     agent.stream.push(agent.wire(agent.requests[3], { error: { code: 'no_space', message: '' } }));
+    await vi.waitFor(() => expect(file.destroyed).toBe(true), { timeout: 30_000 });
+    expect(file.closed).toBe(false);
+    for (const n of [1, 2, 4]) agent.answer(agent.requests[n], { entry });
     await expect(finished(file)).rejects.toMatchObject({ code: 'no_space' });
   });
 

@@ -42,13 +42,18 @@ async function replace(guest: GuestClient, target: Target, body: AsyncIterable<B
   const partialName = `.upload-${randomId()}`;
   const partial = { path: `${posix.dirname(path)}/${partialName}`, user };
   const mode = target.mode ?? replaced?.mode;
+  const file = writeFileStream(guest, { ...partial, mode });
+  const closed = new Promise((resolve) => file.once('close', resolve));
   try {
-    await pipeline(body, writeFileStream(guest, { ...partial, mode }));
+    await pipeline(body, file);
     if (replaced) {
       await guest.call('file.change', { ...partial, uid: replaced.uid, gid: replaced.gid, mode });
     }
     return (await guest.call('file.move', { from: partial.path, to: path, user })).entry;
   } catch (error) {
+    // A write that landed after the removal would make the file again.
+    file.destroy();
+    await closed;
     // The first failure is the one to report, and may well be why this fails too.
     await guest.call('file.remove', { ...partial, recursive: false }).catch(() => undefined);
     // The caller knows only the name that they asked for.
