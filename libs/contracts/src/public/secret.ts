@@ -28,7 +28,12 @@ export const secretApi = {
     'gateway',
     z.strictObject({
       name,
-      value: z.string().trim().min(8).max(8192).regex(PRINTABLE, 'must be one line of ASCII'),
+      value: z
+        .string()
+        .trim()
+        .min(8, 'must have at least 8 characters')
+        .max(8192)
+        .regex(PRINTABLE, 'must be one line of ASCII'),
       hosts: z.array(hostPattern).min(1).max(16),
       header: z
         .string()

@@ -105,14 +105,14 @@ test('a layer has one name in a project and registry, and another anywhere else'
   expect(elsewhere.requests).toEqual([]);
 });
 
-test("a request's credentials are stored sealed, and the service's own stand in for them", async () => {
+test("a request's credentials are stored sealed, and the service's own stand in for the operator's", async () => {
   const { fake, home, pull, read, records } = await setUp([lower]);
   let password = 'hunter2';
   fake.behaviour = ({ headers }, response, serve) =>
     headers.authorization === `Basic ${btoa(`me:${password}`)}`
       ? serve()
       : response.writeHead(401, { 'www-authenticate': 'Basic' }).end();
-  const [blob] = (await pull({ auth: { username: 'me', password } })).layers;
+  const [blob] = (await pull({ project: 'default', auth: { username: 'me', password } })).layers;
   const path = join(home, 'store', (await records())[0]!);
   const record = readFileSync(path, 'utf8');
   expect(record).not.toContain(password);
@@ -127,12 +127,14 @@ test("a request's credentials are stored sealed, and the service's own stand in 
   writeFileSync(path, record.replace('"name":"app"', '"name":"altered"'));
   await expect(read(blob)).rejects.toMatchObject(refusal);
   writeFileSync(path, record);
+  const [tenants] = (await pull({ auth: { username: 'me', password } })).layers;
   password = 'changed';
   writeFileSync(
     join(home, 'config.json'),
     JSON.stringify({ auths: { [fake.host]: { username: 'me', password } } }),
   );
   expect(await read(blob)).toHaveLength(50);
+  await expect(read(tenants)).rejects.toMatchObject(refusal);
 });
 
 test('no record is made unless the registry serves every layer by range', async () => {
