@@ -29,9 +29,7 @@ const SERVICE_UNAVAILABLE = 503;
 const NO_PEERS = 10_005;
 const STREAM_NOT_FOUND = 10_059;
 
-/** A bare connection makes a stream with one copy. */
-type Link = Pick<Bus, 'nats' | 'streamReplicas'> | NatsConnection;
-const unwrap = (link: Link) => ('nats' in link ? link : { nats: link, streamReplicas: 1 });
+type Link = Pick<Bus, 'nats' | 'streamReplicas'>;
 
 const apiError = (error: unknown) =>
   (error as { api_error?: { code?: number; err_code?: number } }).api_error;
@@ -53,8 +51,7 @@ async function patiently<T>(attempt: () => Promise<T>): Promise<T> {
   }
 }
 
-async function ensureStream(link: Link): Promise<void> {
-  const { nats, streamReplicas: num_replicas } = unwrap(link);
+async function ensureStream({ nats, streamReplicas: num_replicas }: Link): Promise<void> {
   const { streams } = await nats.jetstreamManager();
   try {
     const { config } = await streams.info(EVENT_STREAM);
@@ -103,7 +100,7 @@ export async function consumeEvents(
   log: Logger,
   handle: (event: LifecycleEvent) => Promise<void>,
 ): Promise<EventConsumer> {
-  const { nats } = unwrap(link);
+  const { nats } = link;
 
   async function subscribe(): Promise<ConsumerMessages> {
     await ensureStream(link);

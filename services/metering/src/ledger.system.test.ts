@@ -72,9 +72,7 @@ test('two replicas keep one ledger through a loss, a move, and a restart of NATS
     [1, 2].map(async () => {
       const bus = await Bus.connect({ url: server.url, name: 'metering', timeoutScale: 1, log });
       const ledger = await Ledger.open(bus);
-      const events = await consumeEvents(bus.nats, 'metering', log, (event) =>
-        ledger.record(event),
-      );
+      const events = await consumeEvents(bus, 'metering', log, (event) => ledger.record(event));
       onTestFinished(() => events.stop().then(() => bus.close()));
       return { bus, ledger };
     }),

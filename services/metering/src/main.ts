@@ -17,7 +17,7 @@ const schema = z.object({
 
 await runService('metering', schema, async ({ settings, bus, log }) => {
   const ledger = await Ledger.open(bus);
-  const events = await consumeEvents(bus.nats, 'metering', log, (event) => ledger.record(event));
+  const events = await consumeEvents(bus, 'metering', log, (event) => ledger.record(event));
   const rates = new Rates(ledger);
   const horizons = new Horizons(bus, ledger, events);
   const usage = new Usage(ledger, rates, horizons);

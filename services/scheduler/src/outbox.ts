@@ -17,7 +17,7 @@ export type OutboxEntry = z.infer<typeof outboxEntry>;
  * leaves Redis only once JetStream has it, so a crash can repeat one but never lose one.
  */
 export async function startOutbox(redis: Redis, bus: Bus, log: Logger): Promise<Repeating> {
-  await openEventStream(bus.nats);
+  await openEventStream(bus);
   return repeat('publishing events', RETRY_MS, log, async () => {
     for (;;) {
       const batch = await redis.lrange(keys.outbox, 0, BATCH - 1);

@@ -79,7 +79,7 @@ export async function startSnapshotStore(parts: Parts): Promise<Required<Pick<Ru
     repeat('listing built-in images', REFRESH_BUILT_IN_MS, log, async () => {
       await builtIn.refresh();
     }),
-    await consumeEvents(bus.nats, 'snapshot-store', log, async ({ sandbox }) => {
+    await consumeEvents(bus, 'snapshot-store', log, async ({ sandbox }) => {
       await catalogue.askReview(sandbox.id);
       reviews.soon();
     }),

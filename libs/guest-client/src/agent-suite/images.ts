@@ -55,7 +55,7 @@ export function describeOddImage(rig: () => Rig, shape: { vcpus: number; memoryM
       const script = `busybox cat /etc/hostname /etc/resolv.conf /run/sshd/kept
         busybox stat -c '%n %a %u' /tmp "$(pwd -P)"; busybox hostname -i`;
       expect(await guest.out(script, { user: '1000' })).toBe(
-        'odd\nkept\n/tmp 1777 0\n/var/run/app/dir 755 0\n127.0.1.1\n',
+        'odd\nnameserver 192.0.0.1\nkept\n/tmp 1777 0\n/var/run/app/dir 755 0\n127.0.1.1\n',
       );
       expect(await guest.cat('/missing/folder/hosts')).toMatch(/^127.0.0.1\tlocalhost /);
     });
