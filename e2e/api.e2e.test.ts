@@ -6,6 +6,7 @@ import { connect, headers, type NatsConnection } from 'nats';
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
 import { api } from '@offshoot/contracts';
 import {
+  referenceErrors,
   startStack,
   startTraceCollector,
   waitFor,
@@ -25,12 +26,19 @@ const withKey = (more: object) =>
     ([, value]) => value,
   );
 
+/** Every reply in this file must also be what the door's reference says. */
+function asDocumented(reference: 'openapi' | 'asyncapi', name: string, reply: any) {
+  const type = name.replace(/(?:^|\.)(.)/g, (_, first) => first.toUpperCase());
+  expect(referenceErrors(reference, reply.ok ? `${type}Reply` : 'Failure', reply)).toEqual([]);
+  return reply;
+}
+
 async function overNats(name: string, body: any, more = {}) {
   const sent = headers();
   for (const [header, value] of withKey(more)) sent.set(header, value);
-  return (
-    await nats.request(`offshoot.v1.${name}`, bodyOf(body), { headers: sent, timeout: 300_000 })
-  ).json<any>();
+  const options = { headers: sent, timeout: 300_000 };
+  const reply = await nats.request(`offshoot.v1.${name}`, bodyOf(body), options);
+  return asDocumented('asyncapi', name, reply.json());
 }
 
 async function overHttp(name: string, body: any, more = {}) {
@@ -38,7 +46,7 @@ async function overHttp(name: string, body: any, more = {}) {
   const response = await fetch(url, { method: 'POST', headers: withKey(more), body: bodyOf(body) });
   const reply: any = await response.json();
   expect(response.ok).toBe(reply.ok);
-  return reply;
+  return asDocumented('openapi', name, reply);
 }
 
 async function resultOf(...request: Parameters<typeof overNats>) {
@@ -310,6 +318,9 @@ test('events announce each change once, and usage counts running time alone', as
     ]),
   );
   subscription.unsubscribe();
+  expect(own().flatMap((event) => referenceErrors('asyncapi', 'LifecycleEvent', event))).toEqual(
+    [],
+  );
 
   const runs = own().flatMap(({ run }) =>
     run?.endedAt ? [Date.parse(run.endedAt) - Date.parse(run.startedAt)] : [],

@@ -1,4 +1,11 @@
-export { ERROR_CODES, hasCode, OffshootError, type ErrorBody, type ErrorCode } from './errors';
+export {
+  ERROR_CODES,
+  errorBody,
+  hasCode,
+  OffshootError,
+  type ErrorBody,
+  type ErrorCode,
+} from './errors';
 export { blobKey, blobRef, externalKey, type BlobRange, type BlobRef, type Pack } from './blob';
 export {
   digest,

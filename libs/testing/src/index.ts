@@ -15,3 +15,4 @@ export { freePort, type TestServer } from './server';
 export { findProgram, testProgramDir } from './test-programs';
 export { scratchDir } from './scratch-dir';
 export { ConfiguredCluster } from './configured-cluster';
+export { referenceErrors } from './references';
