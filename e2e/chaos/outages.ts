@@ -47,6 +47,8 @@ export async function outages(
     const pause = () =>
       resting.persist('it cannot be paused', () => resting.capture('sandbox.pause', false));
     if (name !== 's3') await pause();
+    await counting.forgetGaps();
+    await counting.readCounter();
     const before = counting.model.counter;
     await server?.stop('SIGKILL');
     const endMs = Date.now() + OUTAGE_MS;

@@ -130,6 +130,12 @@ export class Subject {
     return reading;
   }
 
+  /** Has the counter measure its longest gap from now on. */
+  forgetGaps(): Promise<void> {
+    const tell = async () => (await this.exec(guest.FORGET_GAPS_SCRIPT)) !== undefined;
+    return this.persist('its counter cannot be reset', tell);
+  }
+
   /** Whether every file was checked. */
   async readAll(): Promise<boolean> {
     const { model } = this;
@@ -206,9 +212,27 @@ export class Subject {
     return error;
   }
 
+  /** A node that is told to stop pauses its guests, and an exec then waits for somebody to resume. */
+  private async resumingFor<T>(exec: Promise<T>): Promise<T> {
+    const { api, journal } = this.around;
+    const ended = exec.then(
+      () => true,
+      () => true,
+    );
+    while (!(await Promise.race([ended, sleep(GIVE_UP_MS, false, { ref: false })]))) {
+      const { state, cause } = await api.call('sandbox.get', { id: this.id });
+      if (state !== 'paused' || cause?.includes('moving off')) continue;
+      journal.note(`an exec waits for ${this.id}, which is paused: ${cause}`);
+      await this.look();
+      await this.resume(false);
+    }
+    return exec;
+  }
+
   /** Undefined if the command could not be run. */
   private async exec(script: string): Promise<string | undefined> {
-    const { result } = await this.attempt('sandbox.exec', { script, user: 'root' });
+    const attempt = this.attempt('sandbox.exec', { script, user: 'root' });
+    const { result } = await this.resumingFor(attempt);
     if (!result) return undefined;
     const { outcome, exitCode, stdout, stderr, cause } = result;
     if (outcome === 'sandbox_lost') return void this.model.reportedLost(cause);
