@@ -1,6 +1,7 @@
 export { GuestClient, type CallOptions } from './client';
 export { GuestError, type GuestErrorCode } from './errors';
 export { readFileStream, writeFileStream } from './file-streams';
+export { greet } from './greet';
 export {
   AGENT_PROTOCOL,
   MAX_CHUNK_BYTES,

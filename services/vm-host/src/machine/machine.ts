@@ -12,7 +12,7 @@ import {
   type SnapshotManifest,
   type VmmIdentity,
 } from '@offshoot/contracts';
-import { AGENT_PROTOCOL, GuestClient, type Identity } from '@offshoot/guest-client';
+import { AGENT_PROTOCOL, greet, GuestClient, type Identity } from '@offshoot/guest-client';
 import { inSpan } from '@offshoot/telemetry';
 import type { RestoreSpec, Vm } from '@offshoot/vmm';
 import { isBlockdAway, lapsed, VmmEnded } from '../failures';
@@ -262,7 +262,8 @@ export class Machine {
 
   /** Sets the guest's clock, and its identity if given, and then lets its programs run. */
   async hello(identity?: Identity, connected?: boolean): Promise<void> {
-    this.agentProtocol = (await this.guest.call('hello', { identity, connected })).protocol;
+    const greeting = await greet(this.guest, { identity, connected }, this.host.timeoutScale);
+    this.agentProtocol = greeting.protocol;
   }
 
   compactIfDeep(): void {
