@@ -16,11 +16,12 @@ const alias = Object.fromEntries(
  * Their limits only catch hangs.
  */
 const maxWorkers = Math.min(availableParallelism(), 4);
+const limitMs = 900_000 * Number(process.env.OFFSHOOT_TIMEOUT_SCALE ?? 1);
 const patient = {
   maxWorkers,
   sequence: { groupOrder: 1 },
-  testTimeout: 900_000,
-  hookTimeout: 900_000,
+  testTimeout: limitMs,
+  hookTimeout: limitMs,
 };
 
 export default defineConfig({
