@@ -20,7 +20,10 @@ export async function drainNowAndThen(
     try {
       await api.call('node.drain', { id }, 0);
     } catch (error) {
+      const others = nodeIds().filter((other) => other !== id);
+      const isAlone = others.every((other) => context.harms.silenced(other, askedMs));
       const fault =
+        (hasCode(error, 'no_capacity') && isAlone) ||
         (hasCode(error, 'no_space') && context.harms.full(askedMs)) ||
         (hasCode(error, 'wrong_state') && context.harms.silenced(id, askedMs));
       if (!(error instanceof OffshootError)) journal.fail(error);

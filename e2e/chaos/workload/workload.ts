@@ -10,6 +10,7 @@ export const SHAPE = { vcpus: 1, memoryMib: 128 };
 const POPULATION = { least: 6, most: 10 };
 const STEPS = [15, 60] as const;
 const THINK_MS = [50, 800] as const;
+const FULL_RETRY_MS = 1000;
 const REST_MS = [0, 4000] as const;
 const CHECKPOINT_EVERY_MS = 15_000;
 
@@ -161,11 +162,23 @@ export class Workload {
         await this.create(random, { name, heritage });
       } finally {
         // A durable snapshot whose upload failed is there all the same.
-        await this.around.api.call('template.delete', { name }).catch((error: unknown) => {
-          if (!hasCode(error, 'not_found')) throw error;
-        });
+        await this.deleteTemplate(name);
       }
     });
+  }
+
+  /** A deletion is a write to the store, which a full one refuses. */
+  private async deleteTemplate(name: string): Promise<void> {
+    const { api, context } = this.around;
+    for (; ; await sleep(FULL_RETRY_MS)) {
+      const askedMs = Date.now();
+      try {
+        return void (await api.call('template.delete', { name }));
+      } catch (error) {
+        if (hasCode(error, 'not_found')) return;
+        if (!hasCode(error, 'no_space') || !context.harms.full(askedMs)) throw error;
+      }
+    }
   }
 
   private async usage(model: SandboxModel): Promise<void> {
