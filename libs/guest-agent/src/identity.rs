@@ -17,7 +17,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-const PROTOCOL: u32 = 3;
+const PROTOCOL: u32 = 4;
 const BOOT_ID_PATH: &str = "/proc/sys/kernel/random/boot_id";
 const STORE: &str = "/dev/.offshoot";
 const MAX_ENTROPY_BYTES: usize = 512;
@@ -71,15 +71,19 @@ impl Given {
     }
 }
 
-/// A file in memory, mounted over one of the image's.
+/// A file in memory, which may be mounted over one of the image's.
 struct Overlay(File);
 
 impl Overlay {
-    fn mount(name: &str, target: &str, mode: u32) -> Result<Self> {
-        let source = format!("{STORE}/{name}");
+    fn create(path: &str, mode: u32) -> Result<Self> {
         let mut options = File::options();
         options.write(true).create_new(true).mode(mode);
-        let file = options.open(&source).context(&source)?;
+        options.open(path).context(path).map(Self)
+    }
+
+    fn mount(name: &str, target: &str, mode: u32) -> Result<Self> {
+        let source = format!("{STORE}/{name}");
+        let overlay = Self::create(&source, mode)?;
         // Usually the target exists. If it cannot be made, the mount says so.
         let _ = ensure_file(Path::new(target));
         if let Err(error) = rustix::mount::mount_bind(&source, target).context(target) {
@@ -88,7 +92,7 @@ impl Overlay {
                 error.message
             ));
         }
-        Ok(Self(file))
+        Ok(overlay)
     }
 
     fn set(&self, line: &str) {
@@ -107,6 +111,8 @@ pub struct Identity {
     hostname_file: Overlay,
     machine_id_file: Overlay,
     boot_id_file: Overlay,
+    /// For programs that were started before the snapshot, and so never got these variables.
+    env_file: Overlay,
     connected: bool,
     sandbox_id: Option<String>,
     boot_id: String,
@@ -125,6 +131,7 @@ impl Identity {
             hostname_file: Overlay::mount("hostname", "/etc/hostname", 0o644)?,
             machine_id_file: Overlay::mount("machine-id", "/etc/machine-id", 0o444)?,
             boot_id_file: Overlay::mount("boot_id", BOOT_ID_PATH, 0o444)?,
+            env_file: Overlay::create(&format!("{STORE}/env.json"), 0o600)?,
             connected: false,
             sandbox_id: None,
             boot_id,
@@ -209,6 +216,7 @@ impl Identity {
 
     fn adopt(&mut self, given: Given) -> Result<()> {
         let Given { env, user, cwd, .. } = given;
+        self.env_file.set(&serde_json::json!(env).to_string());
         *lock(&self.guest.defaults) = Arc::new(Defaults { env, user, cwd });
         self.set_names(&given.hostname, &given.machine_id)?;
         // A resumed sandbox, or a resent hello, keeps its boot id.

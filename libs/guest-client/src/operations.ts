@@ -1,7 +1,7 @@
 import { z } from 'zod';
 
 /** The newest protocol. This client serves every earlier one; an agent reports its own in `hello`. */
-export const AGENT_PROTOCOL = 3;
+export const AGENT_PROTOCOL = 4;
 /** The most that one read returns (for each stream), and a good size for one write. */
 export const MAX_CHUNK_BYTES = 512 * 1024;
 

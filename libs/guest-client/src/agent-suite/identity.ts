@@ -40,6 +40,8 @@ export function describeIdentity(guest: TestGuest): void {
       expect((await guest.run(script, { env: { B: 'own' } })).out).toMatch(
         /^user \/var a own\n127.0.0.9 +db\n127.0.1.1 +clone\n$/,
       );
+      const stored = ['cat', '/dev/.offshoot/env.json'];
+      expect(JSON.parse(await guest.out(stored, { user: 'root' }))).toEqual({ A: 'a', B: 'b' });
       await guest.client.call('hello', { identity: identity('main') });
     });
 
