@@ -111,7 +111,10 @@ describe('a sandbox', () => {
     }
     await call('sandbox.delete', { id });
 
-    const names = async () => (await call('template.list', {})).templates.map(({ name }) => name);
+    const names = async () =>
+      (await call('template.list', {})).templates
+        .filter(({ assembled }) => assembled === undefined)
+        .map(({ name }) => name);
     expect(await names()).toEqual(['base', 'warm']);
     const [byName, byId] = [
       await stack.create({ template: 'warm' }),

@@ -4,14 +4,21 @@
 import { mkdtemp, readFile, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { cacheDir, checkoutRoot } from '@offshoot/assets';
+import {
+  archiveAccess,
+  cacheDir,
+  checkoutRoot,
+  contentKey,
+  DEBIAN_SUITE,
+  ensureArtifact,
+  run,
+  shellWord,
+  succeeds,
+} from '@offshoot/assets';
 import { findProgram } from '@offshoot/testing';
-import { contentKey, ensureArtifact } from '../setup/artifact';
 import { ensureCondaProgram } from '../setup/conda';
 import { ensureJaeger } from '../setup/jaeger';
-import { archiveAccess, DEBIAN_SUITE, shellWord } from '../setup/mmdebstrap';
 import { say, withProgress } from '../setup/progress';
-import { run, succeeds } from '../setup/run';
 import { gatherPrograms } from './program-root';
 
 const PATH = 'ENV PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin';

@@ -1,6 +1,6 @@
 import { chmod, cp, mkdir, symlink } from 'node:fs/promises';
 import { basename, join } from 'node:path';
-import { run } from '../setup/run';
+import { run } from '@offshoot/assets';
 
 /** Fills a folder with a root file system: a static BusyBox, and programs with their libraries. */
 export async function gatherPrograms(root: string, busybox: string, programs: string[]) {

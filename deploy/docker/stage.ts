@@ -2,6 +2,7 @@
 import { chmod, cp, readdir, rm, writeFile } from 'node:fs/promises';
 import { basename, join, relative } from 'node:path';
 import { checkoutRoot, loadAssets, type AssetsManifest } from '@offshoot/assets';
+import { Assembler, BASE_TREE, loadRecipes, SHIPPED_FILES } from '@offshoot/recipes';
 
 const IN_IMAGE = '/opt/offshoot';
 const root = checkoutRoot();
@@ -9,7 +10,9 @@ const staged = join(root, 'target/image');
 
 /** Copies a file or a folder, and returns its path in the image. */
 async function take(from: string, to = relative(root, from)): Promise<string> {
-  await cp(from, join(staged, to), { recursive: true, dereference: true });
+  // The image assembles no template, which is all that the files of `base` are for.
+  const filter = (path: string) => basename(path) !== BASE_TREE;
+  await cp(from, join(staged, to), { recursive: true, dereference: true, filter });
   return join(IN_IMAGE, to);
 }
 
@@ -19,15 +22,26 @@ async function takeAll(folder: string, suffix: string): Promise<void> {
   }
 }
 
-const { blockd, kernel, initramfs, baseImage, firecracker, firecrackerAbsence } = loadAssets();
+const assets = loadAssets();
+const { blockd, kernel, initramfs, baseImage, firecracker, firecrackerAbsence } = assets;
 await rm(staged, { recursive: true, force: true });
 // The programs know their checkout by its first two files.
-for (const name of ['package.json', 'Cargo.toml', 'bin']) await take(join(root, name));
+for (const name of ['package.json', 'Cargo.toml', 'bin', 'deploy/templates'])
+  await take(join(root, name));
 await take(blockd);
 await takeAll('dist', '.js');
 await takeAll('deploy/docker', '.sh');
 
 const asset = (path: string, name = basename(path)) => take(path, join('assets', name));
+const assembler = new Assembler(assets);
+const assembled = loadRecipes(process.env.OFFSHOOT_RECIPES || undefined).flatMap(
+  (recipe) => assembler.cached(recipe) ?? [],
+);
+for (const dir of new Set(assembled.map((layer) => layer.dir))) {
+  for (const name of SHIPPED_FILES)
+    await asset(join(dir, name), join('templates', basename(dir), name));
+}
+
 const manifest: AssetsManifest = {
   version: 1,
   kernel: { ...kernel, path: await asset(kernel.path) },
@@ -41,6 +55,7 @@ const manifest: AssetsManifest = {
       })),
     ),
   },
+  layersDir: join(IN_IMAGE, 'assets/templates'),
   firecracker: firecracker && {
     ...firecracker,
     binary: await asset(firecracker.binary, 'firecracker'),

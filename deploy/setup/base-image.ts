@@ -1,12 +1,23 @@
-import { spawnSync } from 'node:child_process';
 import { open, readFile, rm, stat, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { checkoutRoot, readImageDir, type ImageManifest } from '@offshoot/assets';
+import {
+  archiveAccess,
+  checkoutRoot,
+  contentKey,
+  DEBIAN_SUITE,
+  ensureArtifact,
+  fileDigest,
+  readImageDir,
+  recipeKey,
+  run,
+  shellWord,
+  succeeds,
+  type ImageManifest,
+} from '@offshoot/assets';
 import { importLayer } from '@offshoot/block-client';
-import { contentKey, ensureArtifact, fileDigest, recipeKey } from './artifact';
-import { archiveAccess, DEBIAN_SUITE, shellWord } from './mmdebstrap';
-import { say, withProgress } from './progress';
-import { run, succeeds } from './run';
+import { BASE_TREE } from '@offshoot/recipes';
+import { withProgress } from './progress';
+import { requireSudo } from './sudo';
 
 const LAYER_FILE = 'layer.lsmt';
 const IMAGE = {
@@ -30,7 +41,8 @@ export async function ensureBaseImage(cache: string, blockd: Promise<string>): P
         const layer = join(workDir, LAYER_FILE);
         await bootstrap(recipe, archive);
         const script = join(recipe, 'make-disk.sh');
-        await run(...fewFiles(['fakeroot', 'sh', script, archive, disk, `${IMAGE.sizeBytes}`]));
+        const args = [archive, disk, `${IMAGE.sizeBytes}`, join(workDir, BASE_TREE)];
+        await run(...fewFiles(['fakeroot', 'sh', script, ...args]));
         await rm(archive);
         await importLayer(await blockd, disk, layer);
         await rm(disk);
@@ -71,14 +83,7 @@ async function privilegedMmdebstrap(): Promise<string[]> {
   const probe = ['--unshare-helper', 'unshare', '--mount', 'mount', '-t', 'tmpfs', 'none', '/tmp'];
   if (await succeeds('mmdebstrap', probe, { cwd: '/' })) return ['mmdebstrap', '--mode=unshare'];
 
-  say(
-    'using sudo to run mmdebstrap: the base image is installed in a chroot, and this account ' +
-      'cannot make a user namespace with the ids of /etc/subuid',
-  );
-  // sudo asks on the terminal. Blocking meanwhile keeps other steps' progress off its prompt.
-  if (spawnSync('sudo', ['true'], { stdio: ['inherit', 2, 2] }).status !== 0) {
-    throw new Error('it needs root, sudo, or user namespaces with a range in /etc/subuid');
-  }
+  requireSudo('to run mmdebstrap: the base image is installed in a chroot');
   return ['sudo', '--preserve-env=http_proxy', 'mmdebstrap', '--mode=root'];
 }
 

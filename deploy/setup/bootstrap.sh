@@ -12,12 +12,15 @@ die() {
 }
 
 for_tests=false
+previous=
 for argument; do
-  case $argument in
-  --tests) for_tests=true ;;
-  --firecracker | --compose | --deploy) ;;
-  *) die "unknown option $argument (the options are --tests, --firecracker, --compose and --deploy)" ;;
+  case $previous/$argument in
+  --template/*) ;;
+  */--tests) for_tests=true ;;
+  */--firecracker | */--compose | */--deploy | */--template) ;;
+  *) die "unknown option $argument (the options are --tests, --firecracker, --compose, --deploy and --template NAME)" ;;
   esac
+  previous=$argument
 done
 
 [ "$(uname -sm)" = 'Linux x86_64' ] || die "Offshoot needs x86-64 Linux, and this is $(uname -sm)"

@@ -3,11 +3,16 @@ import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import { checkoutRoot, loadAssets, readImageDir, releaseBinary } from '@offshoot/assets';
+import {
+  checkoutRoot,
+  fileDigest,
+  loadAssets,
+  readImageDir,
+  releaseBinary,
+  run,
+} from '@offshoot/assets';
 import { flattenLayers } from '@offshoot/block-client';
-import { fileDigest } from './artifact';
 import { ensureInitramfs } from './initramfs';
-import { run } from './run';
 
 const assets = loadAssets();
 const dir = mkdtempSync(join(tmpdir(), 'built-assets-'));

@@ -1,7 +1,6 @@
 import { existsSync, readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { contentKey } from './artifact';
-import { run } from './run';
+import { contentKey, run } from '@offshoot/assets';
 
 const SOURCE_FOLDERS = ['libs', 'services', 'deploy/build'];
 const SOURCE_FILES = ['package.json', 'package-lock.json', 'tsconfig.base.json'];

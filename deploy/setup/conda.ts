@@ -1,10 +1,9 @@
 import { existsSync } from 'node:fs';
 import { chmod, copyFile, rm } from 'node:fs/promises';
 import { join } from 'node:path';
+import { ensureArtifact, run } from '@offshoot/assets';
 import { findProgram, testProgramDir } from '@offshoot/testing';
-import { ensureArtifact } from './artifact';
 import { withProgress } from './progress';
-import { run } from './run';
 
 /** Programs that tests need and Debian lacks, with their packages. Each is one whole file. */
 const PACKAGES = {

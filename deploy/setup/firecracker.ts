@@ -2,9 +2,15 @@ import { existsSync } from 'node:fs';
 import { chmod, readFile, rename, rm, stat, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { extract } from 'tar';
-import { locateFirecracker, type Assets, type FirecrackerInstall } from '@offshoot/assets';
-import { contentKey, ensureArtifact, fileDigest } from './artifact';
-import { run } from './run';
+import {
+  contentKey,
+  ensureArtifact,
+  fileDigest,
+  locateFirecracker,
+  run,
+  type Assets,
+  type FirecrackerInstall,
+} from '@offshoot/assets';
 
 export const FIRECRACKER_VERSION = '1.16.1';
 export const OFFICIAL_RELEASES =

@@ -1,9 +1,14 @@
 import { readFileSync, statSync } from 'node:fs';
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { readImageDir, type BlobFile } from '@offshoot/assets';
+import {
+  contentKey,
+  ensureArtifact,
+  fileDigest,
+  readImageDir,
+  type BlobFile,
+} from '@offshoot/assets';
 import { compressLayer, DISK_BLOCK_BYTES } from '@offshoot/block-client';
-import { contentKey, ensureArtifact, fileDigest } from './artifact';
 import { withProgress } from './progress';
 
 const BLOB = 'layer.zfile';

@@ -1,7 +1,7 @@
 import { statSync } from 'node:fs';
 import { readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { contentKey, ensureArtifact, fileDigest } from './artifact';
+import { contentKey, ensureArtifact, fileDigest } from '@offshoot/assets';
 import { cpioArchive } from './cpio';
 import type { Kernel } from './kernel';
 import { bootModules, onDemandModules } from './modules';

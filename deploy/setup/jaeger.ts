@@ -1,8 +1,7 @@
 import { join } from 'node:path';
+import { ensureArtifact, run } from '@offshoot/assets';
 import { findProgram, testProgramDir } from '@offshoot/testing';
-import { ensureArtifact } from './artifact';
 import { withProgress } from './progress';
-import { run } from './run';
 
 const PROGRAM = 'github.com/jaegertracing/jaeger/cmd/jaeger';
 /** The module's name for Jaeger 2.12.0, which compose.yaml runs. */

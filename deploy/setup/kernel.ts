@@ -1,12 +1,17 @@
 import { readdirSync, statSync } from 'node:fs';
 import { mkdir, readdir, readFile, rename, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { checkoutRoot } from '@offshoot/assets';
-import { ensureArtifact, recipeKey } from './artifact';
+import {
+  archiveAccess,
+  checkoutRoot,
+  DEBIAN_SUITE,
+  ensureArtifact,
+  recipeKey,
+  run,
+  shellWord,
+} from '@offshoot/assets';
 import { kernelPayload } from './bzimage';
-import { archiveAccess, DEBIAN_SUITE, shellWord } from './mmdebstrap';
 import { withProgress } from './progress';
-import { run } from './run';
 
 export interface Kernel {
   /** Holds `vmlinux` and `lib/modules/VERSION`, so `modprobe --dirname` works on it. */

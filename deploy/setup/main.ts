@@ -6,7 +6,10 @@ import {
   cacheDir,
   checkoutRoot,
   firecrackerOverride,
+  layersDirIn,
   releaseBinary,
+  run,
+  succeeds,
   type AssetsManifest,
 } from '@offshoot/assets';
 import { virtualizationFlag } from '@offshoot/vmm';
@@ -24,7 +27,7 @@ import { ensureBlobs } from './image-blobs';
 import { ensureInitramfs } from './initramfs';
 import { ensureKernel } from './kernel';
 import { say, withProgress } from './progress';
-import { run, succeeds } from './run';
+import { ensureTemplates, wantedRecipes } from './templates';
 
 /** A step that is usually a quick check is announced only once it proves to have work. */
 const QUIET = { quietMs: 2000 };
@@ -73,6 +76,7 @@ async function main(): Promise<void> {
   firecrackerOverride();
   const forTests = process.argv.includes('--tests');
   if (forTests) checkCondaProgram('minio');
+  const recipes = wantedRecipes(process.argv, []);
   const cache = cacheDir();
 
   const blockd = withProgress('compiling blockd and the guest agent', compile, QUIET).then(
@@ -86,10 +90,17 @@ async function main(): Promise<void> {
     dir,
     blobs: await ensureBlobs(cache, dir, await blockd),
   }));
+  const templates = baseImage.then(async (image) =>
+    ensureTemplates(recipes, {
+      baseImage: image,
+      blockd: await blockd,
+      layersDir: layersDirIn(cache),
+    }),
+  );
   const firecracker = obtainFirecracker(cache, process.argv.includes('--firecracker'));
   const minio = forTests ? ensureCondaProgram('minio') : undefined;
   // One failure does not cut the others short: what they finish is kept for the next run.
-  await Promise.allSettled([blockd, kernel, initramfs, baseImage, firecracker, minio]);
+  await Promise.allSettled([blockd, kernel, initramfs, baseImage, templates, firecracker, minio]);
 
   await blockd;
   const { path, version } = await kernel;
@@ -102,6 +113,7 @@ async function main(): Promise<void> {
   };
   await withProgress('bundling the services', () => ensureBundles(checkoutRoot()), QUIET);
   await writeManifest(manifest);
+  await templates;
   await minio;
   if (process.argv.includes('--compose') && !(await succeeds('docker', ['compose', 'version']))) {
     await ensureCondaProgram('docker-compose');

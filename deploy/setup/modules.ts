@@ -1,8 +1,8 @@
 import { copyFile, mkdir, readdir, readFile, rm, writeFile } from 'node:fs/promises';
 import { basename, join } from 'node:path';
+import { run } from '@offshoot/assets';
 import type { CpioEntry } from './cpio';
 import type { Kernel } from './kernel';
-import { run } from './run';
 
 /** By the folder that holds them. The agent loads `vsock` only where that is its channel. */
 const AT_BOOT = {

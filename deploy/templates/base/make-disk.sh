@@ -1,8 +1,8 @@
-# Usage: fakeroot sh make-disk.sh ROOT.tar DISK SIZE_BYTES
+# Usage: fakeroot sh make-disk.sh ROOT.tar DISK SIZE_BYTES TREE.tar.zst
 # Turns the bootstrapped system into a sparse ext4 image, without mounting anything. fakeroot
 # carries owners, setuid bits and capabilities from tar to mke2fs.
 set -eu
-archive=$1 disk=$2 size_bytes=$3
+archive=$1 disk=$2 size_bytes=$3 tree=$4
 recipe=$(dirname "$0")
 root=$disk.root
 umask 022
@@ -30,4 +30,10 @@ find "$root/usr/share/man" "$root/usr/share/info" "$root/usr/share/locale" ! -ty
 truncate --size "$size_bytes" "$disk"
 MKE2FS_CONFIG=$recipe/mke2fs.conf mke2fs -q -t ext4 -L base -m 0 -d "$root" \
   -E lazy_itable_init=0,lazy_journal_init=0,root_owner=0:0 "$disk"
+# Adding a layer needs its inode to be free, as it is in a converted image.
+debugfs -w -R 'rmdir lost+found' "$disk"
+
+# Recipes start from these files.
+tar --create --use-compress-program='zstd -1' --file "$tree" --directory "$root" --numeric-owner \
+  --xattrs --xattrs-include='*' .
 rm -rf "$root"

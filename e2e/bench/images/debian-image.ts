@@ -4,13 +4,18 @@ import { mkdir, rename, rm, stat, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { createGzip } from 'node:zlib';
-import { cacheDir } from '@offshoot/assets';
+import {
+  archiveAccess,
+  cacheDir,
+  contentKey,
+  DEBIAN_SUITE,
+  ensureArtifact,
+  run,
+  shellWord,
+} from '@offshoot/assets';
 import { describeFile } from '@offshoot/blob-cache';
 /* eslint-disable @nx/enforce-module-boundaries -- this image is made and kept as set-up's own are */
-import { contentKey, ensureArtifact } from '../../../deploy/setup/artifact';
-import { archiveAccess, DEBIAN_SUITE, shellWord } from '../../../deploy/setup/mmdebstrap';
 import { withProgress } from '../../../deploy/setup/progress';
-import { run } from '../../../deploy/setup/run';
 /* eslint-enable @nx/enforce-module-boundaries */
 
 /** What each layer installs, as one RUN of a Dockerfile would. The first is Debian's minimum. */

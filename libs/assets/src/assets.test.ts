@@ -61,7 +61,12 @@ describe('loadAssets, bundled into the dist folder of a checkout', () => {
 
   test('gives what set-up recorded, or the Firecracker that the environment names', () => {
     const { version, ...recorded } = manifest;
-    expect(load()).toEqual({ ...recorded, blockd: join(dir, blockd) });
+    const layersDir = '/cache/templates';
+    expect(load({ OFFSHOOT_CACHE: '/cache' })).toEqual({
+      ...recorded,
+      blockd: join(dir, blockd),
+      layersDir,
+    });
     const binary = fakeProgram('fc/firecracker', 'Firecracker v1.2.3');
     fakeProgram('fc/jailer', 'Jailer v1.2.3');
     expect(load({ OFFSHOOT_FIRECRACKER: binary })).toMatchObject({

@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { z } from 'zod';
 import { locateFirecracker, type FirecrackerInstall } from './firecracker';
-import { blockdBinary, checkoutRoot, type Environment } from './folders';
+import { blockdBinary, cacheDir, checkoutRoot, layersDirIn, type Environment } from './folders';
 import { readJsonFile } from './json-file';
 
 const blobFile = z.object({ path: z.string(), digest: z.string(), sizeBytes: z.number() });
@@ -15,6 +15,8 @@ export interface Assets {
   initramfs: { path: string; digest: string };
   /** Its plain layers are in `dir`, and `blobs` are the same layers, compressed. */
   baseImage: { dir: string; blobs: BlobFile[] };
+  /** Where the layers that recipes make are kept. */
+  layersDir: string;
   firecracker: FirecrackerInstall | null;
   /** Why `firecracker` is null. */
   firecrackerAbsence: string | null;
@@ -25,6 +27,8 @@ const assetsManifestSchema = z.object({
   kernel: z.object({ path: z.string(), version: z.string() }),
   initramfs: z.object({ path: z.string(), digest: z.string() }),
   baseImage: z.object({ dir: z.string(), blobs: z.array(blobFile) }),
+  /** Set by an installation that brings its own, in place of the cache's. */
+  layersDir: z.string().optional(),
   firecracker: z.object({ binary: z.string(), jailer: z.string(), version: z.string() }).nullable(),
   firecrackerAbsence: z.string().nullable(),
 });
@@ -72,7 +76,8 @@ export function loadAssets(
   if (missing) throw new SetupNeededError(`${missing} is missing`);
 
   const firecrackerAbsence = firecracker ? null : manifest.firecrackerAbsence;
-  return { blockd, kernel, initramfs, baseImage, firecracker, firecrackerAbsence };
+  const layersDir = manifest.layersDir ?? layersDirIn(cacheDir(env));
+  return { blockd, kernel, initramfs, baseImage, layersDir, firecracker, firecrackerAbsence };
 }
 
 /** The Firecracker that `OFFSHOOT_FIRECRACKER` names, or null if that is not set. */

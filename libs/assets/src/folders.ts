@@ -29,6 +29,9 @@ export function cacheDir(env: Environment = process.env): string {
   return userFolder(env, env.OFFSHOOT_CACHE, env.XDG_CACHE_HOME, '.cache');
 }
 
+/** Where a cache keeps the layers of built-in templates. */
+export const layersDirIn = (cache: string) => join(cache, 'templates');
+
 /** One stack's state. Always absolute. */
 export function homeDir(env: Environment = process.env): string {
   return userFolder(env, env.OFFSHOOT_HOME, env.XDG_STATE_HOME, '.local/state');

@@ -1,3 +1,4 @@
+export { contentKey, ensureArtifact, fileDigest, recipeKey } from './artifact';
 export {
   assetsManifestPath,
   firecrackerOverride,
@@ -13,7 +14,11 @@ export {
   cacheDir,
   checkoutRoot,
   homeDir,
+  layersDirIn,
   releaseBinary,
   type Environment,
 } from './folders';
 export { imageManifestSchema, readImageDir, type ImageManifest } from './image-dir';
+export { readJsonFile } from './json-file';
+export { archiveAccess, DEBIAN_SUITE, shellWord } from './mmdebstrap';
+export { run, succeeds } from './run';

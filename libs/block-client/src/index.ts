@@ -11,6 +11,7 @@ export {
   probeFrontEnds,
 } from './commands';
 export { BlockdError, type BlockdErrorCode } from './errors';
+export { keepsExactHoles } from './holes';
 export { layerFiles, sidecarPath } from './layer-files';
 export { connectAt } from './socket';
 export type {

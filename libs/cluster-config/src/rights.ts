@@ -71,6 +71,7 @@ export const RIGHTS: Record<Owner, Rights> = {
   },
   'snapshot-store': {
     calls: [
+      imageCacheCalls.assemble,
       imageCacheCalls.blank,
       imageCacheCalls.builtIn,
       imageCacheCalls.import,

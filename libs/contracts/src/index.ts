@@ -181,7 +181,7 @@ export {
   type BuildExit,
 } from './internal/builder';
 export { gatewayCalls } from './internal/gateway';
-export { imageCacheCalls } from './internal/image-cache';
+export { imageCacheCalls, type BuiltInImage } from './internal/image-cache';
 export { meteringCalls } from './internal/metering';
 export {
   heartbeat,

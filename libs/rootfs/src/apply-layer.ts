@@ -20,7 +20,7 @@ const TURN_MS = 10;
 export interface LayerJob {
   /** A plain tar, which is read to its end. */
   tar: AsyncIterable<Uint8Array>;
-  /** The disk that the earlier layers of this function make up. Null starts a new filesystem. */
+  /** The disk that `base` or earlier layers of this function make up. Null starts a new filesystem. */
   lower: ReadDisk | null;
   diskBytes: number;
   /** An empty folder, which the caller removes. */

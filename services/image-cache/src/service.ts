@@ -9,7 +9,7 @@ import { repeat, type Running, type ServiceContext } from '@offshoot/service';
 import { gauge } from '@offshoot/telemetry';
 import { Blobs, sharedSuspects } from './blobs';
 import { Builder } from './build';
-import { BuiltIn } from './built-in';
+import { BuiltIn, loadBuiltIn } from './built-in';
 import { Converter } from './convert';
 import { Fence } from './fence';
 import { Externals, Importer } from './import';
@@ -44,7 +44,7 @@ export async function startImageCache(
   const stopped = stop.signal;
   setMaxListeners(0, stopped);
 
-  const builtIn = BuiltIn.load();
+  const installed = loadBuiltIn(settings.OFFSHOOT_RECIPES);
   const [redis, replicaId] = await Promise.all([
     openRedis(settings.OFFSHOOT_REDIS_URL, scale, log),
     replicaIdIn(folder('')),
@@ -56,6 +56,7 @@ export async function startImageCache(
   const retention = new Retention(bus, log);
   const shared = { store, redis, bus, replicas, clusterToken, log };
 
+  const builtIn: BuiltIn = new BuiltIn(installed, { store, blobs: () => blobs, turns, log });
   const { OFFSHOOT_NETWORK_ALLOW: opened, OFFSHOOT_NETWORK_DENY: closed } = settings;
   const fence = new Fence({ opened, closed });
   const externals = new Externals({ store, clusterToken, insecureRegistries, fence });
@@ -88,7 +89,7 @@ export async function startImageCache(
   const importer = new Importer({ ...importing, dir: folder('import') });
   const builder = new Builder({ ...importing, importer, cache: steps, dir: folder('build') });
   const cluster = new Cluster(bus, scale);
-  const work = new TemplateWork({ importer, builder, uploads, cluster, retention, log });
+  const work = new TemplateWork({ importer, builder, builtIn, uploads, cluster, retention, log });
   const jobs = new Jobs({ ...shared, work });
 
   await patiently(stopped, () => replicas.renew());
@@ -97,7 +98,7 @@ export async function startImageCache(
   );
   // Readiness waits for none of these, so it depends on neither the store nor snapshot-store.
   const mending = repeat('the upkeep of built-in images', SWEEP_MS, log, () =>
-    patiently(stopped, () => builtIn.mend(blobs)),
+    patiently(stopped, () => builtIn.mend()),
   );
   const chores = [
     mending,
@@ -116,6 +117,11 @@ export async function startImageCache(
   blobs.serve(app, clusterToken);
   serveUploads(app, uploads, clusterToken);
   bus.serve(imageCacheCalls.builtIn, () => builtIn.images);
+  bus.serve(imageCacheCalls.assemble, ({ name }) =>
+    retention.during({ ...unwatched, signal: stopped }, (progress) =>
+      builtIn.obtain(name, progress),
+    ),
+  );
   bus.serve(imageCacheCalls.locate, () => ({ url, replicas: replicas.alive }));
   bus.serve(imageCacheCalls.import, ({ project, reference, diskMib }) =>
     retention.during({ ...unwatched, signal: stopped }, (progress) =>

@@ -21,6 +21,7 @@ export const imageCacheSettings = z.object({
   OFFSHOOT_IMAGE_CACHE_MIB: wholeNumber(1, MAX_MIB).default(DEFAULT_CACHE_MIB),
   OFFSHOOT_LAYER_CACHE_SECONDS: wholeNumber(0, 365 * DAY_SECONDS).default(7 * DAY_SECONDS),
   OFFSHOOT_UPLOADS_MIB: wholeNumber(1, MAX_MIB).default(DEFAULT_UPLOADS_MIB),
+  OFFSHOOT_RECIPES: z.string().optional(),
   OFFSHOOT_INSECURE_REGISTRIES: listOf(registryHost).default([]),
   ...networkSettings,
 });

@@ -67,7 +67,9 @@ export async function snapshot(
   const { bus } = parts;
   const snapshotId = derivedId(caller.operationId, 'snapshot');
   const find = () => bus.call(snapshotStoreCalls.find, { project: caller.project, template: name });
-  const taken = await find();
+  const found = await find();
+  // A built-in recipe yields its name to a project's own template.
+  const taken = found?.assembled === undefined ? found : null;
   if (taken && taken.id !== snapshotId) {
     throw new OffshootError('already_exists', `there is already a template "${name}"`);
   }

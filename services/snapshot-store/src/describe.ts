@@ -15,6 +15,8 @@ export interface ListedImage {
   createdAt: string | null;
   image: Image;
   sizes: Sizes;
+  /** Only a built-in recipe has this. While it is false, the image has no layers. */
+  assembled?: boolean;
 }
 
 export type ListedSnapshot = SnapshotManifest & { stored: boolean };
@@ -31,7 +33,7 @@ export function nameOf(listed: Listed): string {
 export function describe(listed: Listed): Template {
   const common = { id: listed.id, name: nameOf(listed), createdAt: listed.createdAt };
   if ('image' in listed) {
-    const { image, sizes, source } = listed;
+    const { image, sizes, source, assembled } = listed;
     return {
       ...common,
       kind: 'image',
@@ -43,6 +45,7 @@ export function describe(listed: Listed): Template {
       labels: image.config.labels,
       ports: image.config.ports,
       ...{ sandboxId: null, nodeId: null, durability: null },
+      ...(assembled !== undefined && { assembled }),
     };
   }
   const { origin, shape, nodeId, diskBytes, disk, memory } = listed;

@@ -99,7 +99,8 @@ export async function startSnapshotStore(parts: Parts): Promise<Required<Pick<Ru
   bus.serve(calls.findImage, async ({ project, template }) => {
     const found = await templates.find(project, template);
     if (!found || !('image' in found)) return null;
-    return { image: found.image, sizes: found.sizes, template: describe(found) };
+    const whole = await builtIn.assembled(found);
+    return { image: whole.image, sizes: whole.sizes, template: describe(whole) };
   });
   bus.serve(calls.checkNames, ({ project, names }) =>
     templates.checkNames(project, names).then(done),

@@ -8,7 +8,7 @@ import {
   type ResultOf,
   type Template,
 } from '@offshoot/contracts';
-import type { BuiltIn } from './built-in';
+import { isRecipe, type BuiltIn } from './built-in';
 import { taken } from './catalogue';
 import { describe, nameOf, type Listed, type ListedImage } from './describe';
 import { idOf, imageKey, type ImageContent, type NamedImage } from './images';
@@ -46,7 +46,9 @@ export class Templates {
   async find(project: string, text: string): Promise<Listed | undefined> {
     const name = plainName(text);
     const { own, pulled } = await this.names.find(project, name, referenceOf(text));
-    return own ?? (await this.builtIn.all()).find((each) => each.name === name) ?? pulled;
+    if (own) return own;
+    const builtIn = await this.builtIn.find(name);
+    return builtIn && !isRecipe(builtIn) ? builtIn : (pulled ?? builtIn);
   }
 
   async get(project: string, text: string): Promise<Listed> {
@@ -55,11 +57,15 @@ export class Templates {
     return found;
   }
 
-  /** Like `get`, but imports a reference that is new, or whose filesystem exceeds `diskMib`. */
+  /**
+   * Like `get`, but assembles a recipe that is new, and imports a reference that is new or whose
+   * filesystem exceeds `diskMib`.
+   */
   async resolve(project: string, text: string, diskMib?: number): Promise<Listed> {
     const found = await this.find(project, text);
     const reference = referenceOf(text);
-    if (found && !('image' in found && found.name === reference)) return found;
+    if (found && !('image' in found && found.name === reference))
+      return this.builtIn.assembled(found);
     if (found && (diskMib ?? Infinity) >= mibOf(found.image.diskBytes)) return found;
     if (!found) await this.refuseUnknownTag(project, text);
     if (reference === undefined || !(found ?? looksLikeReference(text))) throw unknown(text);
@@ -88,7 +94,10 @@ export class Templates {
     const { named, cut } = await this.names.page(project, after, limit + 1, MAX_READ_BYTES);
     const last = cut ? named.at(-1) : undefined;
     const builtIn = (await this.builtIn.all()).filter(
-      ({ name }) => name > after && (!last || name < nameOf(last)),
+      ({ name }) =>
+        name > after &&
+        (!last || name < nameOf(last)) &&
+        !named.some((own) => nameOf(own) === name),
     );
     const rest = [...builtIn, ...named].sort((a, b) => (nameOf(a) < nameOf(b) ? -1 : 1));
     const templates: Template[] = [];
@@ -102,12 +111,12 @@ export class Templates {
     return { templates, next: more ? (templates.at(-1)?.name ?? null) : null };
   }
 
-  /** An image takes a name over from another image, but not from a snapshot or a built-in one. */
+  /** An image takes a name over from another image, but not from a snapshot or from `base`. */
   async checkNames(project: string, names: string[]): Promise<void> {
-    const builtIn = await this.builtIn.all();
+    const reserved = (await this.builtIn.all()).filter((each) => !isRecipe(each));
     for (const name of names.map(plainName)) {
       const { own } = await this.names.find(project, name);
-      if (builtIn.some((each) => each.name === name) || (own && !('image' in own))) {
+      if (reserved.some((each) => each.name === name) || (own && !('image' in own))) {
         throw taken(name);
       }
     }
@@ -125,7 +134,7 @@ export class Templates {
   }
 
   async tag(project: string, text: string, as: string): Promise<ListedImage> {
-    const found = await this.get(project, text);
+    const found = await this.builtIn.assembled(await this.get(project, text));
     if ('image' in found) {
       const { image, sizes, source, name } = found;
       return this.register([as], { project, image, sizes, source: source ?? name });

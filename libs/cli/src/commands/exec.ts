@@ -93,7 +93,7 @@ async function run(text: string, argv: string[], flags: CommandFlags & ShapeFlag
   const home = targetHome();
   if (home && !isServing(readRun(home))) await up({ detach: true });
   const client = await openClient();
-  const template = await templateFor(client, text, flags.disk);
+  const template = await templateFor(client, text, flags);
   await withThrowawaySandbox(client, { template, ...shapeOf(flags) }, (id) =>
     execute(client, startRequest(id, program, flags), flags),
   );

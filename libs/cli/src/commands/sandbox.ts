@@ -122,7 +122,7 @@ async function create(
   const { env, onTimeout } = flags;
   const timeoutMs = lifetimeMs(flags.timeout);
   const client = await openClient();
-  const template = await templateFor(client, text, flags.disk);
+  const template = await templateFor(client, text, flags);
   const request = { template, ...shapeOf(flags), env, timeoutMs, onTimeout };
   printSandbox(flags, await client.call('sandbox.create', { ...request, ...policiesOf(flags) }));
 }

@@ -2,7 +2,7 @@ import { MAX_PREPARE_CONCURRENCY } from '@offshoot/contracts';
 import type { Client, Template } from '@offshoot/sdk';
 import { Option, type Command } from 'commander';
 import { openClient } from '../client';
-import { addSizeFlags, jsonFlag, pairs, seconds, wholeNumber } from '../flags';
+import { addSizeFlags, jsonFlag, pairs, seconds, wholeNumber, type SizeFlags } from '../flags';
 import { printResult, table, type JsonFlag } from '../output';
 import { sizeText } from '../progress/bars';
 
@@ -10,9 +10,19 @@ import { sizeText } from '../progress/bars';
 const actions = () => import('../templates/actions');
 type Actions = Awaited<ReturnType<typeof actions>>;
 
-/** What to create a sandbox from. Only what may be an image costs a look-up, and perhaps a pull. */
-export async function templateFor(client: Client, text: string, diskMib?: number): Promise<string> {
-  return /[/:@]/.test(text) ? (await actions()).obtainTemplate(client, text, diskMib) : text;
+/** What to create a sandbox from. An image that is new is pulled, and a recipe assembled, with progress. */
+export async function templateFor(client: Client, text: string, flags: SizeFlags): Promise<string> {
+  if (/[/:@]/.test(text)) return (await actions()).obtainTemplate(client, text, flags.disk);
+  if (text === 'base') return text;
+  // The create says what is wrong, and a key may be allowed to create and nothing else.
+  const found = await client.call('template.get', { name: text }).catch(() => null);
+  if (found?.assembled === false) await (await actions()).assemble(client, text, flags);
+  return text;
+}
+
+function sourceOf({ name, source, createdAt, assembled }: Template): string | null {
+  if (createdAt !== null) return source === name ? null : source;
+  return assembled === false ? 'built in, assembled on first use' : 'built in';
 }
 
 async function list(flags: JsonFlag & { quiet?: boolean }) {
@@ -26,8 +36,10 @@ async function list(flags: JsonFlag & { quiet?: boolean }) {
   } while (after !== undefined);
   const header = ['NAME', 'KIND', 'ID', 'CPUS', 'MIB', 'DISK MIB', 'SIZE', 'CREATED', 'SOURCE'];
   const rows = templates.map((t) => [
-    ...[t.name, t.kind, t.id, t.vcpus, t.memoryMib, t.diskMib, sizeText(t.sizeBytes), t.createdAt],
-    t.source === t.name ? null : t.source,
+    ...[t.name, t.kind, t.id, t.vcpus, t.memoryMib, t.diskMib],
+    t.assembled === false ? null : sizeText(t.sizeBytes),
+    t.createdAt,
+    sourceOf(t),
   ]);
   const lines = flags.quiet ? templates.map(({ name }) => name) : table([header, ...rows]);
   printResult(flags, templates, lines);
@@ -35,9 +47,10 @@ async function list(flags: JsonFlag & { quiet?: boolean }) {
 
 async function inspect(name: string, flags: JsonFlag) {
   const template = await (await openClient()).call('template.get', { name });
-  const { labels, ports, ...rest } = template;
+  const { labels, ports, assembled, ...rest } = template;
   const rows = [
     ...Object.entries({ ...rest, ports: ports.join(',') || null }),
+    ...(assembled === undefined ? [] : [['assembled', assembled ? 'yes' : 'no']]),
     ...Object.entries(labels).map(([label, value]) => ['label', `${label}=${value}`]),
   ];
   printResult(flags, template, table(rows));
@@ -88,7 +101,9 @@ export function addTemplateCommands(program: Command): void {
   addJobFlags(
     template
       .command('prepare <FILE>')
-      .description('import and boot every image in a list, one a line; - reads stdin')
+      .description(
+        'import and boot every image in a list, one a line (- reads stdin), or one built-in template',
+      )
       .option('--no-boot', 'only import them')
       .option(
         '--concurrency <N>',

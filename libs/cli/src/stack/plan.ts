@@ -38,7 +38,7 @@ const OWN_VARIABLES =
 /** For the services that use the object store, and no others. */
 const STORE_VARIABLES = /^(AWS_|OFFSHOOT_S3_)/;
 const PATH_VARIABLES =
-  /^(DOCKER_CONFIG|NODE_EXTRA_CA_CERTS|OFFSHOOT_(HOME|CACHE|PROXY_TLS_.*|FIRECRACKER|PROGRAM_.*))$/;
+  /^(DOCKER_CONFIG|NODE_EXTRA_CA_CERTS|OFFSHOOT_(HOME|CACHE|RECIPES|PROXY_TLS_.*|FIRECRACKER|PROGRAM_.*))$/;
 
 /** The user's environment, fit for a process that runs in another folder. */
 export function inheritedEnvironment(env: Environment): Environment {

@@ -1,10 +1,10 @@
 import { mkdtemp, rm } from 'node:fs/promises';
-import { createReadStream } from 'node:fs';
+import { createReadStream, existsSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { api, parseRequest } from '@offshoot/contracts';
 import { packContext } from '@offshoot/dockerfile';
-import type { RequestOf } from '@offshoot/sdk';
+import { hasCode, type Client, type RequestOf } from '@offshoot/sdk';
 import { openClient } from '../client';
 import { EXIT_FAILURE } from '../exit-codes';
 import { sizesOf, type Pairs, type SizeFlags } from '../flags';
@@ -12,7 +12,7 @@ import { printResult, type JsonFlag } from '../output';
 import { Attendant, type Start } from './attendant';
 import { readImageList } from './image-list';
 import { Preparation } from './prepare';
-import { authsFor, pullRequest } from './sources';
+import { authsFor, findTemplate, pullRequest } from './sources';
 
 export { obtainTemplate } from './sources';
 
@@ -101,13 +101,31 @@ async function sendContext(attendant: Attendant, dir: string, flags: BuildFlags)
   }
 }
 
+/** Shows the progress that a create would make in silence. */
+export async function assemble(client: Client, name: string, flags: SizeFlags): Promise<void> {
+  const request = { images: [name], ...sizesOf(flags) };
+  await Attendant.during(client, (attendant) =>
+    attendant.run((options) => client.call('template.prepare', request, options)),
+  ).catch((error: unknown) => {
+    // A key that may start no job can still create.
+    if (!hasCode(error, 'permission_denied')) throw error;
+  });
+}
+
+/** The images that a file lists. Where there is no such file, the word may name a template. */
+async function imagesOf(file: string): Promise<string[]> {
+  const mayBeName = !existsSync(file) && /^[a-z0-9][a-z0-9-]*$/.test(file);
+  const isName = mayBeName && (await findTemplate(await openClient(), file)) !== null;
+  return isName ? [file] : readImageList(file);
+}
+
 export async function prepare(
   file: string,
   flags: JobFlags & { boot: boolean; concurrency?: number },
 ) {
   const options = { ...sizesOf(flags), boot: flags.boot, concurrency: flags.concurrency };
   parseRequest(api['template.prepare'].request, { ...options, images: ['any'] });
-  const images = await readImageList(file);
+  const images = await imagesOf(file);
   const { jobs, reports } = await Attendant.during(await openClient(), async (attendant) => {
     const preparation = new Preparation(attendant, images, options);
     const jobs = await (flags.detach ? preparation.detach() : preparation.run());

@@ -23,7 +23,7 @@ export async function authsFor(
   return auths;
 }
 
-async function findTemplate(client: Client, name: string, signal?: AbortSignal) {
+export async function findTemplate(client: Client, name: string, signal?: AbortSignal) {
   return client.call('template.get', { name }, { signal }).catch((error: unknown) => {
     if (hasCode(error, 'not_found')) return null;
     throw error;

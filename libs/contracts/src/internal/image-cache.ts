@@ -1,14 +1,26 @@
 import { z } from 'zod';
 import { blobRef } from '../blob';
-import { count, diskMib, nothing, token } from '../fields';
+import { count, diskMib, nothing, sizes, token } from '../fields';
 import { image } from '../image';
 import { jobApi } from '../public/job';
 import { upload, uploadApi } from '../public/upload';
 import { call } from './call';
 
+const builtInImage = z.object({
+  name: z.string(),
+  aliases: z.array(z.string()).default([]),
+  sizes: sizes.default({}),
+  image,
+  /** Only a recipe has this. While it is false, the image has no layers. */
+  assembled: z.boolean().optional(),
+});
+export type BuiltInImage = z.infer<typeof builtInImage>;
+
 export const imageCacheCalls = {
   /** The images that come with the platform. It answers without asking any other service. */
-  builtIn: call('image-cache.built-in', nothing, z.array(z.object({ name: z.string(), image }))),
+  builtIn: call('image-cache.built-in', nothing, z.array(builtInImage)),
+  /** Answers once a built-in recipe's layers are in the object store. */
+  assemble: call('image-cache.assemble', z.object({ name: z.string() }), builtInImage),
   /** Imports from a registry, with the credentials of image-cache's own Docker configuration. */
   import: call(
     'image-cache.import',

@@ -33,7 +33,7 @@ export const snapshotStoreCalls = {
     ofTemplate,
     sizedImage.extend({ template }).nullable(),
   ),
-  /** Fails with `already_exists` if a snapshot or a built-in template has one of these names. */
+  /** Fails with `already_exists` if a snapshot or `base` has one of these names. */
   checkNames: call(
     'snapshot-store.check-names',
     z.object({ project: token, names: z.array(z.string()) }),

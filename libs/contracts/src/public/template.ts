@@ -26,6 +26,8 @@ export const template = z.object({
   durability: z.enum(['node', 'store']).nullable(),
   /** Null for a built-in template. */
   createdAt: timestamp.nullable(),
+  /** Only a built-in template that has a recipe has this. Its first use makes it true. */
+  assembled: z.boolean().optional(),
 });
 export type Template = z.infer<typeof template>;
 

@@ -35,8 +35,8 @@ export interface Inode {
 }
 
 /**
- * Reads an ext4 that `makeFilesystem` made and only `applyLayer` has changed. So its geometry is
- * known, its block numbers fit 32 bits, and nothing in it was laid out by an image's author.
+ * Reads an ext4 that `makeFilesystem` or set-up made and only `applyLayer` has changed. So its
+ * geometry is known, its block numbers fit 32 bits, and no image's author laid anything out in it.
  */
 export class Filesystem {
   readonly inodeCount: number;

@@ -1,11 +1,6 @@
-import { mkdtemp, open, rm, writeFile } from 'node:fs/promises';
-import { join } from 'node:path';
-import { Blockd, BlockdError, type BlobSupplier } from '@offshoot/block-client';
+import { Blockd, BlockdError, keepsExactHoles, type BlobSupplier } from '@offshoot/block-client';
 import { OffshootError } from '@offshoot/contracts';
 import type { Logger } from '@offshoot/telemetry';
-
-const BLOCK_BYTES = 4096;
-const PROBE_BYTES = 4 * BLOCK_BYTES;
 
 /** The converter's own blockd, which exports nothing. It starts on first use, and after it dies. */
 export class LayerDaemon {
@@ -53,43 +48,15 @@ export class LayerDaemon {
     const onLog = (line: string) => log.warn({ line }, "the converter's blockd");
     const blockd = await Blockd.start({ binary, runDir: dir, frontEnd: 'none', blobs, onLog });
     try {
-      await requireExactHoles(blockd, dir);
-      return blockd;
-    } catch (error) {
-      await blockd.stop();
-      throw error;
-    }
-  }
-}
-
-/** Where a write makes its neighbours count as written, a layer would zero what lies under them. */
-async function requireExactHoles(blockd: Blockd, parent: string): Promise<void> {
-  const dir = await mkdtemp(join(parent, 'probe-'));
-  const capture = (name: string, base: string[]) =>
-    blockd.captureFile({
-      path: join(dir, name),
-      out: join(dir, `${name}.lsmt`),
-      sizeBytes: PROBE_BYTES,
-      base,
-    });
-  try {
-    await writeFile(join(dir, 'full'), Buffer.alloc(PROBE_BYTES, 1));
-    const sparse = await open(join(dir, 'sparse'), 'w');
-    try {
-      await sparse.truncate(PROBE_BYTES);
-      await sparse.write(Buffer.alloc(BLOCK_BYTES, 2), 0, BLOCK_BYTES, BLOCK_BYTES);
-    } finally {
-      await sparse.close();
-    }
-    const full = await capture('full', []);
-    if ((await capture('sparse', [full.path])).mappedBytes !== BLOCK_BYTES) {
+      if (await keepsExactHoles(blockd, dir)) return blockd;
       throw new OffshootError(
         'unsupported',
         "images cannot be converted, because the image cache's folder is on a filesystem that " +
           'does not keep holes by the 4 KiB block; put it on ext4, XFS or Btrfs',
       );
+    } catch (error) {
+      await blockd.stop();
+      throw error;
     }
-  } finally {
-    await rm(dir, { recursive: true, force: true });
   }
 }

@@ -34,6 +34,12 @@ export class Cluster {
     await this.bus.call(snapshotStoreCalls.checkNames, { project, names });
   }
 
+  find(project: string, template: string, progress: Progress) {
+    return this.patiently(progress, () =>
+      this.bus.call(snapshotStoreCalls.find, { project, template }),
+    );
+  }
+
   findImage(project: string, template: string, progress: Progress) {
     return this.patiently(progress, () =>
       this.bus.call(snapshotStoreCalls.findImage, { project, template }),

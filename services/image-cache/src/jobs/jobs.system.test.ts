@@ -70,6 +70,7 @@ async function replica(id, { clusterToken = 'token', leaseMs = undefined } = {})
   const fakeBus = { call: async ({ name }, request) => calls[name.split('.')[1]](request) };
   const work = new TemplateWork({
     ...{ importer, builder, uploads: fakeUploads, cluster: new Cluster(fakeBus, 1), log },
+    builtIn: { hasRecipe: () => false, obtain: () => Promise.reject(new Error('no recipes')) },
     retention: { during: (watcher, work) => work(watcher) },
   });
   const jobs = new Jobs({ ...parts, store: fakeStore, clusterToken, work });

@@ -23,6 +23,7 @@ type Request = ParsedRequestOf<'template.prepare'>;
 
 export interface Steps {
   import: Importer['import'];
+  assemble(project: string, text: string, progress: Progress): Promise<boolean>;
   boot(project: string, bootable: Bootable, progress: Progress): Promise<boolean>;
   findImage: Cluster['findImage'];
   register(entry: Entry): Promise<Template>;
@@ -117,11 +118,13 @@ async function obtain(
   { diskMib, auths }: Request,
   progress: Progress,
 ) {
+  // The look-up would assemble it too, but with nothing to show.
+  const assembled = await steps.assemble(project, text, progress);
   const found = await steps.findImage(project, text, progress);
   if (found) {
     const fits = (diskMib ?? Infinity) >= mibOf(found.image.diskBytes);
     const isFromRegistry = found.template.name.includes('/');
-    if (fits || !isFromRegistry) return { ...found, imported: false };
+    if (fits || !isFromRegistry) return { ...found, imported: assembled };
   }
   const reference = found?.template.name ?? parseReference(text).canonical;
   const source = { reference: pinnedReference(reference, found?.image) };

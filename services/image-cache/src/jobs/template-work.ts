@@ -14,6 +14,7 @@ import { parseReference } from '@offshoot/oci';
 import { Slots } from '@offshoot/service';
 import type { Logger } from '@offshoot/telemetry';
 import type { Builder } from '../build';
+import type { BuiltIn } from '../built-in';
 import type { Importer, ImageSource } from '../import';
 import type { Progress } from '../progress';
 import type { Retention } from '../retention';
@@ -35,6 +36,7 @@ type Build = ParsedRequestOf<'template.build'>;
 export interface WorkParts {
   importer: Pick<Importer, 'import'>;
   builder: Pick<Builder, 'check' | 'build'>;
+  builtIn: Pick<BuiltIn, 'hasRecipe' | 'obtain'>;
   uploads: Pick<Uploads, 'require' | 'hold'>;
   retention: Pick<Retention, 'during'>;
   cluster: Cluster;
@@ -112,6 +114,7 @@ export class TemplateWork implements Work {
     if (order.kind === 'prepare') {
       const steps = {
         import: this.import.bind(this),
+        assemble: this.assemble.bind(this),
         boot: this.boot.bind(this),
         findImage: cluster.findImage.bind(cluster),
         register: (entry: Entry) => this.register(entry, progress),
@@ -145,6 +148,14 @@ export class TemplateWork implements Work {
     return inTurn(this.imports, 'imports', progress, () =>
       this.parts.importer.import(project, source, options, progress),
     );
+  }
+
+  /** If `text` stands for a built-in recipe, sees that it is assembled. True if it was not. */
+  private async assemble(project: string, text: string, progress: Progress): Promise<boolean> {
+    const { builtIn, cluster } = this.parts;
+    if (!builtIn.hasRecipe(text.replace(/:latest$/, ''))) return false;
+    const found = await cluster.find(project, text, progress);
+    return found?.assembled === false && (await builtIn.obtain(found.name, progress)).made;
   }
 
   private async make(

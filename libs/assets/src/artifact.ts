@@ -2,7 +2,6 @@ import { createHash } from 'node:crypto';
 import { createReadStream, existsSync } from 'node:fs';
 import { chmod, mkdir, mkdtemp, open, readdir, readFile, rename, rm } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
-import { say } from './progress';
 import { run, succeeds } from './run';
 
 export interface ArtifactSpec {
@@ -12,14 +11,18 @@ export interface ArtifactSpec {
   build: (workDir: string) => Promise<void>;
   /** Throws if a finished artifact has been damaged since, which has it built anew. */
   check?: (dir: string) => unknown;
+  /** Called if another process is building it. By default that is said on stderr. */
+  onWait?: () => void;
+  /** Ends that wait. */
+  signal?: AbortSignal;
 }
 
 /**
  * Builds a folder of the cache unless it is there. It appears whole or not at all, and of several
- * set-ups that want it at once, one builds it.
+ * processes that want it at once, one builds it.
  */
 export async function ensureArtifact(spec: ArtifactSpec): Promise<string> {
-  const { dir, build } = spec;
+  const { dir, build, onWait, signal } = spec;
   if (isSound(spec)) return dir;
   const parent = dirname(dir);
   await mkdir(parent, { recursive: true });
@@ -28,8 +31,9 @@ export async function ensureArtifact(spec: ArtifactSpec): Promise<string> {
   const lock = await open(join(parent, `.${basename(dir)}.lock`), 'a');
   try {
     if (!(await succeeds('flock', ['--nonblock', '3'], { fd3: lock.fd }))) {
-      say(`waiting for another set-up, which is making ${dir}`);
-      await run('flock', ['3'], { fd3: lock.fd });
+      if (onWait) onWait();
+      else process.stderr.write(`set-up: waiting for another process, which is making ${dir}\n`);
+      await run('flock', ['3'], { fd3: lock.fd, signal });
     }
     if (isSound(spec)) return dir;
 

@@ -1,0 +1,1 @@
+export { BuiltIn, loadBuiltIn } from './built-in';
