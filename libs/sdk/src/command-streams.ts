@@ -20,6 +20,23 @@ async function untilRunning(client: Calls, id: string, options: StreamOptions): 
   }
 }
 
+/** Makes a call that is safe to repeat, and waits for a resume each time that a pause refuses it. */
+export async function throughPauses<T>(
+  client: Calls,
+  id: string,
+  options: StreamOptions,
+  call: () => Promise<T>,
+): Promise<T> {
+  for (;;) {
+    try {
+      return await call();
+    } catch (error) {
+      if (!hasCode(error, 'wrong_state')) throw error;
+    }
+    await untilRunning(client, id, options);
+  }
+}
+
 export async function* follow(
   client: Calls,
   command: Parameters<Client['follow']>[0],

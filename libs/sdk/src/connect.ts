@@ -6,10 +6,12 @@ import {
   MAX_REQUEST_BYTES,
   OffshootError,
   requestTooLarge,
+  type ErrorCode,
   type ResultOf,
 } from '@offshoot/contracts';
 import { download, isWhole, tunnel, upload, uploadByDigest, type Attempt } from './byte-streams';
 import { feed, follow } from './command-streams';
+import { lifecycleEvents } from './events';
 import { HttpDoor } from './http-door';
 import { followJob } from './job-stream';
 import { retrying } from './retry';
@@ -67,7 +69,7 @@ function createClient(
   /** Retries `attempt` until it succeeds, the caller aborts, the client closes or time is up. */
   async function perform<T>(
     { traceparent, signal }: StreamOptions,
-    { retry = true, limitMs, queued }: { retry?: boolean; limitMs?: number; queued?: boolean },
+    { retry = true, limitMs, final }: { retry?: boolean; limitMs?: number; final?: ErrorCode },
     attempt: (headers: Headers, signal: AbortSignal) => Promise<T>,
   ): Promise<T> {
     if (closed) throw closed;
@@ -86,7 +88,7 @@ function createClient(
         retry ? retryForMs : 0,
         stop.signal,
         () => attempt(headers, stop.signal),
-        queued ? 'no_capacity' : undefined,
+        final,
       );
     } finally {
       inFlight.delete(stop);
@@ -122,7 +124,8 @@ function createClient(
         name === 'sandbox.exec' ? undefined : CALL_LIMIT_MS + Math.min(Math.max(waitMs, 0), DAY_MS);
       // The caller has said how long to wait for room, and a retry would wait as long again.
       const queued = (request as { queueMs?: number } | undefined)?.queueMs !== undefined;
-      return perform(options, { limitMs, queued }, async (headers, signal) => {
+      const final = queued ? 'no_capacity' : undefined;
+      return perform(options, { limitMs, final }, async (headers, signal) => {
         const reply = await transport.send(name, body, { ...headers, ...keyed }, signal);
         return decodeReply(reply, api[name].result) as ResultOf<typeof name>;
       });
@@ -139,11 +142,19 @@ function createClient(
     uploadMissing: (sources, options) =>
       uploadMissing(client, transport === door ? streamed : inPieces(client), sources, options),
     followJob: (job, options) => followJob(client, job, options),
-    tunnel: async (target, options = {}) =>
-      abortable(
-        await overHttp(options, { limitMs: CALL_LIMIT_MS }, (attempt) => tunnel(attempt, target)),
+    async tunnel({ wait = true, ...target }, options = {}) {
+      const limits = {
+        limitMs: CALL_LIMIT_MS,
+        final: wait ? undefined : 'connection_refused',
+      } as const;
+      return abortable(
+        await overHttp(options, limits, (attempt) => tunnel(attempt, target)),
         options,
-      ),
+      );
+    },
+    events: (of, options = {}) =>
+      perform(options, {}, () => lifecycleEvents(transport, of, options.signal)),
+    [Symbol.asyncDispose]: () => client.close(),
     async close() {
       closed ??= new OffshootError('unavailable', 'the client is closed', { retryable: false });
       for (const call of inFlight) call.abort(closed);

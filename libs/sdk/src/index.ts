@@ -11,6 +11,7 @@ export {
   type ImageReport,
   type Job,
   type JobTask,
+  type LifecycleEvent,
   type NodeStatus,
   type OperationName,
   type Project,
@@ -31,11 +32,27 @@ export {
 } from '@offshoot/contracts';
 export { connect } from './connect';
 export type {
+  CodeContext,
+  CodeError,
+  CodeEvent,
+  CodeResult,
+  Execution,
+} from './interpreter/protocol';
+export type { CodeOptions, Contexts } from './interpreter/interpreter';
+export { CommandFailure, type CommandHandle, type CommandResult } from './objects/command';
+export type { Desktop, MouseButton, Point } from './objects/desktop';
+export type { FileEvent, WatchHandle } from './objects/files';
+export type { Paged } from './objects/methods';
+export { Offshoot } from './objects/offshoot';
+export type { ExecOptions, Program, SandboxHandle, SpawnOptions } from './objects/sandbox';
+export { OutputHead } from './output-head';
+export type {
   CallOptions,
   Client,
   CommandEvent,
   CommandRef,
   ConnectOptions,
+  Feed,
   FileRef,
   JobEvent,
   JobPosition,

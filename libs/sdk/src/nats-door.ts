@@ -1,3 +1,4 @@
+import { Readable } from 'node:stream';
 import { OffshootError, subjectOf, type OperationName } from '@offshoot/contracts';
 import { connectNats, NatsRefusal } from '@offshoot/nats-link';
 import {
@@ -16,6 +17,7 @@ const NO_RESPONDERS_STATUS = 503;
 const PATIENCE = 3;
 const FIRST_RESEND_MS = 5000;
 const MAX_RESEND_MS = 300_000;
+const MAX_UNREAD_MESSAGES = 10_000;
 
 export interface NatsSettings {
   url: string;
@@ -39,7 +41,7 @@ function translate(cause: NatsError | NatsRefusal): OffshootError {
 
 /** The gateway's NATS side. */
 export class NatsDoor implements Transport {
-  /** How to fail each call in flight, and its subject. */
+  /** How to fail each call in flight and each subscription, and its subject. */
   private readonly waiting = new Map<(error: OffshootError) => void, string>();
   private connected = true;
 
@@ -62,9 +64,7 @@ export class NatsDoor implements Transport {
    * growing intervals: its idempotency key makes each copy wait for the first one's result.
    */
   async send(name: OperationName, body: Buffer, headers: Headers, signal: AbortSignal) {
-    if (!this.connected || this.nats.isClosed()) {
-      throw new OffshootError('unavailable', 'the connection to NATS is down');
-    }
+    this.requireConnection();
     let release = () => {};
     const reply = createInbox(this.settings.inbox);
     const options = { reply, headers: natsHeaders() };
@@ -102,8 +102,40 @@ export class NatsDoor implements Transport {
     }).finally(() => release());
   }
 
+  async subscribe(subject: string): Promise<Readable> {
+    this.requireConnection();
+    // The reader gets the error when it next reads, which may be long after.
+    const messages = new Readable({ objectMode: true, read() {} }).on('error', () => undefined);
+    const fail = (error: OffshootError) => void messages.destroy(error);
+    const subscription = this.nats.subscribe(subject, {
+      callback: (error, message) => {
+        if (error) fail(translate(error));
+        else if (messages.readableLength < MAX_UNREAD_MESSAGES)
+          messages.push(Buffer.from(message.data));
+        else
+          fail(
+            new OffshootError('limit_exceeded', `${MAX_UNREAD_MESSAGES} events were left unread`),
+          );
+      },
+    });
+    this.waiting.set(fail, subject);
+    messages.once('close', () => {
+      this.waiting.delete(fail);
+      subscription.unsubscribe();
+    });
+    // The server answers in order, so by then it has taken the subscription or refused it.
+    await this.nats.flush().catch((error: NatsError) => fail(translate(error)));
+    if (messages.errored) throw messages.errored;
+    return messages;
+  }
+
   close(): Promise<void> {
     return this.nats.close();
+  }
+
+  private requireConnection(): void {
+    if (this.connected && !this.nats.isClosed()) return;
+    throw new OffshootError('unavailable', 'the connection to NATS is down');
   }
 
   /** A reply that is sent while we are away is lost, so a disconnection fails the calls. */

@@ -1,3 +1,4 @@
+import type { Readable } from 'node:stream';
 import { OffshootError, openReply, type OperationName } from '@offshoot/contracts';
 import type { z } from 'zod';
 
@@ -6,6 +7,8 @@ export type Headers = Record<string, string>;
 /** Carries one attempt at a call, and returns the bytes of its reply. */
 export interface Transport {
   send(name: OperationName, body: Buffer, headers: Headers, signal: AbortSignal): Promise<Buffer>;
+  /** The bodies of a subject's messages, one `Buffer` each. */
+  subscribe?(subject: string): Promise<Readable>;
   close(): Promise<void> | void;
 }
 

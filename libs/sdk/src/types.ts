@@ -5,6 +5,7 @@ import type {
   ImageReport,
   Job,
   JobTask,
+  LifecycleEvent,
   OperationName,
   RequestOf,
   ResultOf,
@@ -106,8 +107,11 @@ export type JobEvent =
   /** The last event of a job that has ended. A job that has failed says why in `job.error`. */
   | { type: 'end'; job: Job };
 
+/** Items as they happen. Leaving the loop ends it, and so does disposal. */
+export interface Feed<Item> extends AsyncIterable<Item>, AsyncDisposable {}
+
 /** Every failure is an `OffshootError`, apart from an abort and an error of the caller's source. */
-export interface Client {
+export interface Client extends AsyncDisposable {
   /** Calls any operation. `sandbox.exec` has no time limit; the rest have 30 min and their `waitMs`. */
   call<Name extends OperationName>(
     name: Name,
@@ -154,8 +158,23 @@ export interface Client {
     options?: StreamOptions,
   ): AsyncGenerator<JobEvent, void>;
 
-  /** A connection to a TCP port in the guest. Each direction closes by itself. */
-  tunnel(target: { id: string; port: number }, options?: StreamOptions): Promise<Duplex>;
+  /**
+   * A connection to a TCP port in the guest. Each direction closes by itself. A port on which
+   * nothing listens is retried, unless `wait` is false.
+   */
+  tunnel(
+    target: { id: string; port: number; wait?: boolean },
+    options?: StreamOptions,
+  ): Promise<Duplex>;
+
+  /**
+   * The lifecycle events of a project, or of one sandbox, from when the promise settles. It needs
+   * the NATS door, and fails as soon as an event may have been missed.
+   */
+  events(
+    of: { project: string; id?: string },
+    options?: Pick<StreamOptions, 'signal'>,
+  ): Promise<Feed<LifecycleEvent>>;
 
   /** Drops the connections. Calls in flight fail, and so do later ones. Tunnels stay open. */
   close(): Promise<void>;

@@ -1,6 +1,7 @@
 import { SIGNALS } from '@offshoot/contracts';
 import {
   hasCode,
+  OutputHead,
   type Client,
   type CommandExit,
   type CommandRef,
@@ -8,18 +9,17 @@ import {
   type RequestOf,
 } from '@offshoot/sdk';
 import { InvalidArgumentError, Option, type Command } from 'commander';
-import { openClient, targetHome } from '../client';
+import { openClient } from '../client';
 import { describeExit, EXIT_PLATFORM } from '../exit-codes';
 import { jsonFlag, pairs, seconds, type Pairs } from '../flags';
 import { note, printResult, type JsonFlag } from '../output';
 import { attach } from '../run/attach';
-import { OutputHead, ownStreams, type Sink } from '../run/sinks';
+import { ownStreams, type Sink } from '../run/sinks';
 import { terminalSize } from '../run/terminal';
 import { withThrowawaySandbox } from '../run/throwaway';
-import { isServing, readRun } from '../stack/run-record';
 import { recordCommand } from '../trace/recording';
 import { addShapeFlags, shapeOf, type ShapeFlags } from './sandbox';
-import { up } from './stack';
+import { upIfNeeded } from './stack';
 import { templateFor } from './template';
 
 /** These exit with a guest command's code, and so with 125 for a failure of their own. */
@@ -90,8 +90,7 @@ async function exec(id: string, argv: string[], flags: CommandFlags & { detach?:
 
 async function run(text: string, argv: string[], flags: CommandFlags & ShapeFlags) {
   const program = wholeCommand(argv);
-  const home = targetHome();
-  if (home && !isServing(readRun(home))) await up({ detach: true });
+  await upIfNeeded();
   const client = await openClient();
   const template = await templateFor(client, text, flags);
   await withThrowawaySandbox(client, { template, ...shapeOf(flags) }, (id) =>

@@ -1,5 +1,6 @@
 import type { NodeStatus } from '@offshoot/sdk';
 import { Option, type Command } from 'commander';
+import { targetHome } from '../client';
 import { jsonFlag, wholeNumber } from '../flags';
 import { note, printResult, table, type JsonFlag } from '../output';
 import { Home } from '../stack/home';
@@ -62,6 +63,12 @@ export async function up(flags: Wanted & JsonFlag & { detach?: boolean }): Promi
     },
   );
   failOn(problems);
+}
+
+/** Starts the home's stack, unless it is up or `OFFSHOOT_URL` names another. */
+export async function upIfNeeded(): Promise<void> {
+  const home = targetHome();
+  if (home && !isServing(readRun(home))) await up({ detach: true });
 }
 
 async function down(flags: JsonFlag): Promise<void> {
