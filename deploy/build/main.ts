@@ -9,6 +9,8 @@ const root = checkoutRoot();
 const services = await readdir(join(root, 'services'));
 const programs = [
   { out: 'cli', in: 'libs/cli/src/main.ts' },
+  // Apart from the CLI, whose every command would otherwise have to parse it.
+  { out: 'mcp', in: 'libs/cli/src/mcp/main.ts' },
   ...services.map((name) => ({ out: name, in: `services/${name}/src/main.ts` })),
 ].filter((program) => existsSync(join(root, program.in)));
 
@@ -21,6 +23,8 @@ const { outputFiles } = await build({
   target: 'node20',
   format: 'esm',
   write: false,
+  // The two are one API. Through the longer name, a bundle would use zod before it had run.
+  alias: { 'zod/v4': 'zod' },
   // Bundled CommonJS packages still call require() for Node's own modules.
   banner: {
     js: "import { createRequire as makeRequire } from 'node:module'; const require = makeRequire(import.meta.url);",
