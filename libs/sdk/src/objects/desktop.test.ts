@@ -5,7 +5,7 @@ import { Desktop } from './desktop';
 const PNG = Buffer.from('\x89PNG\r\n\x1a\n…', 'latin1');
 
 /** A guest whose X runs once `desktop-start` has. */
-function fakeGuest({ isUp = true, stdout = '', stderr = '', picture = PNG } = {}) {
+function fakeGuest({ isUp = true, stdout = '800 600', stderr = '', picture = PNG } = {}) {
   const [ran, removed] = [[], []];
   const desktop = new Desktop({
     id: 's',
@@ -39,9 +39,19 @@ it('passes text as one word, and names keys as X does', async () => {
   await desktop.press('ctrl+Enter');
   await desktop.click({ at: { x: 1, y: 2 }, button: 'right', count: 2 });
   expect(ran.map((argv) => argv.slice(1))).toEqual([
-    ['type', '--', '--file $(a) "b"'],
-    ['key', 'ctrl+Return'],
+    ['type', '--delay', '12', '--args', '1', '--', '--file $(a) "b"'],
+    ['key', 'ctrl+Return+'],
+    ['getdisplaygeometry'],
     ['mousemove', '1', '2', 'click', '--repeat', '2', '3'],
+  ]);
+});
+
+it('types a capital that the keyboard lacks slowly, and with shift', async () => {
+  const { desktop, ran } = fakeGuest();
+  await desktop.type('');
+  await desktop.type('Éa');
+  expect(ran.map((argv) => argv.join(' '))).toEqual([
+    'xdotool keydown shift type --delay 250 --args 1 -- É keyup shift type --delay 12 --args 1 -- a',
   ]);
 });
 
@@ -51,5 +61,6 @@ it('refuses what xdotool would misread or pass over', async () => {
   await expect(desktop.move({ x: -1, y: 0 })).rejects.toThrow('x:');
   await expect(desktop.click({ x: 1, y: 1 } as never)).rejects.toThrow('unknown field "x"');
   expect(ran).toEqual([]);
+  await expect(desktop.click({ at: { x: 800, y: 0 } })).rejects.toThrow('which is 800 by 600');
   await expect(desktop.press('Nope')).rejects.toThrow('there is no key "Nope"');
 });

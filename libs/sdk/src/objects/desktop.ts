@@ -8,7 +8,11 @@ import type { ExecOptions, Program } from './sandbox';
 
 /** xdotool decodes text by the locale. */
 const ENV = { DISPLAY: ':0', LC_ALL: 'C.UTF-8' };
-const ACTION_TIMEOUT_MS = 300_000;
+/** Each character may take eleven of a command's 65,536 words. */
+const MAX_TYPED_LENGTH = 5000;
+const KEY_DELAY_MS = 12;
+/** For a character that the keyboard lacks, xdotool remaps a key. The window must see that in time. */
+const BORROWED_KEY_DELAY_MS = 250;
 const NO_SUCH_PROGRAM = 127;
 /** What scrot and xdotool say, before they have done anything, when X is not running. */
 const NO_DISPLAY = /can't open (X )?display/i;
@@ -47,7 +51,7 @@ const scrollOptions = z.strictObject({
 const typed = z.object({
   text: z
     .string()
-    .max(10_000)
+    .max(MAX_TYPED_LENGTH)
     .regex(/^[^\0]*$/, 'must not hold a NUL character'),
 });
 const pressed = z.object({
@@ -69,6 +73,15 @@ interface Guest {
 }
 
 const moveTo = (at?: Point) => (at ? ['mousemove', `${at.x}`, `${at.y}`] : []);
+
+function typingOf(text: string): string[] {
+  return [...text.matchAll(/(\p{ASCII}+)|(\p{Lu})|./gsu)].flatMap(([run, ascii, capital]) => {
+    const delayMs = ascii ? KEY_DELAY_MS : BORROWED_KEY_DELAY_MS;
+    const typing = ['type', '--delay', `${delayMs}`, '--args', '1', '--', run];
+    // X takes a letter that is alone on its key for the small one.
+    return capital ? ['keydown', 'shift', ...typing, 'keyup', 'shift'] : typing;
+  });
+}
 
 /** Each action starts the desktop first if X is not running. */
 export class Desktop {
@@ -109,12 +122,14 @@ export class Desktop {
   }
 
   async move(to: Point, options?: StreamOptions): Promise<void> {
-    await this.#act(['xdotool', ...moveTo(parseRequest(point, to))], options);
+    await this.#requireOnScreen([parseRequest(point, to)], options);
+    await this.#act(['xdotool', ...moveTo(to)], options);
   }
 
   /** Clicks `count` times, `at` a point or where the pointer is. */
   async click(input: z.input<typeof clickOptions> = {}): Promise<void> {
     const { at, button, count, ...options } = parseRequest(clickOptions, input);
+    if (at) await this.#requireOnScreen([at], options);
     await this.#act(
       ['xdotool', ...moveTo(at), 'click', '--repeat', `${count}`, BUTTONS[button]],
       options,
@@ -123,6 +138,7 @@ export class Desktop {
 
   async drag(input: z.input<typeof dragOptions>): Promise<void> {
     const { from, to, button, ...options } = parseRequest(dragOptions, input);
+    await this.#requireOnScreen([from, to], options);
     // Toolkits begin a drag at the first motion, and find its target at a later one.
     const halfway = { x: (from.x + to.x) >> 1, y: (from.y + to.y) >> 1 };
     const way = [halfway, to].flatMap((at) => [...moveTo(at), 'sleep', '0.1']);
@@ -135,23 +151,37 @@ export class Desktop {
 
   async scroll(input: z.input<typeof scrollOptions>): Promise<void> {
     const { at, direction, amount, ...options } = parseRequest(scrollOptions, input);
+    if (at) await this.#requireOnScreen([at], options);
     const turn = ['click', '--repeat', `${amount}`, '--delay', '20', WHEEL[direction]];
     await this.#act(['xdotool', ...moveTo(at), ...turn], options);
   }
 
-  /** Types up to 10,000 characters, as they stand. */
+  /** Types up to 5,000 characters, as they stand. */
   async type(text: string, options?: StreamOptions): Promise<void> {
     parseRequest(typed, { text });
-    await this.#act(['xdotool', 'type', '--', text], options);
+    const typing = typingOf(text);
+    if (typing.length > 0) await this.#act(['xdotool', ...typing], options);
   }
 
   /** Presses a key, or several together, such as `Enter` or `ctrl+shift+t`. The names are X's. */
   async press(keys: string, options?: StreamOptions): Promise<void> {
     parseRequest(pressed, { keys });
     const names = keys.split('+').map((key) => KEY_NAMES.get(key.toLowerCase()) ?? key);
-    const { stderr } = await this.#act(['xdotool', 'key', names.join('+')], options);
+    // The last "+" keeps a name such as "exec" from being taken for one of xdotool's commands.
+    const { stderr } = await this.#act(['xdotool', 'key', `${names.join('+')}+`], options);
     const unknown = /No such key name '(\w+)'/.exec(stderr)?.[1];
     if (unknown) throw new OffshootError('invalid_request', `there is no key "${unknown}"`);
+  }
+
+  /** X would stop the pointer at the edge, and click whatever is there. */
+  async #requireOnScreen(points: Point[], options?: StreamOptions): Promise<void> {
+    const { width, height } = await this.size(options);
+    const off = points.find(({ x, y }) => x >= width || y >= height);
+    if (!off) return;
+    throw new OffshootError(
+      'invalid_request',
+      `${off.x},${off.y} is off the screen, which is ${width} by ${height}`,
+    );
   }
 
   async #ask(question: string, answer: RegExp, options?: StreamOptions): Promise<[number, number]> {
@@ -175,7 +205,6 @@ export class Desktop {
       return await this.#guest.exec(argv, {
         ...options,
         env: ENV,
-        timeoutMs: ACTION_TIMEOUT_MS,
         check: true,
       });
     } catch (cause) {
