@@ -4,6 +4,7 @@ import { throughPauses } from '../command-streams';
 import type { Client, Feed, FileRef, StreamOptions } from '../types';
 import { unlessOutOfReach } from './command';
 import { invoke } from './methods';
+import type { Orphans } from './orphans';
 
 const DEFAULT_MAX_READ_BYTES = 64 * 2 ** 20;
 /** Shorter than the NATS door's first resend, so that a quiet watch costs no second request. */
@@ -61,6 +62,7 @@ export interface WatchHandle extends Feed<FileEvent> {
 
 export function watchHandle(
   client: Client,
+  orphans: Orphans,
   watch: { id: string; watchId: string },
   { signal, traceparent }: StreamOptions,
 ): WatchHandle {
@@ -69,15 +71,15 @@ export function watchHandle(
   let offset = 0;
   const stop = async () => {
     ended.abort();
+    signal?.removeEventListener('abort', abandon);
     await (stopping ??= client.call('watch.stop', watch, { traceparent }).catch(unlessOutOfReach));
   };
+  const abandon = () => orphans.undo(stop());
+  signal?.addEventListener('abort', abandon);
   return {
     watchId: watch.watchId,
     async *[Symbol.asyncIterator]() {
-      const options = {
-        traceparent,
-        signal: AbortSignal.any([ended.signal, ...(signal ? [signal] : [])]),
-      };
+      const options = { traceparent, signal: ended.signal };
       const read = () =>
         client.call('watch.read', { ...watch, offset, waitMs: WATCH_WAIT_MS }, options);
       try {
@@ -88,9 +90,10 @@ export function watchHandle(
           yield* page.events;
         }
       } catch (error) {
+        signal?.throwIfAborted();
         if (!ended.signal.aborted) throw error;
       } finally {
-        await stop();
+        if (!signal?.aborted) await stop();
       }
     },
     [Symbol.asyncDispose]: stop,

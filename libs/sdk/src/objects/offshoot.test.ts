@@ -153,6 +153,16 @@ it.each([
   expect(names().slice(1)).toEqual([undo]);
 });
 
+it('stops a watch at an abort, though nothing reads it, and fails a later reader', async () => {
+  const { offshoot, client, names } = fakeClient();
+  const stop = new AbortController();
+  const watch = await offshoot.sandbox.attach('s').watch('a', { signal: stop.signal });
+  stop.abort(new Error('enough'));
+  expect(names()).toEqual(['watch.start', 'watch.stop']);
+  client.call.mockImplementation(async (_, __, { signal }) => signal.throwIfAborted());
+  await expect(watch[Symbol.asyncIterator]().next()).rejects.toThrow('enough');
+});
+
 it('writes again what a command did not take', async () => {
   const { offshoot, call } = fakeClient(() => ({ acceptedBytes: 2 }));
   await offshoot.sandbox.attach('s').attach('c').write('abcde');

@@ -16,8 +16,8 @@ export class Orphans {
     make: (input: Input) => Promise<Made>,
     undo: (made: Made) => Promise<unknown>,
   ): Promise<Made> {
-    const { signal, idempotencyKey } = input;
-    if (!signal || typeof idempotencyKey === 'string') return make(input);
+    const signal = input?.signal;
+    if (!signal || typeof input.idempotencyKey === 'string') return make(input);
     signal.throwIfAborted();
     const making = make({ ...input, signal: undefined });
     return new Promise((resolve, reject) => {

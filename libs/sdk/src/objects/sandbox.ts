@@ -124,9 +124,11 @@ class Handle implements AsyncDisposable {
   /** Starts a login shell, or `program`, on a terminal of 80 by 24, with its input open. */
   terminal({
     program = LOGIN_SHELL,
+    pty = { cols: 80, rows: 24 },
+    openStdin = true,
     ...options
   }: SpawnOptions & { program?: Program } = {}): Promise<CommandHandle> {
-    return this.spawn(program, { pty: { cols: 80, rows: 24 }, openStdin: true, ...options });
+    return this.spawn(program, { ...options, pty, openStdin });
   }
 
   /** A handle on a command that was started earlier: by another process, say, or before a fork. */
@@ -159,7 +161,7 @@ class Handle implements AsyncDisposable {
   watch(path: string, options: Input<'watch.start', 'id' | 'path'> = {}): Promise<WatchHandle> {
     const start = async (input: typeof options) => {
       const { watchId } = await invoke(this.#client, 'watch.start', input, { id: this.id, path });
-      return watchHandle(this.#client, { id: this.id, watchId }, options);
+      return watchHandle(this.#client, this.#orphans, { id: this.id, watchId }, options);
     };
     return this.#orphans.guard(options, start, async (watch) => watch[Symbol.asyncDispose]());
   }
