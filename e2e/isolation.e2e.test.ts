@@ -86,6 +86,7 @@ const OPERATIONS = {
   'file.stat': [onFile()],
   'file.list': [onSandbox({ path: '/tmp' })],
   'file.mkdir': [onSandbox({ path: '/tmp/folder' })],
+  'file.change': [onFile({ mode: 0 })],
   'file.symlink': [onSandbox({ path: '/tmp/link', target: '/' })],
   'file.move': [onSandbox({ from: '/tmp/file', to: '/tmp/moved' })],
   'file.remove': [onFile()],
@@ -281,7 +282,14 @@ test('the tables leave out no subject and no route', () => {
       ...readFileSync(join(dir, name), 'utf8').matchAll(/\bapp\.\w+\(\s*([^,]*)/g),
     ])
     .map(([, path]) => path);
-  expect(routes.filter((path) => !/^(streamRoutes|artifactRoute)\b/.test(path))).toEqual([
+  expect(
+    routes
+      .filter((path) => !/^(streamRoutes|artifactRoute)\b/.test(path))
+      .sort()
+      .reverse(),
+  ).toEqual([
+    // e2e/e2b has the table of its routes.
+    expect.stringMatching(/^door\)/),
     "'/v1/:resource/:verb'",
   ]);
 });

@@ -3,6 +3,7 @@ import { execFileSync } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { Sandbox, Secret } from 'e2b';
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
 import { parseCidr } from '@offshoot/contracts';
 import { networkObstacle } from '@offshoot/network';
@@ -318,6 +319,49 @@ describe.skipIf(obstacle)('with a network', () => {
     await waitFor(async () =>
       expect(await sent('--cacert /tmp/ca https://api.test/')).not.toHaveProperty('x-api-key'),
     );
+  });
+
+  test("E2B's rules allow, deny and add headers, change live, and are kept encrypted", async () => {
+    const { OFFSHOOT_URL: apiUrl, OFFSHOOT_API_KEY: apiKey } = stack.variables;
+    const [at, value, literal] = [
+      { apiUrl, apiKey },
+      randomBytes(8).toString('hex'),
+      'as it stands',
+    ];
+    await Secret.create('unbound', value, at);
+    const setting = (headers) => ({ 'api.test': [{ transform: { headers } }] });
+    const box = await Sandbox.create({
+      ...at,
+      network: {
+        ...{ allowOut: ['api.test', AT.far], denyOut: ['0.0.0.0/0'] },
+        rules: setting({ Authorization: `Key ${Secret.fill('unbound')}`, 'X-Plain': literal }),
+      },
+    });
+    const id = box.sandboxId;
+    expect(await reached(id, AT.other, AT.far)).toEqual([AT.far]);
+    const [echoed] = await curl(id, 'https://api.test/echo');
+    expect(internet.requests.at(-1).headers.authorization).toBe(`Key ${value}`);
+    expect(JSON.parse(echoed)).toMatchObject({
+      authorization: `Key ${'*'.repeat(16)}`,
+      'x-plain': literal,
+    });
+    expect(JSON.stringify(await call('sandbox.get', { id }))).not.toContain(literal);
+
+    await box.updateNetwork({ denyOut: [AT.far], rules: setting({ 'X-Plain': 'changed' }) });
+    expect(await reached(id, AT.other, AT.far)).toEqual([AT.other]);
+    await waitFor(async () => (await curl(id, 'api.test/echo'))[0].includes('changed'));
+    expect(internet.requests.at(-1).headers.authorization).toBeUndefined();
+
+    await call('secret.set', { name: 'bound', value, hosts: ['api.test'] });
+    const headers = [{ host: 'other.test', name: 'X-Key', value: '{secret:bound}' }];
+    await expect(call('sandbox.update', { id, headers })).rejects.toThrow(
+      /not bound to other.test/,
+    );
+    await expect(stack.create({ secrets: ['unbound'] })).rejects.toThrow(/bound to no host/);
+    await expect(call('sandbox.update', { id: await stack.create(), headers: [] })).rejects.toThrow(
+      /does not trust/,
+    );
+    for (const name of ['bound', 'unbound']) await call('secret.delete', { name });
   });
 
   test('limits on the network, the disk and the CPU hold, change live, and show in the metrics', async () => {

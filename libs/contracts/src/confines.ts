@@ -26,6 +26,17 @@ export const confines = z.object({
   limits: rateLimits.default(NO_RATE_LIMITS),
   /** The names of the secrets that are added to its requests. */
   secrets: z.array(z.string()).default([]),
+  /** Its header rules, encrypted. */
+  headers: z.string().nullable().default(null),
 });
 export type Confines = z.infer<typeof confines>;
-export const UNCONFINED: Confines = { network: OPEN_NETWORK, limits: NO_RATE_LIMITS, secrets: [] };
+export const UNCONFINED: Confines = {
+  network: OPEN_NETWORK,
+  limits: NO_RATE_LIMITS,
+  secrets: [],
+  headers: null,
+};
+
+/** Whether the egress proxy may add to its requests, so that its guest trusts that proxy. */
+export const isBrokered = ({ secrets, headers }: Confines) =>
+  secrets.length > 0 || headers !== null;

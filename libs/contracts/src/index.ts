@@ -9,6 +9,8 @@ export {
 export { blobKey, blobRef, externalKey, type BlobRange, type BlobRef, type Pack } from './blob';
 export {
   digest,
+  environment,
+  labels,
   MAX_CHUNK_BYTES,
   MAX_OUTPUT_BYTES,
   MAX_WAIT_MS,
@@ -19,7 +21,16 @@ export {
   type Sizes,
 } from './fields';
 export { bootable, bootableOf, mibOf, type Bootable } from './bootable';
-export { confines, NO_RATE_LIMITS, UNCONFINED, type Confines, type RateLimits } from './confines';
+export { headerRules, SECRET_REFERENCE, type HeaderRules } from './header-rules';
+export { INTERPRETER_PORT, USUAL_INGRESS, type Ingress } from './ingress';
+export {
+  confines,
+  isBrokered,
+  NO_RATE_LIMITS,
+  UNCONFINED,
+  type Confines,
+  type RateLimits,
+} from './confines';
 export { DEFAULT_DISK_MIB, image, type Image, pinnedReference } from './image';
 export { excessOfJson } from './json-limits';
 export { formatUsd, parseUsd, usd, type Picodollars } from './money';

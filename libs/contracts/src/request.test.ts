@@ -12,6 +12,8 @@ test('a request gets its defaults, with or without a BOM and CRLF', () => {
     onTimeout: 'pause',
     onLost: 'keep',
     checkpointEveryMs: null,
+    autoResume: false,
+    diskOnlyOnTimeout: false,
     queueMs: 10_000,
   };
   expect(create('{"template":"base"}')).toEqual(expected);

@@ -12,12 +12,12 @@ const MAX_PROBLEM_LENGTH = 300;
 /** It drops a byte order mark, and throws on bytes that are not UTF-8. */
 const utf8 = new TextDecoder('utf-8', { fatal: true });
 
-export const requestTooLarge = () =>
-  new OffshootError('too_large', `a request holds at most ${MAX_REQUEST_BYTES} bytes`);
+export const requestTooLarge = (maxBytes = MAX_REQUEST_BYTES) =>
+  new OffshootError('too_large', `a request holds at most ${maxBytes} bytes`);
 
 /** Reads a request's JSON. An empty body is `{}`. */
-export function decodeRequest(bytes: Uint8Array): unknown {
-  if (bytes.length > MAX_REQUEST_BYTES) throw requestTooLarge();
+export function decodeRequest(bytes: Uint8Array, maxBytes = MAX_REQUEST_BYTES): unknown {
+  if (bytes.length > maxBytes) throw requestTooLarge(maxBytes);
   const excess = excessOfJson(bytes, MAX_REQUEST_VALUES);
   if (excess) throw new OffshootError('invalid_request', `the request ${excess}`);
   try {

@@ -54,10 +54,11 @@ const span = z
 const pid = count.nullable();
 const commandOutput = z.object({ pid, stdout: span, stderr: span, exit: commandExit.nullable() });
 
+const fileType = z.enum(['file', 'directory', 'symlink', 'other']);
 const entry = z.object({
   name: z.string(),
   path,
-  type: z.enum(['file', 'directory', 'symlink', 'other']),
+  type: fileType,
   sizeBytes: z.number().nonnegative(),
   /** Permission bits only. */
   mode: count,
@@ -67,6 +68,8 @@ const entry = z.object({
   group: z.string(),
   modifiedMs: z.number(),
   symlinkTarget: z.string().nullable(),
+  resolved: z.object({ path, type: fileType }).optional(),
+  attributes: texts.optional(),
 });
 const oneEntry = z.object({ entry });
 const watchEvent = z.object({

@@ -109,7 +109,7 @@ export class EgressProxy {
       ['Accept-Encoding', 'identity'],
       ...added.map((of): Header => [of.name, of.value]),
     );
-    const redactor = new Redactor(added.map(({ secret }) => secret));
+    const redactor = new Redactor(added.flatMap(({ secrets }) => secrets));
     return {
       ...exchange,
       headersOfAnswer: (answer) =>

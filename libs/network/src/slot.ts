@@ -13,8 +13,8 @@ const LINK_ATTEMPTS = 20;
 const BURST_SHARE = 0.05;
 
 export interface Credentials {
-  /** `secret` is the part of `value` that no answer may show. */
-  headers: { name: string; value: string; secret: string; httpsOnly: boolean }[];
+  /** `secrets` are the parts of `value` that no answer may show. */
+  headers: { name: string; value: string; secrets: string[]; httpsOnly: boolean }[];
   /** For the host, from an authority that the guest trusts. */
   cert: string;
   key: string;

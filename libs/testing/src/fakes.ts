@@ -1,4 +1,10 @@
-import { UNCONFINED, type Image, type Sandbox, type SnapshotManifest } from '@offshoot/contracts';
+import {
+  UNCONFINED,
+  USUAL_INGRESS,
+  type Image,
+  type Sandbox,
+  type SnapshotManifest,
+} from '@offshoot/contracts';
 
 const at = '2026-01-01T00:00:00.000Z';
 
@@ -15,6 +21,7 @@ export const fakeSandbox = (fields: Partial<Sandbox> = {}): Sandbox => ({
     publicPorts: [],
     volumes: [],
     diskOnly: false,
+    ...{ ingress: USUAL_INGRESS, autoResume: false, diskOnlyOnTimeout: false },
     ...UNCONFINED,
   },
   ...{ deadline: null, createdAt: at, updatedAt: at },

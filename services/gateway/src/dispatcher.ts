@@ -13,6 +13,7 @@ import {
   type OperationName,
   type OwnedBy,
   type ParsedRequestOf,
+  type RequestOf,
   type ResultOf,
   type Sandbox,
 } from '@offshoot/contracts';
@@ -27,6 +28,8 @@ import type { Secrets } from './secrets/secrets';
 
 const STORED_OUTPUT_LENGTH = 32 * 1024;
 const CONFIDENTIAL: OperationName[] = ['key.create', 'artifact.create', 'secret.set'];
+/** Whoever follows a stream must not keep its sandbox from pausing. */
+const POLLS: OperationName[] = ['command.read', 'watch.read'];
 
 /** A request as either door received it. */
 export interface Incoming {
@@ -83,7 +86,7 @@ interface Parts {
   clearance: Clearance;
   idempotency: Idempotency;
   router: Router;
-  secrets: Pick<Secrets, 'require'>;
+  secrets: Pick<Secrets, 'require' | 'seal'>;
   own: OwnOperations;
 }
 
@@ -98,11 +101,26 @@ export class Dispatcher {
     const run = async () => {
       const body = await incoming.body();
       const key = incoming.header('idempotency-key');
-      return this.budget.within(body.length, () => this.perform(name, body, principal, key));
+      return this.budget.within(body.length, () =>
+        this.perform(name, decodeRequest(body), principal, key),
+      );
     };
     const parent = incoming.header('traceparent') ?? '';
     const { project } = principal;
     return inSpan(`gateway.${name}`, run, { parent, project, kind: SpanKind.SERVER });
+  }
+
+  /** For a door that speaks another protocol, and has admitted its caller. */
+  call<Name extends OperationName>(
+    principal: Principal,
+    name: Name,
+    request: RequestOf<Name>,
+  ): Promise<ResultOf<Name>> {
+    const run = async () => {
+      this.parts.guard.permit(principal, name, RULES[name]);
+      return (await this.perform(name, request, principal)) as ResultOf<Name>;
+    };
+    return inSpan(`gateway.${name}`, run, { project: principal.project, kind: SpanKind.SERVER });
   }
 
   /** A request that is turned away is counted, but gets no span: those are kept for projects. */
@@ -121,9 +139,9 @@ export class Dispatcher {
     }
   }
 
-  private async perform(name: OperationName, body: Uint8Array, principal: Principal, key?: string) {
+  private async perform(name: OperationName, given: unknown, principal: Principal, key?: string) {
     const { clearance, idempotency } = this.parts;
-    const request: object = parseRequest(api[name].request, decodeRequest(body));
+    const request: object = parseRequest(api[name].request, given);
     const errand = { principal, name, rule: RULES[name], request };
     const project = await clearance.projectOf(errand);
     const forward = (operationId: string) =>
@@ -156,11 +174,20 @@ export class Dispatcher {
     const send = (nodeId?: string) => bus.call(forwarded[name], { caller, request }, nodeId);
     if (api[name].owner === 'vm-host') {
       const interruptible = name === 'sandbox.exec' ? execInterruption(caller) : undefined;
-      return router.deliver(caller.project, (request as { id: string }).id, send, interruptible);
+      const { id } = request as { id: string };
+      return router.deliver(caller.project, id, send, {
+        interruptible,
+        wakes: !POLLS.includes(name),
+      });
     }
     if (name === 'sandbox.create') {
       const { secrets = [] } = request as ParsedRequestOf<typeof name>;
       if (secrets.length > 0) await this.parts.secrets.require(caller.project, secrets);
+    }
+    if (name === 'sandbox.create' || name === 'sandbox.update') {
+      const { headers } = request as ParsedRequestOf<typeof name>;
+      if (headers)
+        request = { ...request, headers: await this.parts.secrets.seal(caller.project, headers) };
     }
     const result = await send();
     // The first command usually follows at once, and need not ask where the sandbox is.

@@ -2,14 +2,17 @@ import { OffshootError, MAX_REQUEST_BYTES, requestTooLarge } from '@offshoot/con
 import express, { type Express, type Request, type Response } from 'express';
 import type { Dispatcher } from './dispatcher';
 
-/** Any content type, since `curl -d` sends JSON as a form. */
-const readRaw = express.raw({ type: () => true, limit: MAX_REQUEST_BYTES });
-
-function readBody(request: Request, response: Response): Promise<Uint8Array> {
+/** Of any content type, since `curl -d` sends JSON as a form. */
+export function readBody(
+  request: Request,
+  response: Response,
+  limit = MAX_REQUEST_BYTES,
+): Promise<Uint8Array> {
+  const readRaw = express.raw({ type: () => true, limit });
   return new Promise((resolve, reject) => {
     readRaw(request, response, (error?: { type?: string; message: string }) => {
       if (!error) resolve((request.body as Buffer | undefined) ?? new Uint8Array());
-      else if (error.type === 'entity.too.large') reject(requestTooLarge());
+      else if (error.type === 'entity.too.large') reject(requestTooLarge(limit));
       else
         reject(new OffshootError('invalid_request', `the body cannot be read: ${error.message}`));
     });

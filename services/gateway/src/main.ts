@@ -14,20 +14,25 @@ import { Spending } from './access/spending';
 import { Tokens } from './access/tokens';
 import { serveArtifacts } from './artifacts';
 import { Dispatcher, type OwnOperations } from './dispatcher';
+import { openE2bDoor } from './e2b/door';
 import { openHttpDoor } from './http-door';
 import { Idempotency } from './idempotency';
 import { openNatsDoor } from './nats-door';
 import { PortGate } from './proxy/gate';
 import { openProxy } from './proxy/server';
 import { proxyIdentity, proxySettings, proxyUrlOf } from './proxy/settings';
+import { visitsAt } from './proxy/visits';
 import { Router } from './router';
 import { Secrets } from './secrets/secrets';
 import { relayStreams } from './stream-relay';
 import { Traces } from './traces';
+import { Transfers } from './transfers';
 import { Upstream } from './upstream';
+import { wakerOf } from './waker';
 
 const AUDIT_EVERY_MS = 1000;
 const CHECK_EVERY_MS = 2000;
+const SWEEP_EVERY_MS = 10_000;
 
 const schema = z.object({
   OFFSHOOT_API_KEY: secret,
@@ -53,7 +58,11 @@ await runService(
     const spending = new Spending(bus, audit);
     const clearance = new Clearance(guard, projects, spending, audit);
     const leashes = new Leashes();
-    const router = new Router(bus, scale);
+    const router = new Router(
+      bus,
+      scale,
+      wakerOf(guard, () => dispatcher),
+    );
     const traces = new Traces(bus, scale);
     const tokens = new Tokens(rootKey);
     const gate = new PortGate({ bus, guard, router, tokens, proxyUrl });
@@ -70,28 +79,37 @@ await runService(
       'port.url': (request, { principal }) => gate.issue(request, principal),
     };
     const idempotency = new Idempotency(redis, scale);
-    const dispatcher = new Dispatcher({ bus, guard, clearance, idempotency, router, secrets, own });
+    const dispatcher: Dispatcher = new Dispatcher({
+      bus,
+      guard,
+      clearance,
+      idempotency,
+      router,
+      secrets,
+      own,
+    });
     const upstream = new Upstream(clusterToken);
 
     const { OFFSHOOT_HOST: host, OFFSHOOT_PROXY_PORT: port } = settings;
+    const visitParts = { gate, leashes, upstream, log };
     const proxy =
       proxyUrl && port !== undefined
-        ? await openProxy({
-            gate,
-            leashes,
-            upstream,
-            log,
-            url: proxyUrl,
-            listen: { host, port, tls },
-          })
+        ? await openProxy(visitsAt(proxyUrl, visitParts), { host, port, tls })
         : undefined;
     const natsDoor = openNatsDoor(bus, dispatcher, log);
+    const transfers = new Transfers({ guard, clearance, leashes, bus, router, upstream });
+    // It comes first, since a request that names a guest's port may have any path.
+    const e2bDoor = openE2bDoor(app, {
+      ...{ dispatcher, guard, gate, leashes, router, tokens, transfers, redis, log, scale },
+      ...{ publicUrl, proxyUrl, visits: visitsAt(new URL(publicUrl), visitParts) },
+    });
     openHttpDoor(app, dispatcher);
-    relayStreams(app, server, { guard, clearance, leashes, bus, router, upstream, log });
+    relayStreams(app, server, { guard, transfers, log });
 
     const loops = [
       repeat('writing the audit log', AUDIT_EVERY_MS, log, () => audit.flush()),
       repeat('checking open connections', CHECK_EVERY_MS, log, () => leashes.check()),
+      repeat('forgetting the tokens of deleted sandboxes', SWEEP_EVERY_MS, log, e2bDoor.sweep),
       repeat('checking budgets', CHECK_EVERY_MS, log, async () =>
         spending.enforce(await projects.all()),
       ),

@@ -13,6 +13,7 @@ import { untilAvailable } from '@offshoot/service';
 import { detached } from '@offshoot/telemetry';
 import { LRUCache } from 'lru-cache';
 import type { z } from 'zod';
+import { wakesOnDemand } from './waker';
 
 const ROUTES_KEPT = 100_000;
 /** Enough for a supervisor to restart a crashed service. */
@@ -51,6 +52,7 @@ export class Router {
   constructor(
     private readonly bus: Bus,
     private readonly timeoutScale: number,
+    private readonly wake: (sandbox: Sandbox) => Promise<void>,
   ) {}
 
   remember({ id, nodeId }: Sandbox): void {
@@ -65,8 +67,9 @@ export class Router {
   }
 
   /** Where the sandbox runs, once any operation on it has ended. Throws if it does not run. */
-  async locateRunning(project: string, id: string): Promise<Route> {
-    const located = await this.locate(project, id, true);
+  async locateRunning(project: string, id: string, wakes = true): Promise<Route> {
+    let located = await this.locate(project, id, true);
+    if (wakes) located = await this.awake(located);
     if (located.sandbox.state !== 'running') throw stateError(located.sandbox, 'running');
     return { nodeId: located.sandbox.nodeId, nodeUrl: located.nodeUrl };
   }
@@ -79,7 +82,7 @@ export class Router {
     project: string,
     id: string,
     send: (nodeId: string) => Promise<T | Absence>,
-    interruptible?: Interruptible<T>,
+    { interruptible, wakes = true }: { interruptible?: Interruptible<T>; wakes?: boolean } = {},
   ): Promise<T> {
     let nodeId = this.nodeIds.get(id) ?? (await this.locate(project, id, false)).sandbox.nodeId;
     const firstSentMs = performance.now();
@@ -94,6 +97,7 @@ export class Router {
       }
       let located = await this.locate(project, id, true);
       if (interruptible && reached) located = await this.afterPause(located, interruptible.advice);
+      if (wakes && !reached) located = await this.awake(located);
       const { sandbox, rewoundMsAgo } = located;
       if (interruptible) {
         const gone = sandbox.state === 'lost' || (sandbox.state === 'deleted' && reached);
@@ -106,6 +110,13 @@ export class Router {
       ({ nodeId } = sandbox);
     }
     throw new OffshootError('unavailable', `sandbox ${id} keeps stopping`);
+  }
+
+  private async awake(located: Located): Promise<Located> {
+    const { sandbox } = located;
+    if (!wakesOnDemand(sandbox)) return located;
+    await this.wake(sandbox);
+    return this.locate(sandbox.project, sandbox.id, true);
   }
 
   /** All the requests that wait for one sandbox share one poll. */

@@ -4,13 +4,14 @@ import { json } from 'node:stream/consumers';
 import { OffshootError, openReply, PROJECT_HEADER, TUNNEL_PROTOCOL } from '@offshoot/contracts';
 import { requestPeer } from '@offshoot/service';
 import { z } from 'zod';
+import type { Connection } from './access/leashes';
 
 /** A route on a node or on image-cache, and who waits for it. */
 export interface Target {
   url: string;
   project: string;
   /** The request ends when this does. */
-  client: { destroyed: boolean; once(event: 'close', listener: () => void): unknown };
+  client: Connection;
 }
 
 export const unreachable = (cause?: unknown) =>
@@ -37,7 +38,10 @@ export class Upstream {
     if (client.destroyed) throw unreachable();
     const own = { authorization: `Bearer ${this.clusterToken}`, [PROJECT_HEADER]: project };
     const request = requestPeer(url, { method, agent: false, headers: { ...headers, ...own } });
-    client.once('close', () => request.destroy());
+    const end = () => void request.destroy();
+    client.once('close', end);
+    // One client may make many requests in turn. A tunnel's has no response.
+    request.once('response', (answer) => answer.once('close', () => client.off('close', end)));
     return request;
   }
 

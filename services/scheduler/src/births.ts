@@ -5,6 +5,7 @@ import {
   OffshootError,
   snapshotStoreCalls,
   UNCONFINED,
+  USUAL_INGRESS,
   warmKeyOf,
   type Bootable,
   type Caller,
@@ -70,10 +71,14 @@ function fromImage(from: Bootable) {
 
 export function create(parts: Parts, request: CreateRequest, caller: Caller): Promise<Sandbox> {
   const { template, diskMib, labels = {}, env = {}, secrets = [], volumes = [] } = request;
-  const { timeoutMs, onTimeout, onLost, checkpointEveryMs } = request;
+  const { timeoutMs, onTimeout, onLost, checkpointEveryMs, autoResume, diskOnlyOnTimeout } =
+    request;
   const { project, operationId, quota } = caller;
   const confines = amended({ ...UNCONFINED, secrets: [...new Set(secrets)] }, request);
-  const policies = { timeoutMs, onTimeout, onLost, checkpointEveryMs, volumes, ...confines };
+  const policies = {
+    ...{ timeoutMs, onTimeout, onLost, checkpointEveryMs, autoResume, diskOnlyOnTimeout },
+    ...{ volumes, ingress: { ...USUAL_INGRESS, ...request.ingress }, ...confines },
+  };
   return parts.queue.run(request.queueMs, (ticket) => {
     // Each try asks anew: what the name stood for before the wait may have been collected.
     const resolving = parts.bus.call(snapshotStoreCalls.resolve, { project, template, diskMib });

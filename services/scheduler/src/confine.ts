@@ -1,4 +1,6 @@
 import {
+  isBrokered,
+  OffshootError,
   stateError,
   vmHostCalls,
   type Caller,
@@ -10,13 +12,17 @@ import type { Parts } from './parts';
 import { confinesOf, leaseOf, type SandboxRecord } from './record';
 import { requireHeard } from './transitions';
 
-type Wanted = Pick<ParsedRequestOf<'sandbox.update'>, 'network' | 'limits'>;
+type Wanted = Omit<ParsedRequestOf<'sandbox.update'>, 'id'>;
 
-export const amended = ({ network, limits, secrets }: Confines, wanted: Wanted): Confines => ({
-  network: wanted.network ?? network,
-  limits: { ...limits, ...wanted.limits },
-  secrets,
-});
+export function amended({ network, limits, secrets, headers }: Confines, wanted: Wanted): Confines {
+  if (Array.isArray(wanted.headers)) throw new Error('the gateway did not seal the header rules');
+  return {
+    network: wanted.network ?? network,
+    limits: { ...limits, ...wanted.limits },
+    secrets,
+    headers: wanted.headers ?? headers,
+  };
+}
 
 /** Has the node hold a running guest to `confines`, and then says so in the record. In its turn. */
 export async function applyConfines(
@@ -43,6 +49,10 @@ export function update(
   return parts.settler.inTurn(project, request.id, async (record) => {
     const { sandbox } = record;
     if (sandbox.state === 'deleted') throw stateError(sandbox, 'there');
+    if (request.headers !== undefined && !isBrokered(sandbox)) {
+      const why = 'was created with no header rules and no secrets, so it does not trust the proxy';
+      throw new OffshootError('wrong_state', `sandbox ${sandbox.id} ${why} that would add them`);
+    }
     const confines = amended(sandbox, request);
     if (sandbox.state === 'running') return (await applyConfines(parts, record, confines)).sandbox;
     // A guest that is only cut off may come back, with what it had.

@@ -133,7 +133,9 @@ async function startChildren(
   const birth = {
     ...{ parentId, project, template, vcpus, memoryMib, diskMib },
     ...{ timeoutMs, onTimeout, onLost, checkpointEveryMs, labels: request.labels ?? parent.labels },
+    ...{ autoResume: parent.autoResume, diskOnlyOnTimeout: parent.diskOnlyOnTimeout },
     ...amended(parent, request),
+    ingress: { ...parent.ingress, public: false, ...request.ingress },
     volumes: parent.volumes.map((each) => ({
       ...each,
       mode: each.mode === 'write' ? ('copy' as const) : each.mode,

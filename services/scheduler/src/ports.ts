@@ -1,4 +1,5 @@
 import {
+  INTERPRETER_PORT,
   MAX_PUBLIC_PORTS,
   OffshootError,
   stateError,
@@ -17,6 +18,10 @@ export function setPort(
   return settler.inTurn(project, request.id, async (record) => {
     const { sandbox } = record;
     if (sandbox.state === 'deleted') throw stateError(sandbox, 'there');
+    if (sandbox.ingress.public && !request.public && request.port !== INTERPRETER_PORT) {
+      const message = `sandbox ${sandbox.id} was created with every port public`;
+      throw new OffshootError('wrong_state', message);
+    }
     if (sandbox.publicPorts.includes(request.port) === request.public) return sandbox;
     const publicPorts = request.public
       ? [...sandbox.publicPorts, request.port].sort((a, b) => a - b)

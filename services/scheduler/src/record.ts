@@ -104,10 +104,11 @@ export function isAtRest(state: SandboxState): state is LifecycleEvent['type'] {
 
 export const hasGuest = (state: SandboxState) => !['paused', 'lost', 'deleted'].includes(state);
 
-export const confinesOf = ({ network, limits, secrets }: Sandbox): Confines => ({
+export const confinesOf = ({ network, limits, secrets, headers }: Sandbox): Confines => ({
   network,
   limits,
   secrets,
+  headers,
 });
 
 export const leaseOf = ({ sandbox: { id, epoch } }: SandboxRecord) => ({ sandboxId: id, epoch });
@@ -208,6 +209,9 @@ export type Birth = Pick<
   | 'onLost'
   | 'checkpointEveryMs'
   | 'volumes'
+  | 'ingress'
+  | 'autoResume'
+  | 'diskOnlyOnTimeout'
   | keyof Confines
 >;
 

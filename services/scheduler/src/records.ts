@@ -20,6 +20,8 @@ import { luaKey, STARTING_GUEST_MIB, type Scripts } from './scripts';
 
 /** As long as an idempotency key lasts, so that a late retry still finds what it made. */
 const TOMBSTONE_SECONDS = 24 * 3600;
+/** A page must fit one message. */
+const MAX_PAGE_BYTES = 768 * 1024;
 const SCAN_PAGE = 200;
 /** A list with a rare filter returns a short page and a cursor rather than read on for ever. */
 const MAX_SCANNED = 5000;
@@ -179,24 +181,31 @@ export class Records {
   /** Oldest first. */
   async list(
     project: string,
-    { state, labels = {}, limit, after }: ParsedRequestOf<'sandbox.list'>,
+    request: ParsedRequestOf<'sandbox.list'>,
   ): Promise<ResultOf<'sandbox.list'>> {
+    const { state, labels = {}, template, createdSince, newestFirst, limit, after } = request;
     await this.whole();
     const matches = (sandbox: Sandbox) =>
       sandbox.state !== 'deleted' &&
       (state === undefined || sandbox.state === state) &&
+      (template === undefined || sandbox.template === template) &&
+      (createdSince === undefined || Date.parse(sandbox.createdAt) >= Date.parse(createdSince)) &&
       Object.entries(labels).every(([name, value]) => sandbox.labels[name] === value);
     const sandboxes: Sandbox[] = [];
-    let cursor = after;
+    let [cursor, bytes] = [after, 0];
     for (let scanned = 0; scanned < MAX_SCANNED; scanned += SCAN_PAGE) {
-      const from = cursor === undefined ? '-' : `(${cursor}`;
+      const [all, from] = [keys.project(project), cursor && `(${cursor}`];
       const page = await viaRedis(
-        this.redis.zrangebylex(keys.project(project), from, '+', 'LIMIT', 0, SCAN_PAGE),
+        newestFirst
+          ? this.redis.zrevrangebylex(all, from ?? '+', '-', 'LIMIT', 0, SCAN_PAGE)
+          : this.redis.zrangebylex(all, from ?? '-', '+', 'LIMIT', 0, SCAN_PAGE),
       );
       const records = await Promise.all(page.map((entry) => this.find(entry.replace(/.* /, ''))));
       for (const [index, record] of records.entries()) {
         if (record && matches(record.sandbox)) {
-          if (sandboxes.length === limit) return { sandboxes, next: cursor ?? null };
+          bytes += Buffer.byteLength(JSON.stringify(record.sandbox));
+          if (sandboxes.length === limit || bytes > MAX_PAGE_BYTES)
+            return { sandboxes, next: cursor ?? null };
           sandboxes.push(record.sandbox);
         }
         cursor = page[index];

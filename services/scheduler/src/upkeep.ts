@@ -30,7 +30,7 @@ const deaths = counter(
 
 /** Does what is due for a sandbox, in its turn. */
 async function attend(parts: Parts, record: SandboxRecord): Promise<unknown> {
-  const { state, deadline, onTimeout } = record.sandbox;
+  const { state, deadline, onTimeout, diskOnlyOnTimeout } = record.sandbox;
   if (!isAtRest(state)) return parts.settler.settle(record);
   if (state === 'paused' && record.moving) return finishMove(parts, record);
   // It may have been paused or extended since it was entered.
@@ -44,8 +44,12 @@ async function attend(parts: Parts, record: SandboxRecord): Promise<unknown> {
     if (record.confining) return applyConfines(parts, record);
     return inSpan('scheduler.checkpoint', () => checkpointRecord(parts, record));
   }
-  const end = onTimeout === 'pause' ? pauseRecord : deleteRecord;
-  return inSpan('scheduler.timeout', () => end(parts, record, { cause: 'its timeout passed' }));
+  const why = { cause: 'its timeout passed' };
+  return inSpan('scheduler.timeout', () =>
+    onTimeout === 'pause'
+      ? pauseRecord(parts, record, why, diskOnlyOnTimeout)
+      : deleteRecord(parts, record, why),
+  );
 }
 
 /** What the scheduler does unasked: timeouts, checkpoints, recovery, and mending after faults. */

@@ -1,5 +1,6 @@
 import { availableParallelism } from 'node:os';
 import {
+  isBrokered,
   OffshootError,
   randomId,
   type CaptureSource,
@@ -219,7 +220,7 @@ export class Lifecycle {
     const { manifest } = snapshot;
     // A fork's child has its parent's files and variables.
     const isTemplate = manifest.origin.kind === 'boot' || manifest.origin.kind === 'named';
-    const needsTrust = isTemplate && confines.secrets.length > 0;
+    const needsTrust = isTemplate && isBrokered(confines);
     const [volumes, authority] = await Promise.all([
       this.parts.volumes.resolve(project, request.volumes, manifest),
       needsTrust && this.parts.authorityOf(sandboxId),

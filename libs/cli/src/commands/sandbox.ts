@@ -117,13 +117,13 @@ const labelText = ({ labels }: Sandbox) =>
 
 async function create(
   text: string,
-  flags: ShapeFlags & PolicyFlags & LifetimeFlags & { env?: Pairs },
+  flags: ShapeFlags & PolicyFlags & LifetimeFlags & { env?: Pairs; autoResume?: boolean },
 ) {
-  const { env, onTimeout } = flags;
+  const { env, onTimeout, autoResume } = flags;
   const timeoutMs = lifetimeMs(flags.timeout);
   const client = await openClient();
   const template = await templateFor(client, text, flags);
-  const request = { template, ...shapeOf(flags), env, timeoutMs, onTimeout };
+  const request = { template, ...shapeOf(flags), env, timeoutMs, onTimeout, autoResume };
   printSandbox(flags, await client.call('sandbox.create', { ...request, ...policiesOf(flags) }));
 }
 
@@ -157,6 +157,10 @@ async function inspect(id: string, flags: JsonFlag) {
     secrets: sandbox.secrets.join(',') || null,
     volumes:
       sandbox.volumes.map(({ name, path, mode }) => `${name}:${path}:${mode}`).join(' ') || null,
+    headers: sandbox.headers && 'encrypted',
+    ingress: JSON.stringify(sandbox.ingress),
+    autoResume: String(sandbox.autoResume),
+    diskOnlyOnTimeout: String(sandbox.diskOnlyOnTimeout),
     diskOnly: String(sandbox.diskOnly),
     publicPorts: sandbox.publicPorts.join(',') || null,
     stored: stored && `${stored.snapshotId}, captured ${stored.capturedAt}`,
@@ -208,6 +212,7 @@ export function addSandboxCommands(program: Command): void {
     )
     .addOption(timeoutFlag('3600'))
     .addOption(onTimeoutFlag())
+    .option('--auto-resume', 'let a command, a file or a visit to a port end a pause')
     .addOption(reserved('--history', 'history'))
     .addOption(jsonFlag())
     .action(create);

@@ -43,7 +43,7 @@ async function listSecrets(flags: JsonFlag) {
   const rows = secrets.map(({ name, hosts, header, format, httpsOnly, updatedAt }) => [
     ...[
       name,
-      hosts.join(','),
+      hosts.join(',') || 'any that a header rule names',
       `${header}: ${format}`,
       httpsOnly ? 'https' : 'http,https',
       updatedAt,

@@ -22,7 +22,7 @@ export const gatewayCalls = {
           z.object({
             name: z.string(),
             value: z.string(),
-            secret: z.string(),
+            secrets: z.array(z.string()),
             httpsOnly: z.boolean(),
           }),
         ),

@@ -108,6 +108,8 @@ export const commandApi = {
         openStdin: z.boolean().default(false),
         /** Makes the process wait for its reader, where it would otherwise lose output. */
         lossless: z.boolean().default(false),
+        /** Shown by `command.list`. */
+        tag: text(256).optional(),
       })
       .superRefine(checkCommand),
     z.object({ commandId: z.string(), pid: z.number().nullable() }),
@@ -171,6 +173,12 @@ export const commandApi = {
           shell: z.string().nullable(),
           user: z.string(),
           cwd: z.string(),
+          /** The variables that its request gave. */
+          env: z.record(z.string(), z.string()),
+          tag: z.string().nullable(),
+          pty: z.boolean(),
+          stdoutBytes: count,
+          stderrBytes: count,
           exit: commandExit.nullable(),
         }),
       ),

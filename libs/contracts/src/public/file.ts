@@ -8,14 +8,17 @@ import {
   MAX_CHUNK_BYTES,
   nothing,
   reference,
+  text,
   waitMs,
 } from '../fields';
 import { changes, reads } from './operation';
 
+const fileType = z.enum(['file', 'directory', 'symlink', 'other']);
+
 export const fileEntry = z.object({
   name: z.string(),
   path: z.string(),
-  type: z.enum(['file', 'directory', 'symlink', 'other']),
+  type: fileType,
   sizeBytes: z.number(),
   /** Permission bits. */
   mode: count,
@@ -25,6 +28,10 @@ export const fileEntry = z.object({
   group: z.string(),
   modifiedMs: z.number(),
   symlinkTarget: z.string().nullable(),
+  /** Where a link leads in the end, if it leads anywhere. */
+  resolved: z.object({ path: z.string(), type: fileType }).optional(),
+  /** Its `user.*` extended attributes, if it has any, and they hold at most 16 KiB. */
+  attributes: z.record(z.string(), z.string()).optional(),
 });
 export type FileEntry = z.infer<typeof fileEntry>;
 
@@ -32,6 +39,7 @@ export type FileEntry = z.infer<typeof fileEntry>;
 const asUser = { id: reference, user: guestUser.optional() };
 const file = { ...asUser, path: guestPath };
 const mode = count.max(0o7777).optional();
+const ownerId = count.max(0xffff_fffe).optional();
 const watch = { id: reference, watchId: reference };
 
 export const fileApi = {
@@ -62,7 +70,8 @@ export const fileApi = {
   ),
   'file.stat': reads(
     'vm-host',
-    z.strictObject({ ...file, follow: z.boolean().default(false) }),
+    /** An empty path is the folder in which commands start. */
+    z.strictObject({ ...asUser, path: text(4096), follow: z.boolean().default(false) }),
     fileEntry,
   ),
   'file.list': reads(
@@ -75,7 +84,26 @@ export const fileApi = {
     }),
     z.object({ entries: z.array(fileEntry), next: z.string().nullable() }),
   ),
-  'file.mkdir': changes('vm-host', z.strictObject({ ...file, mode }), fileEntry),
+  'file.mkdir': changes(
+    'vm-host',
+    z.strictObject({ ...file, mode }),
+    fileEntry.extend({ created: z.boolean() }),
+  ),
+  /** Follows links. */
+  'file.change': changes(
+    'vm-host',
+    z.strictObject({
+      ...file,
+      mode,
+      uid: ownerId,
+      gid: ownerId,
+      /** Null removes one. Those that it does not name stay. */
+      attributes: z
+        .record(text(255).regex(/^user\../, 'must start with "user."'), text(16_384).nullable())
+        .optional(),
+    }),
+    fileEntry,
+  ),
   'file.symlink': changes('vm-host', z.strictObject({ ...file, target: guestPath }), fileEntry),
   'file.move': changes(
     'vm-host',

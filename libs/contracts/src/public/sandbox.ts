@@ -12,6 +12,8 @@ import {
   timestamp,
 } from '../fields';
 import { confines, limitsRequest } from '../confines';
+import { headersRequest } from '../header-rules';
+import { ingress, ingressRequest, USUAL_INGRESS } from '../ingress';
 import { networkRequest } from '../network';
 import { sample } from './sample';
 import { MAX_SANDBOX_SECRETS } from './secret';
@@ -86,6 +88,11 @@ export const sandbox = z.object({
   diskOnly: z.boolean().default(false),
   /** The ports that the proxy serves with no token. */
   publicPorts: z.array(z.number()).default([]),
+  ingress: ingress.default(USUAL_INGRESS),
+  /** A request for its guest or one of its ports resumes it, unless its pause was disk-only. */
+  autoResume: z.boolean().default(false),
+  /** The pause at its timeout is disk-only. */
+  diskOnlyOnTimeout: z.boolean().default(false),
   /** Why the sandbox is lost, or why the platform paused or deleted it. */
   cause: z.string().nullable(),
   timeoutMs,
@@ -98,8 +105,9 @@ export const sandbox = z.object({
 export type Sandbox = z.infer<typeof sandbox>;
 
 const id = reference;
-/** `network` replaces the whole policy, and `limits` those that it names. */
+/** `network` and `headers` replace the whole, and `limits` those that it names. */
 const confining = { network: networkRequest.optional(), limits: limitsRequest.optional() };
+const headers = headersRequest.optional();
 
 export const sandboxApi = {
   'sandbox.create': changes(
@@ -115,7 +123,11 @@ export const sandboxApi = {
       checkpointEveryMs: checkpointEveryMs.default(null),
       ...confining,
       secrets: z.array(name).max(MAX_SANDBOX_SECRETS).optional(),
+      headers,
       volumes: mountsRequest.optional(),
+      ingress: ingressRequest.optional(),
+      autoResume: z.boolean().default(false),
+      diskOnlyOnTimeout: z.boolean().default(false),
       queueMs,
     }),
     sandbox,
@@ -126,6 +138,10 @@ export const sandboxApi = {
     z.strictObject({
       state: sandboxState.exclude(['deleted']).optional(),
       labels: labels.optional(),
+      /** As `sandbox.create` was given it. */
+      template: templateReference.optional(),
+      createdSince: z.iso.datetime({ offset: true }).optional(),
+      newestFirst: z.boolean().default(false),
       limit: z.int().min(1).max(100).default(100),
       /** The `next` of the page before. */
       after: reference.optional(),
@@ -140,8 +156,11 @@ export const sandboxApi = {
   'sandbox.update': changes(
     'scheduler',
     z
-      .strictObject({ id, ...confining })
-      .refine((r) => (r.network ?? r.limits) !== undefined, 'give "network" or "limits"'),
+      .strictObject({ id, ...confining, headers })
+      .refine(
+        (r) => (r.network ?? r.limits ?? r.headers) !== undefined,
+        'give "network", "limits" or "headers"',
+      ),
     sandbox,
   ),
   /** Oldest first. */
@@ -179,6 +198,8 @@ export const sandboxApi = {
       onLost: onLost.optional(),
       checkpointEveryMs: checkpointEveryMs.optional(),
       ...confining,
+      /** What it leaves out is the parent's, but for `public`. */
+      ingress: ingressRequest.optional(),
       /** Spreads the children evenly over the nodes. Otherwise they stay by their parent if they fit. */
       spread: z.boolean().default(false),
       queueMs,

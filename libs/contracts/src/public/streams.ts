@@ -26,8 +26,14 @@ export const streamRoutes = {
         .optional(),
     }),
   },
-  /** PUT: the body is a file for a pull or a build, and the reply is that of `upload.write`. */
-  uploadByDigest: { path: '/v1/upload/content', query: z.strictObject({ digest }) },
+  /**
+   * PUT: the body is a file for a pull or a build, and the reply is that of `upload.write`. With no
+   * digest to check, it is kept under the one that it has.
+   */
+  uploadByDigest: {
+    path: '/v1/upload/content',
+    query: z.strictObject({ digest: digest.optional() }),
+  },
   /** GET with `Upgrade: tcp`: after status 101 the connection carries a guest port's bytes. */
   tunnel: {
     path: '/v1/tunnel',

@@ -14,6 +14,7 @@ use std::path::Path;
 
 /// The kernel's limit on one value, and on the list of names.
 const MAX_XATTR_BYTES: usize = 64 << 10;
+const MAX_ENTRY_XATTR_BYTES: usize = 16 << 10;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -135,16 +136,33 @@ pub fn xattrs(guest: &Guest, Xattrs { path, user, set }: Xattrs) -> Result<Reply
         })
         .context(format_args!("{name} of {}", path.display()))?;
     }
-    let all = read_xattrs(&path)?;
-    let xattrs: BTreeMap<_, _> = (all.iter().filter(|(name, _)| name.starts_with(b"user.")))
-        .map(|(name, value)| {
-            (
-                String::from_utf8_lossy(name),
-                String::from_utf8_lossy(value),
-            )
-        })
-        .collect();
-    Ok(Reply::new(json!({ "xattrs": xattrs })))
+    Ok(Reply::new(json!({ "xattrs": users_xattrs(&path)? })))
+}
+
+fn users_xattrs(path: &Path) -> Result<BTreeMap<String, String>> {
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    Ok((read_xattrs(path)?.iter())
+        .filter(|(name, _)| name.starts_with(b"user."))
+        .map(|(name, value)| (text(name), text(value)))
+        .collect())
+}
+
+/// The `user.*` attributes, or none if they cannot be read or would crowd a page of entries.
+pub fn for_entry(path: &Path) -> BTreeMap<String, String> {
+    // Nearly every file has none, and learning that takes no buffer.
+    if rustix::fs::listxattr_query(path).unwrap_or(0) == 0 {
+        return BTreeMap::new();
+    }
+    let all = users_xattrs(path).unwrap_or_default();
+    let bytes: usize = all
+        .iter()
+        .map(|(name, value)| name.len() + value.len())
+        .sum();
+    if bytes > MAX_ENTRY_XATTR_BYTES {
+        BTreeMap::new()
+    } else {
+        all
+    }
 }
 
 pub fn usage(guest: &Guest, Usage { path, user }: Usage) -> Result<Reply> {

@@ -18,6 +18,7 @@ use crate::error::{Context, Result, invalid};
 use crate::guest::Guest;
 use crate::step::Reply;
 use serde::Serialize;
+use std::collections::BTreeMap;
 use std::fs::{self, Metadata, Permissions};
 use std::io::ErrorKind;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown};
@@ -37,6 +38,36 @@ struct Entry {
     group: String,
     modified_ms: i64,
     symlink_target: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    resolved: Option<Resolved>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    attributes: BTreeMap<String, String>,
+}
+
+/// Where a link leads in the end.
+#[derive(Serialize)]
+struct Resolved {
+    path: String,
+    r#type: &'static str,
+}
+
+impl Resolved {
+    fn of(link: &Path) -> Option<Self> {
+        let path = fs::canonicalize(link).ok()?;
+        Some(Self {
+            r#type: type_of(&fs::metadata(&path).ok()?),
+            path: path.to_string_lossy().into(),
+        })
+    }
+}
+
+fn type_of(found: &Metadata) -> &'static str {
+    match found.mode() & libc::S_IFMT {
+        libc::S_IFREG => "file",
+        libc::S_IFDIR => "directory",
+        libc::S_IFLNK => "symlink",
+        _ => "other",
+    }
 }
 
 /// On whose behalf an operation runs.
@@ -116,12 +147,7 @@ impl Actor {
                 .to_string_lossy()
                 .into(),
             path: path.to_string_lossy().into(),
-            r#type: match found.mode() & libc::S_IFMT {
-                libc::S_IFREG => "file",
-                libc::S_IFDIR => "directory",
-                libc::S_IFLNK => "symlink",
-                _ => "other",
-            },
+            r#type: type_of(found),
             size_bytes: found.len(),
             mode: found.mode() & 0o7777,
             uid: found.uid(),
@@ -132,6 +158,8 @@ impl Actor {
                 .mtime()
                 .saturating_mul(1000)
                 .saturating_add(found.mtime_nsec() / 1_000_000),
+            resolved: target.as_ref().and_then(|_| Resolved::of(path)),
+            attributes: attributes::for_entry(path),
             symlink_target: target.map(|target| target.to_string_lossy().into()),
         }
     }

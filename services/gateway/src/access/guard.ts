@@ -1,13 +1,16 @@
 import { DEFAULT_PROJECT, hasCode, OffshootError, SCOPES } from '@offshoot/contracts';
 import { bearerCheck, bearerOf } from '@offshoot/service';
 import type { Audit } from './audit';
-import { endOf, type Keys } from './keys';
+import { endOf, type Keys, type Presented } from './keys';
 import { Denial, permit, ROOT_KEY_ID, type Principal } from './principal';
 import type { Projects } from './projects';
 import type { Rule } from './rules';
 
 /** Anything else is wrong, and Redis need not be asked. */
 const ISSUED = /^e2b_[0-9a-f]{40}$/;
+
+/** Stands for a key in the audit log. */
+const PLATFORM_ID = 'platform';
 
 type Actor = { project: string; keyId: string | null };
 const NOBODY: Actor = { project: DEFAULT_PROJECT, keyId: null };
@@ -23,7 +26,7 @@ export class Guard {
   constructor(
     rootKey: string,
     private readonly keys: Keys,
-    projects: Projects,
+    private readonly projects: Projects,
     private readonly audit: Audit,
   ) {
     this.isRoot = bearerCheck(rootKey);
@@ -37,30 +40,39 @@ export class Guard {
   /** Checks the key, its project's rate, and the rule if there is one. */
   async admit(authorization: string | undefined, name: string, rule?: Rule): Promise<Principal> {
     if (this.isRoot(authorization)) return this.root;
-    let actor = NOBODY;
+    const secret = bearerOf(authorization) ?? '';
+    const found = ISSUED.test(secret) ? await this.keys.present({ secret }) : null;
+    if (!found) {
+      const problem = authorization ? 'the API key is wrong' : 'the request has no API key';
+      throw this.denied(NOBODY, name, unauthenticated(problem));
+    }
+    const principal = this.principalOf(found, secret, name);
+    if (rule) this.permit(principal, name, rule);
+    return principal;
+  }
+
+  /** For the bearer of a token that this key asked for. */
+  async admitFor(id: string, name: string): Promise<Principal> {
+    if (id === ROOT_KEY_ID) return this.root;
+    const found = await this.keys.present({ id });
+    if (found) return this.principalOf(found, '', name);
+    throw this.denied(NOBODY, name, new Denial('unauthenticated', "the token's key has ended"));
+  }
+
+  /** The platform itself, doing for a project what one of its sandboxes was set up to have done. */
+  platformIn(project: string): Principal {
+    return {
+      ...{ keyId: PLATFORM_ID, project, scopes: ['sandboxes'] },
+      ...{ sandboxId: null, expiresAt: null, secret: '' },
+      quota: async () => (await this.projects.get(project)).quota,
+    };
+  }
+
+  permit(principal: Principal, name: string, rule: Rule): void {
     try {
-      if (!authorization) throw unauthenticated('the request has no API key');
-      const secret = bearerOf(authorization) ?? '';
-      const found = ISSUED.test(secret) ? await this.keys.present(secret) : null;
-      if (!found) throw unauthenticated('the API key is wrong');
-      const { key, quota, inRate } = found;
-      const { id: keyId, project, scopes, sandboxId, expiresAt } = key;
-      actor = { project, keyId };
-      const end = endOf(key);
-      if (end) throw new Denial('unauthenticated', `the API key ${end}`);
-      if (!inRate) {
-        const limit = `${quota.requestsPerSecond} requests a second`;
-        throw new Denial('limit_exceeded', `project ${project} may make ${limit}`);
-      }
-      const principal = {
-        ...{ keyId, project, scopes, sandboxId, expiresAt, secret },
-        quota: () => Promise.resolve(quota),
-      };
-      if (rule) permit(principal, name, rule);
-      return principal;
+      permit(principal, name, rule);
     } catch (error) {
-      this.noteIfDenied(actor, name, null, error);
-      throw error;
+      throw this.denied(principal, name, error);
     }
   }
 
@@ -82,5 +94,24 @@ export class Guard {
     const { code: outcome, message: detail } = OffshootError.from(error);
     this.audit.add({ project, keyId, kind: 'denial', operation, target, outcome, detail });
     return true;
+  }
+
+  private principalOf({ key, quota, inRate }: Presented, secret: string, name: string): Principal {
+    const { id: keyId, project, scopes, sandboxId, expiresAt } = key;
+    const principal = {
+      ...{ keyId, project, scopes, sandboxId, expiresAt, secret },
+      quota: () => Promise.resolve(quota),
+    };
+    const end = endOf(key);
+    if (end)
+      throw this.denied(principal, name, new Denial('unauthenticated', `the API key ${end}`));
+    if (inRate) return principal;
+    const message = `project ${project} may make ${quota.requestsPerSecond} requests a second`;
+    throw this.denied(principal, name, new Denial('limit_exceeded', message));
+  }
+
+  private denied(actor: Actor, name: string, error: unknown): unknown {
+    this.noteIfDenied(actor, name, null, error);
+    return error;
   }
 }

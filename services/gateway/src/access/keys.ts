@@ -48,7 +48,7 @@ return input.json`;
  * is kept as the time by which the requests so far will have been earned, at most a second ahead.
  */
 const PRESENT = `
-local id = redis.call('GET', input.secret)
+local id = input.id or redis.call('GET', input.secret)
 local json = id and redis.call('GET', '${inRedis.key('')}' .. id)
 if not json then return false end
 local key = cjson.decode(json)
@@ -68,13 +68,20 @@ export function endOf({ revokedAt, expiresAt }: ApiKey): string | undefined {
   return expiresAt && Date.parse(expiresAt) <= Date.now() ? `expired at ${expiresAt}` : undefined;
 }
 
+export interface Presented {
+  key: ApiKey;
+  quota: Quota;
+  inRate: boolean;
+}
+
 /** The keys of all projects, but not the root key, which is a setting. */
 export class Keys {
   constructor(private readonly redis: Redis) {}
 
   /** Counts as a request of the key's project. */
-  async present(secret: string): Promise<{ key: ApiKey; quota: Quota; inRate: boolean } | null> {
-    const input = { secret: inRedis.secret(sha256(secret)), at: new Date().toISOString() };
+  async present(by: { secret: string } | { id: string }): Promise<Presented | null> {
+    const known = 'id' in by ? by : { secret: inRedis.secret(sha256(by.secret)) };
+    const input = { ...known, at: new Date().toISOString() };
     const found = await runScript<[string, string | null, number] | null>(
       this.redis,
       PRESENT,

@@ -1,6 +1,6 @@
 import type { EventEmitter } from 'node:events';
 
-type Connection = EventEmitter & { destroy(): unknown; destroyed: boolean };
+export type Connection = EventEmitter & { destroy(): unknown; destroyed: boolean };
 
 /** Cuts open connections whose permission has been taken away. */
 export class Leashes {
@@ -11,6 +11,7 @@ export class Leashes {
     if (connection.destroyed) return;
     const leash = this.held.get(permission) ?? { isValid, open: new Set<Connection>() };
     this.held.set(permission, leash);
+    if (leash.open.has(connection)) return;
     leash.open.add(connection);
     connection.once('close', () => {
       leash.open.delete(connection);

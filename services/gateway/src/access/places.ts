@@ -10,6 +10,12 @@ export const inRedis = {
   keyEndsOf: (project: string) => `gateway:key-ends:${project}`,
   /** A hash of a project's secrets, by name. */
   secretsOf: (project: string) => `gateway:secrets:${project}`,
+  /** What the E2B protocol needs remembered between its requests. */
+  envdTokens: 'gateway:e2b:1:tokens',
+  e2bBuild: (project: string, id: string) => `gateway:e2b:1:build:${project}:${id}`,
+  e2bFile: (project: string, hash: string) => `gateway:e2b:1:file:${project}:${hash}`,
+  e2bWatch: (sandboxId: string, id: string) => `gateway:e2b:1:watch:${sandboxId}:${id}`,
+  e2bVolumeTurns: 'gateway:e2b:1:volume:',
   rate: (project: string) => `gateway:rate:${project}`,
   audit: (project: string, kind: string) => `gateway:audit:${project}:${kind}`,
 };

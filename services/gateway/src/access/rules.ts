@@ -55,6 +55,7 @@ export const RULES: Record<OperationName, Rule> = {
   'file.stat': inGuest,
   'file.list': inGuest,
   'file.mkdir': changesGuest,
+  'file.change': changesGuest,
   'file.symlink': changesGuest,
   'file.move': changesGuest,
   'file.remove': changesGuest,

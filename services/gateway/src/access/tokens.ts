@@ -12,9 +12,11 @@ export interface Grant {
 
 const TOKEN = /^1\.([a-z0-9]{1,32})\.(\d{1,15})\.([\w-]{43})$/;
 
-/** A token ends with its key, if not before. */
+const LATEST_MS = 10 ** 14;
+
+/** A token ends with its key, if not before. One for `Infinity` is the same each time. */
 export function grantOf({ keyId, expiresAt }: Principal, expiresInMs: number): Grant {
-  const keyEndsMs = expiresAt === null ? Infinity : Date.parse(expiresAt);
+  const keyEndsMs = expiresAt === null ? LATEST_MS : Date.parse(expiresAt);
   return { keyId, expiresMs: Math.min(Date.now() + expiresInMs, keyEndsMs) };
 }
 

@@ -1,21 +1,27 @@
 import type { Bus } from '@offshoot/bus';
 import {
+  INTERPRETER_PORT,
   OffshootError,
   PROXY_NAMES,
   schedulerCalls,
   stateError,
+  type Ingress,
   type ParsedRequestOf,
   type ResultOf,
 } from '@offshoot/contracts';
+import type { z } from 'zod';
 import type { Guard } from '../access/guard';
 import { Denial, type Principal } from '../access/principal';
 import { grantOf, type Tokens } from '../access/tokens';
 import type { Router } from '../router';
 import { originOf, type GuestPort, type Visit } from './visit';
 
+export type Found = z.output<typeof schedulerCalls.peek.result>;
+
 /** Leave to reach a port. */
 export interface Pass {
   project: string;
+  ingress: Ingress;
   /** The token that was good, unless the port is public and none was. */
   token?: { text: string; expiresMs: number };
   /** Names what it rests on, which `isValid` checks again. */
@@ -56,21 +62,27 @@ export class PortGate {
       ...{ url, link: `${url}/?${PROXY_NAMES.token}=${token}`, proxyUrl: proxyUrl.origin, token },
       ...{
         expiresAt: new Date(grant.expiresMs).toISOString(),
-        public: sandbox.publicPorts.includes(port),
+        public: isPublic(sandbox, port),
       },
     };
   }
 
+  /** A token for every port of a sandbox, which lasts as long as its key. */
+  issueForAllPorts(id: string, principal: Principal): string {
+    return this.parts.tokens.sign(['ports', id], grantOf(principal, Infinity));
+  }
+
+  find(id: string): Promise<Found> {
+    return this.parts.bus.call(schedulerCalls.peek, { id });
+  }
+
   /** Without a good token, a sandbox that exists cannot be told from one that does not. */
-  async admit(visit: Visit): Promise<Pass> {
-    const { bus, guard, router } = this.parts;
+  async admit(visit: Visit, found: Found): Promise<Pass> {
+    const { guard, router } = this.parts;
     const { id, port } = visit;
-    const [found, { good, problem, keyId = null }] = await Promise.all([
-      bus.call(schedulerCalls.peek, { id }),
-      this.judge(visit),
-    ]);
+    const { good, problem, keyId = null } = await this.judge(visit);
     if (found && (good || isPublic(found.sandbox, port))) {
-      const { project, state } = found.sandbox;
+      const { project, state, ingress } = found.sandbox;
       const nodeUrl = async () => {
         if (state === 'running' && found.nodeUrl !== null) return found.nodeUrl;
         if (state === 'deleted') throw stateError({ ...found.sandbox, cause: null }, 'running');
@@ -84,7 +96,7 @@ export class PortGate {
         );
       };
       const rests = keyId && good ? this.onKey(keyId) : this.onPublicPort(visit);
-      return { project, token: good, nodeUrl, ...rests };
+      return { project, ingress, token: good, nodeUrl, ...rests };
     }
     if (good) throw new OffshootError('not_found', `there is no sandbox ${JSON.stringify(id)}`);
     const denial = new Denial('unauthenticated', `${problem}; ${HOW}`);
@@ -97,7 +109,10 @@ export class PortGate {
     visit: Visit,
   ): Promise<{ good?: Pass['token']; problem?: string; keyId?: string }> {
     const signed = visit.tokens.flatMap((text) => {
-      const grant = this.parts.tokens.verify(['port', visit.id, visit.port], text);
+      const { tokens } = this.parts;
+      const grant =
+        tokens.verify(['port', visit.id, visit.port], text) ??
+        tokens.verify(['ports', visit.id], text);
       return grant ? { text, ...grant } : [];
     });
     const fresh = signed.filter(({ expiresMs }) => expiresMs > Date.now());
@@ -117,12 +132,13 @@ export class PortGate {
 
   private onPublicPort({ id, port }: GuestPort) {
     const isValid = async () => {
-      const found = await this.parts.bus.call(schedulerCalls.peek, { id });
+      const found = await this.find(id);
       return found !== null && isPublic(found.sandbox, port);
     };
     return { permission: `${id}:${port}`, isValid };
   }
 }
 
-const isPublic = ({ state, publicPorts }: ResultOf<'sandbox.get'>, port: number) =>
-  state !== 'deleted' && publicPorts.includes(port);
+const isPublic = ({ state, publicPorts, ingress }: ResultOf<'sandbox.get'>, port: number) =>
+  state !== 'deleted' &&
+  (publicPorts.includes(port) || (ingress.public && port !== INTERPRETER_PORT));

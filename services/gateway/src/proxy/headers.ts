@@ -1,20 +1,31 @@
-import { PROXY_NAMES } from '@offshoot/contracts';
+import { INTERPRETER_PORT, PROXY_NAMES } from '@offshoot/contracts';
 import { endToEnd, type Header, type Message } from '@offshoot/http-relay';
+import { E2B_HEADERS } from '../e2b/wire';
 import type { Visit } from './visit';
 
 const NOT_FOR_GUESTS = [
   ...[PROXY_NAMES.sandboxHeader, PROXY_NAMES.portHeader, PROXY_NAMES.tokenHeader],
+  ...[E2B_HEADERS.sandboxHeader, E2B_HEADERS.portHeader, E2B_HEADERS.tokenHeader],
   ...['cookie', 'forwarded', 'x-forwarded-for', 'x-forwarded-host', 'x-forwarded-proto'],
 ];
 
+/** With `host`, the guest sees that in place of the visitor's. */
 export function headersForGuest(
   request: Message,
-  { cookie }: Visit,
+  { cookie, port, byE2bHeaders }: Visit,
   from: { address: string; protocol: string },
+  host?: string,
 ): Header[] {
   const cookies: Header[] = cookie === '' ? [] : [['Cookie', cookie]];
+  const hosts: Header[] = host === undefined ? [] : [['Host', host]];
+  const dropped = [
+    ...NOT_FOR_GUESTS,
+    ...(host === undefined ? [] : ['host']),
+    ...(byE2bHeaders && port === INTERPRETER_PORT ? [E2B_HEADERS.accessHeader] : []),
+  ];
   return [
-    ...endToEnd(request, NOT_FOR_GUESTS),
+    ...hosts,
+    ...endToEnd(request, dropped),
     ...cookies,
     ['X-Forwarded-For', from.address],
     ['X-Forwarded-Host', request.headers.host ?? ''],

@@ -1,5 +1,6 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import { OffshootError, PROXY_NAMES, token as plainName } from '@offshoot/contracts';
+import { E2B_HEADERS } from '../e2b/wire';
 
 const MAX_COOKIES_TRIED = 8;
 const TOKEN_PREFIX = `${PROXY_NAMES.token}=`;
@@ -20,6 +21,8 @@ export interface Visit extends GuestPort {
   tokens: string[];
   /** A browser has followed a link with the token in it. */
   isLink: boolean;
+  /** It named the port as E2B's SDKs do. */
+  byE2bHeaders: boolean;
 }
 
 export const originOf = ({ protocol, host }: URL, { id, port }: GuestPort) =>
@@ -32,14 +35,16 @@ function guestPortOf(id: unknown, port: unknown): GuestPort | undefined {
 }
 
 function targetOf(headers: IncomingHttpHeaders, { hostname: domain }: URL) {
-  const { sandboxHeader, portHeader } = PROXY_NAMES;
+  const byE2bHeaders = headers[E2B_HEADERS.sandboxHeader] !== undefined;
+  const { sandboxHeader, portHeader } = byE2bHeaders ? E2B_HEADERS : PROXY_NAMES;
   const host = (headers.host ?? '').toLowerCase().replace(/\.?(:\d*)?$/, '');
   const [, port, id, rest] = /^(\d+)-([^.]+)\.(.+)$/.exec(host) ?? [];
   const byHost = rest === domain ? guestPortOf(id, port) : undefined;
   const hasHeaders = (headers[sandboxHeader] ?? headers[portHeader]) !== undefined;
   // With both, one guest's page could show another's answers in its own origin.
   const target = byHost ?? guestPortOf(headers[sandboxHeader], headers[portHeader]);
-  if (target && !(byHost && hasHeaders)) return { ...target, isByHost: byHost !== undefined };
+  if (target && !(byHost && hasHeaders))
+    return { ...target, byE2bHeaders, isByHost: byHost !== undefined };
   throw new OffshootError(
     'invalid_request',
     `name a guest's port either by the host PORT-ID.${domain}, or by the headers ${sandboxHeader} and ${portHeader}`,
@@ -81,7 +86,7 @@ export function parseVisit(
   const query = sift(split < 0 ? [] : url.slice(split + 1).split('&'));
   const rest = query.others.length > 0 ? `?${query.others.join('&')}` : '';
   const cookies = sift(headers.cookie?.split(';') ?? []);
-  const inHeader = headers[PROXY_NAMES.tokenHeader];
+  const inHeader = headers[PROXY_NAMES.tokenHeader] ?? headers[E2B_HEADERS.tokenHeader];
   const inCookies = origin && mayUseCookie(headers, method, origin) ? cookies.tokens : [];
   const isPage = method === 'GET' && !headers.upgrade && /text\/html/.test(headers.accept ?? '');
   return {

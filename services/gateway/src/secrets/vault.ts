@@ -1,14 +1,12 @@
-import { createCipheriv, createDecipheriv, hkdfSync, randomBytes } from 'node:crypto';
 import { OffshootError, secretInfo, type SecretInfo } from '@offshoot/contracts';
 import { viaRedis, type Redis } from '@offshoot/redis';
 import { z } from 'zod';
 import { APPEND, lineOf } from '../access/audit';
 import { inRedis } from '../access/places';
 import { runScript } from '../access/script';
+import { Seal } from './seal';
 
 const MAX_SECRETS = 200;
-const NONCE_BYTES = 12;
-const TAG_BYTES = 16;
 
 /** A stored format. `sealed` is the nonce, the value under AES-256-GCM, and the tag. */
 const storedSecret = secretInfo.extend({ version: z.literal(1), sealed: z.base64() });
@@ -27,28 +25,21 @@ if redis.call('HDEL', input.key, input.name) == 1 then audit(input.line) end`;
 
 /** The seal covers where a secret may go, so that whoever can write to Redis cannot send it elsewhere. */
 const boundTo = (project: string, { name, hosts, header, format, httpsOnly }: SecretInfo) =>
-  Buffer.from(JSON.stringify([project, name, hosts, header, format, httpsOnly]));
+  JSON.stringify([project, name, hosts, header, format, httpsOnly]);
 
 /** Each project's secrets, in Redis, under a key that only the gateway has. */
 export class Vault {
-  private readonly key: Buffer;
+  private readonly seal: Seal;
 
   constructor(
     private readonly redis: Redis,
     secretsKey: string,
   ) {
-    this.key = Buffer.from(hkdfSync('sha256', secretsKey, '', 'offshoot vault 1', 32));
+    this.seal = new Seal(secretsKey, 'offshoot vault 1');
   }
 
   async set(project: string, info: SecretInfo, value: string, keyId: string): Promise<void> {
-    const nonce = randomBytes(NONCE_BYTES);
-    const cipher = createCipheriv('aes-256-gcm', this.key, nonce).setAAD(boundTo(project, info));
-    const sealed = Buffer.concat([
-      nonce,
-      cipher.update(value),
-      cipher.final(),
-      cipher.getAuthTag(),
-    ]);
+    const sealed = this.seal.close(value, boundTo(project, info));
     const { name, hosts } = info;
     const deed = { project, keyId, operation: 'secret.set', target: name, detail: hosts.join(' ') };
     const saved = await runScript<number>(this.redis, SET, {
@@ -79,18 +70,15 @@ export class Vault {
   }
 
   open(project: string, secret: StoredSecret): string {
-    const sealed = Buffer.from(secret.sealed, 'base64');
-    try {
-      const decipher = createDecipheriv('aes-256-gcm', this.key, sealed.subarray(0, NONCE_BYTES));
-      decipher.setAAD(boundTo(project, secret)).setAuthTag(sealed.subarray(-TAG_BYTES));
-      const body = sealed.subarray(NONCE_BYTES, -TAG_BYTES);
-      return Buffer.concat([decipher.update(body), decipher.final()]).toString();
-    } catch {
-      const why = 'it is damaged, or OFFSHOOT_SECRETS_KEY has changed';
-      throw new OffshootError(
-        'corrupt',
-        `secret ${secret.name} cannot be read: ${why}; set it again`,
-      );
-    }
+    const value = this.seal.open(Buffer.from(secret.sealed, 'base64'), boundTo(project, secret));
+    if (value !== undefined) return value;
+    const why = 'it is damaged, or OFFSHOOT_SECRETS_KEY has changed';
+    throw new OffshootError(
+      'corrupt',
+      `secret ${secret.name} cannot be read: ${why}; set it again`,
+    );
   }
 }
+
+export const noSuchSecret = (name: string) =>
+  new OffshootError('not_found', `there is no secret ${JSON.stringify(name)}`);

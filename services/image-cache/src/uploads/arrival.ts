@@ -13,12 +13,14 @@ export class Arrival {
   /** What it counts for against its project's limit. */
   reservedBytes = 0;
   lastWriteMs = Date.now();
+  /** Known once it is verified. */
+  digest = '';
   private readonly hash = createHash('sha256');
 
   constructor(
     dir: string,
     readonly project: string,
-    readonly digest: string,
+    private readonly expected: string | undefined,
     /** Among its project's arrivals. */
     readonly name: string = randomUUID(),
   ) {
@@ -40,11 +42,11 @@ export class Arrival {
 
   /** Checks the digest, and syncs: after a power cut a file's name is trusted. */
   async verify(): Promise<void> {
-    const actual = `sha256:${this.hash.digest('hex')}`;
-    if (actual !== this.digest) {
+    const actual = (this.digest = `sha256:${this.hash.digest('hex')}`);
+    if (actual !== (this.expected ?? actual)) {
       throw new OffshootError(
         'invalid_request',
-        `the ${this.receivedBytes} bytes that arrived have the digest ${actual}, not ${this.digest}`,
+        `the ${this.receivedBytes} bytes that arrived have the digest ${actual}, not ${this.expected}`,
       );
     }
     if (this.receivedBytes === 0) await appendFile(this.path, '', { mode: 0o600 });

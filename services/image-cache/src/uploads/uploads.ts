@@ -160,7 +160,7 @@ export class Uploads {
   /** Takes a whole file. If `body` throws or is refused, nothing of it stays. */
   async receive(
     project: string,
-    digest: string,
+    digest: string | undefined,
     body: AsyncIterable<Uint8Array>,
     announcedBytes = 0,
   ): Promise<Upload> {
@@ -173,7 +173,7 @@ export class Uploads {
         await arrival.append(bytes);
       }
       await this.shelve(arrival);
-      return whole(digest, arrival.receivedBytes);
+      return whole(arrival.digest, arrival.receivedBytes);
     } finally {
       await this.end(arrival);
     }

@@ -89,7 +89,8 @@ export const commandOperations = {
     const { command, payload } = describe(request, caller);
     diskErrors.commandStarts(command.id);
     const stdin = request.openStdin ? 'open' : 'closed';
-    const options = { stdin, lossless: request.lossless, waitMs: 0, maxBytes: 0 } as const;
+    const { lossless, tag } = request;
+    const options = { stdin, lossless, tag, waitMs: 0, maxBytes: 0 } as const;
     const { pid } = await guest.call('command.start', { ...command, ...options }, { payload });
     return { commandId: command.id, pid };
   },
@@ -133,9 +134,7 @@ export const commandOperations = {
   async 'command.list'(guest) {
     const { commands } = await guest.call('command.list', {});
     return {
-      commands: commands.map(({ id, pid, argv, shell, user, cwd, exit }) => {
-        return { commandId: id, pid, argv, shell, user, cwd, exit };
-      }),
+      commands: commands.map(({ id, clipped, ...command }) => ({ commandId: id, ...command })),
     };
   },
 

@@ -24,7 +24,14 @@ export const fileOperations = {
   },
 
   async 'file.mkdir'(guest, { id, ...target }, { operationId: key }) {
-    return (await guest.call('file.mkdir', target, { key })).entry;
+    const { entry, created } = await guest.call('file.mkdir', target, { key });
+    return { ...entry, created };
+  },
+
+  async 'file.change'(guest, { id, attributes: set, ...change }, { operationId: key }) {
+    if (set)
+      await guest.call('file.xattrs', { path: change.path, user: change.user, set }, { key });
+    return (await guest.call('file.change', change, { key })).entry;
   },
 
   async 'file.symlink'(guest, { id, ...link }, { operationId: key }) {

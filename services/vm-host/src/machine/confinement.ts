@@ -1,4 +1,4 @@
-import { OffshootError, UNCONFINED, type Confines } from '@offshoot/contracts';
+import { isBrokered, OffshootError, UNCONFINED, type Confines } from '@offshoot/contracts';
 import type { Broker, Network, Slot } from '@offshoot/network';
 import type { Vm } from '@offshoot/vmm';
 
@@ -18,13 +18,17 @@ export interface Terms {
 const bytes = (mib: number | null) => (mib === null ? null : mib * MIB);
 
 /** Throws if this node could not hold a guest to these terms. Another node may. */
-export function requireMeans(uplink: Uplink, { network, limits, secrets }: Confines): void {
+export function requireMeans(uplink: Uplink, confines: Confines): void {
+  const { network, limits, secrets, headers } = confines;
   const refuse = (what: string) => new OffshootError('incompatible', what);
   if (limits.cpuPercent !== null && process.getuid?.() !== 0) {
     throw refuse('limits.cpuPercent: the node does not run as root');
   }
   if (uplink.network) return void uplink.network.reachOf(network);
-  const field = secrets.length > 0 ? 'secrets' : network.allow.length > 0 && 'network.allow';
+  const field =
+    (secrets.length > 0 && 'secrets') ||
+    (headers !== null && 'headers') ||
+    (network.allow.length > 0 && 'network.allow');
   if (field) throw refuse(`${field}: the node's guests have no network: ${uplink.offline}`);
 }
 
@@ -52,9 +56,9 @@ export class Confinement {
   }
 
   /** Has the proxy add the sandbox's secrets to its requests. */
-  broker(sandboxId: string, { secrets }: Confines): void {
+  broker(sandboxId: string, confines: Confines): void {
     const { uplink, slot } = this;
-    if (uplink.network && slot && secrets.length > 0) slot.broker ??= uplink.brokerOf(sandboxId);
+    if (uplink.network && slot && isBrokered(confines)) slot.broker ??= uplink.brokerOf(sandboxId);
   }
 
   /** Comes before the guest runs at all. */
