@@ -85,10 +85,12 @@ function service(record: ClusterRecord, user: string): Party {
 }
 
 function client(record: ClusterRecord, user: string): Party {
+  const url = `http${record.tls ? 's' : ''}://${at(record.gateway)}`;
+  // A project's key comes from `offshoot key create`.
+  const key = user === 'client' && secretOf(record, 'api-key');
   const env = envFile({
-    OFFSHOOT_URL: `http${record.tls ? 's' : ''}://${at(record.gateway)}`,
-    // A project's key comes from `offshoot key create`.
-    OFFSHOOT_API_KEY: user === 'client' && secretOf(record, 'api-key'),
+    ...{ OFFSHOOT_URL: url, OFFSHOOT_API_KEY: key },
+    ...{ E2B_API_URL: url, E2B_SANDBOX_URL: url, E2B_VOLUME_API_URL: url, E2B_API_KEY: key },
     ...linkVariables(record, user),
     OFFSHOOT_NATS_INBOX: clientInbox(user),
   });

@@ -13,22 +13,49 @@ const METADATA_HEADER = 'x-metadata-';
 const MAX_METADATA_BYTES = 4096;
 
 const invalid = (message: string) => new OffshootError('invalid_request', message);
-const unreadable = ({ message }: Error) => invalid(`the body cannot be read: ${message}`);
+const unreadable = (error: Error) =>
+  error instanceof OffshootError ? error : invalid(`the body cannot be read: ${error.message}`);
 
-/** A stream whose failure is the sender's, and waits until somebody looks. */
-function guarded(source: Readable): Readable {
-  const body = new PassThrough().on('error', () => undefined);
-  return source.on('error', (cause) => body.destroy(unreadable(cause))).pipe(body);
-}
+/** Its failure waits until somebody reads it. */
+const patientStream = () => new PassThrough().on('error', () => undefined);
 
 function decoded(request: Request): Readable {
   const coding = request.get('content-encoding')?.toLowerCase() ?? 'identity';
   if (coding === 'identity') return request;
-  if (coding === 'gzip') return guarded(request.pipe(createGunzip()));
+  if (coding === 'gzip') {
+    const body = patientStream();
+    const gunzip = createGunzip().on('error', (cause) => body.destroy(unreadable(cause)));
+    return request.pipe(gunzip).pipe(body);
+  }
   throw unsupported(
     `Content-Encoding ${JSON.stringify(coding)}`,
     'send gzip, or the file as it is',
   );
+}
+
+/** The parser may end a part that was cut short, so one ends only when more of the form has come. */
+function partsOf(body: Readable, headers: Request['headers']) {
+  const form = new Busboy({
+    headers: headers as BusboyHeaders,
+    preservePath: true,
+    isPartAFile: () => true,
+  });
+  let last: { bytes: PassThrough; confirm(): void } | undefined;
+  form.on('file', (field, part, name) => {
+    last?.confirm();
+    const bytes = patientStream();
+    const confirmed = new Promise<void>((confirm) => (last = { bytes, confirm }));
+    part
+      .on('error', (cause: Error) => bytes.destroy(unreadable(cause)))
+      .pipe(bytes, { end: false });
+    part.once('end', () => void confirmed.then(() => bytes.end()));
+    form.emit('part', field, bytes, name);
+  });
+  form.on('error', (cause) => last?.bytes.destroy(unreadable(cause as Error)));
+  form.once('finish', () => last?.confirm());
+  const parts = on(form, 'part', { close: ['finish'] });
+  body.on('error', (error) => form.emit('error', error)).pipe(form);
+  return parts as AsyncIterable<[field: string, bytes: Readable, name?: string]>;
 }
 
 /** The files of an upload, each of which must be read before the next comes. */
@@ -40,25 +67,14 @@ export async function* filesIn(
     return yield { body };
   }
   try {
-    const form = new Busboy({
-      headers: headers as BusboyHeaders,
-      preservePath: true,
-      isPartAFile: () => true,
-    });
-    form.on('error', () => undefined);
-    form.on('file', (field, part, name) => form.emit('part', field, guarded(part), name));
-    const parts = on(form, 'part', { close: ['finish'] }) as AsyncIterable<
-      [string, Readable, string?]
-    >;
-    body.on('error', (error) => form.emit('error', error)).pipe(form);
-    for await (const [field, part, name] of parts) {
+    for await (const [field, part, name] of partsOf(body, headers)) {
       if (field !== 'file')
         throw invalid(`a part must be named "file", not ${JSON.stringify(field)}`);
       // A form's file names have just these three escapes.
       yield { name: name?.replace(/%(22|0D|0A)/g, decodeURIComponent), body: part };
     }
   } catch (error) {
-    throw error instanceof OffshootError ? error : unreadable(error as Error);
+    throw unreadable(error as Error);
   }
 }
 
