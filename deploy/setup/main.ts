@@ -76,7 +76,8 @@ async function main(): Promise<void> {
   firecrackerOverride();
   const forTests = process.argv.includes('--tests');
   if (forTests) checkCondaProgram('minio');
-  const recipes = wantedRecipes(process.argv, []);
+  // A test's stack reaches no package index.
+  const recipes = wantedRecipes(process.argv, forTests ? ['interpreter'] : []);
   const cache = cacheDir();
 
   const blockd = withProgress('compiling blockd and the guest agent', compile, QUIET).then(
