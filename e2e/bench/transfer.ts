@@ -5,9 +5,11 @@ import { join } from 'node:path';
 import { Readable } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { nodeResources, startStack } from '@offshoot/testing';
+import { Sandbox } from 'e2b';
 
 const MAX_GROWTH_MIB = 100;
 const STALL_MS = 10_000;
+const HOUR_MS = 3600_000;
 const PATH = '/home/user/large';
 /** Written to `clear_refs`, it sets a process's peak resident size to the present one. */
 const RESET_PEAK = '5';
@@ -91,6 +93,18 @@ try {
   await using overHttp = await stack.connect('http');
   const source = { digest: `sha256:${expected}`, sizeBytes: sizeMib * noise.length, open: content };
   await measure('upload for a build', () => overHttp.uploadMissing([source]));
+
+  Object.assign(process.env, stack.variables);
+  const { files } = await Sandbox.create({ timeoutMs: HOUR_MS, requestTimeoutMs: HOUR_MS });
+  const write = (useOctetStream: boolean) =>
+    files.write(PATH, Readable.toWeb(Readable.from(content(), { objectMode: false })), {
+      useOctetStream,
+    });
+  await measure("E2B's files.write, of a stream", () => write(true));
+  await measure("E2B's files.read, as a stream", async () =>
+    check(await files.read(PATH, { format: 'stream' })),
+  );
+  await measure("E2B's files.write, as multipart", () => write(false));
 } finally {
   await stack.stop();
 }
