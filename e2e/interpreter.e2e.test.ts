@@ -1,5 +1,6 @@
 import { startStack, type Stack } from '@offshoot/testing';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { describeClients } from './clients/interpreter';
 import { Interpreter } from './interpreter-client';
 
 const BASH = { language: 'bash' };
@@ -179,3 +180,5 @@ for _ in range(100): np.random.default_rng()`);
     expect(await fork.value(`f"{kept} {os.environ['OFFSHOOT_SANDBOX_ID']}"`)).toBe(`41 ${fork.id}`);
   });
 });
+
+describeClients(() => ({ stack, id: box.id }));

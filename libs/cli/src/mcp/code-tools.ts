@@ -65,7 +65,7 @@ export const codeTools = {
     effect: 'changes',
     input: {
       code: z.string(),
-      language: z.string().optional().describe('The default is "python"'),
+      language: z.string().optional().describe('"python", which is the default, or "bash"'),
       timeoutMs: timeLimit
         .default(DEFAULT_TIMEOUT_MS)
         .describe('It is interrupted after this long'),

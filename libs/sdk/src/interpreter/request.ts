@@ -48,7 +48,7 @@ export async function* askInterpreter(
     .tunnel({ id, port: INTERPRETER_PORT, wait: false }, options)
     .catch((cause: unknown) => {
       if (!hasCode(cause, 'connection_refused')) throw cause;
-      const message = `${id} runs no interpreter: make the sandbox from the template "interpreter"`;
+      const message = `${id} runs no interpreter: after a disk-only pause, run start-interpreter; otherwise make the sandbox from the template "interpreter"`;
       throw new OffshootError('unsupported', message, { cause });
     });
   try {
