@@ -248,6 +248,11 @@ test('ports are public unless asked not to be, and traffic ends an automatic pau
     code: 502,
     port: 8001,
   });
+  for (const path of ['/healthz', '/metrics', '/v2/sandboxes']) {
+    const headers = { 'e2b-sandbox-id': open.sandboxId, 'e2b-sandbox-port': '8000' };
+    const routed = await fetch(stack.variables.E2B_SANDBOX_URL + path, { headers });
+    expect(await routed.text()).toContain(`GET ${path} HTTP`);
+  }
   expect((await visit(open, 49_999)).status).toBe(403);
   expect((await closed.getInfo()).network).toMatchObject(network);
 

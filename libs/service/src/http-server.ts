@@ -9,7 +9,7 @@ import { OffshootError } from '@offshoot/contracts';
 import type { Logger } from '@offshoot/telemetry';
 import { covers, readIdentity } from '@offshoot/tls';
 import express, { type ErrorRequestHandler, type Express } from 'express';
-import { sendFailure } from './http';
+import { sendFailure, unlessForGuest } from './http';
 import type { CommonSettings } from './settings';
 
 const EVERY_ADDRESS = ['0.0.0.0', '::'];
@@ -34,8 +34,8 @@ export async function startHttpServer(settings: CommonSettings, log: Logger): Pr
   let ready: (() => boolean) | undefined;
   const notServing = () => new OffshootError('unavailable', 'the service is starting or stopping');
 
-  root.get('/healthz', (_request, response) => response.json({ healthy: true }));
-  root.get('/readyz', (_request, response) => {
+  root.get('/healthz', unlessForGuest, (_request, response) => response.json({ healthy: true }));
+  root.get('/readyz', unlessForGuest, (_request, response) => {
     const isReady = ready?.() ?? false;
     response.status(isReady ? 200 : 503).json({ ready: isReady });
   });

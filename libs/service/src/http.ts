@@ -8,7 +8,7 @@ import {
 } from 'node:http';
 import { request as secureRequest } from 'node:https';
 import { pipeline, type Duplex } from 'node:stream';
-import { OffshootError, TUNNEL_PROTOCOL } from '@offshoot/contracts';
+import { OffshootError, PROXY_NAMES, TUNNEL_PROTOCOL } from '@offshoot/contracts';
 import type { RequestHandler } from 'express';
 
 const digest = (text: string) => createHash('sha256').update(text).digest();
@@ -32,6 +32,10 @@ export function requireClusterToken(token: string): RequestHandler {
     sendFailure(response, new OffshootError('unauthenticated', 'the cluster token is wrong'));
   };
 }
+
+/** For a service's own routes, whose paths a guest's server may have too. */
+export const unlessForGuest: RequestHandler = (request, _response, next) =>
+  next(request.get(PROXY_NAMES.e2bSandboxHeader) === undefined ? undefined : 'route');
 
 /** Starts a request to another service, whose URL may be `http:` or `https:`. */
 export const requestPeer = (url: string | URL, options: RequestOptions): ClientRequest =>

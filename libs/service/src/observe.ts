@@ -12,7 +12,7 @@ import {
 } from '@offshoot/telemetry';
 import type { RequestHandler } from 'express';
 import { z } from 'zod';
-import { bearerCheck } from './http';
+import { bearerCheck, unlessForGuest } from './http';
 import type { HttpServer } from './http-server';
 import { secret } from './settings';
 
@@ -66,7 +66,7 @@ export async function observe({ name: service, settings, log, http, isPublic = f
   const telemetry = await startTelemetry({ service, instanceId, nodeId }, settings, log);
 
   const check = scraperCheck(settings.OFFSHOOT_METRICS_TOKEN, isPublic);
-  http.app.use(countResponse).get('/metrics', check, async (_request, response) => {
+  http.app.use(countResponse).get('/metrics', unlessForGuest, check, async (_request, response) => {
     response.type('text/plain; version=0.0.4').send(await telemetry.scrape());
   });
   return {

@@ -11,6 +11,8 @@ export const PROXY_NAMES = {
   sandboxHeader: 'offshoot-sandbox-id',
   portHeader: 'offshoot-sandbox-port',
   tokenHeader: 'offshoot-token',
+  /** With this one, the API's listener serves a guest too. */
+  e2bSandboxHeader: 'e2b-sandbox-id',
   /** In a link's query, and then as a cookie. */
   token: 'offshoot_token',
 };

@@ -1,5 +1,7 @@
+import { PROXY_NAMES } from '@offshoot/contracts';
+
 export const E2B_HEADERS = {
-  sandboxHeader: 'e2b-sandbox-id',
+  sandboxHeader: PROXY_NAMES.e2bSandboxHeader,
   portHeader: 'e2b-sandbox-port',
   /** For a guest's own ports. */
   tokenHeader: 'e2b-traffic-access-token',

@@ -2,7 +2,7 @@ import { logFailure } from '@offshoot/bus';
 import { OffshootError, parseQuery, token as plainName } from '@offshoot/contracts';
 import type { Request, Response } from 'express';
 import { z } from 'zod';
-import { Denial } from '../../access/principal';
+import { Denial, holds } from '../../access/principal';
 import { envdSubject, type EnvdTokens } from '../envd-tokens';
 import { mayMeanGone, sendFailure, sendGone, sendJson, unsupported } from '../failures';
 import { sendFile } from '../guest-files';
@@ -99,7 +99,7 @@ export function serveEnvd(parts: E2bParts, envdTokens: EnvdTokens) {
     const token = request.get(E2B_HEADERS.accessHeader);
     if (route === 'GET /health') {
       const wakes = await admit(id, token).then(
-        () => true,
+        ({ principal }) => holds(principal, 'exec'),
         () => false,
       );
       return (await isRunning(id, wakes)) ? sendJson(response, 204) : sendGone(response, id);
