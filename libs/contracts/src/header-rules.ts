@@ -26,6 +26,8 @@ export const headerRules = z
 export type HeaderRules = z.infer<typeof headerRules>;
 
 /** Rules as records have them: encrypted by the gateway, for one project. A stored format. */
-const sealedRules = z.string().regex(/^1\.[\w-]{40,6000}$/, "must be a sandbox's own `headers`");
+const sealedRules = z
+  .string()
+  .regex(/^1\.[A-Za-z0-9+/=]{40,6000}$/, "must be a sandbox's own `headers`");
 
 export const headersRequest = z.union([headerRules, sealedRules]);

@@ -5,7 +5,7 @@ import {
   SECRET_REFERENCE,
   type HeaderRules,
 } from '@offshoot/contracts';
-import { Seal } from './seal';
+import { Sealing } from '@offshoot/service';
 import { noSuchSecret, type StoredSecret, type Vault } from './vault';
 
 const VERSION = '1.';
@@ -18,13 +18,13 @@ const mayGoTo = ({ hosts }: StoredSecret, host: string) =>
 
 /** A sandbox's own headers for the egress proxy. Its record has them, encrypted. */
 export class SealedRules {
-  private readonly seal: Seal;
+  private readonly sealing: Sealing;
 
   constructor(
     private readonly vault: Vault,
     secretsKey: string,
   ) {
-    this.seal = new Seal(secretsKey, 'offshoot header rules 1');
+    this.sealing = new Sealing(secretsKey, 'offshoot header rules 1');
   }
 
   /** Checks the secrets that they name. Rules that are sealed already must be the project's own. */
@@ -39,12 +39,12 @@ export class SealedRules {
         throw new OffshootError('invalid_request', `secret ${name} is not bound to ${host}`);
       }
     }
-    return VERSION + this.seal.close(JSON.stringify(rules), project).toString('base64url');
+    return VERSION + this.sealing.seal(JSON.stringify(rules), project);
   }
 
   open(project: string, sealed: string | null, code: 'corrupt' | 'invalid_request' = 'corrupt') {
     if (sealed === null) return [];
-    const json = this.seal.open(Buffer.from(sealed.slice(VERSION.length), 'base64url'), project);
+    const json = this.sealing.open(sealed.slice(VERSION.length), project);
     if (json !== undefined) return headerRules.parse(JSON.parse(json));
     const why = "they are damaged, or another project's, or OFFSHOOT_SECRETS_KEY has changed";
     throw new OffshootError(code, `the header rules cannot be read: ${why}`);

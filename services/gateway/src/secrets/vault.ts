@@ -1,14 +1,14 @@
 import { OffshootError, secretInfo, type SecretInfo } from '@offshoot/contracts';
 import { viaRedis, type Redis } from '@offshoot/redis';
+import { Sealing } from '@offshoot/service';
 import { z } from 'zod';
 import { APPEND, lineOf } from '../access/audit';
 import { inRedis } from '../access/places';
 import { runScript } from '../access/script';
-import { Seal } from './seal';
 
 const MAX_SECRETS = 200;
 
-/** A stored format. `sealed` is the nonce, the value under AES-256-GCM, and the tag. */
+/** A stored format. `sealed` is the value, as `Sealing` gives it. */
 const storedSecret = secretInfo.extend({ version: z.literal(1), sealed: z.base64() });
 export type StoredSecret = z.infer<typeof storedSecret>;
 
@@ -29,22 +29,22 @@ const boundTo = (project: string, { name, hosts, header, format, httpsOnly }: Se
 
 /** Each project's secrets, in Redis, under a key that only the gateway has. */
 export class Vault {
-  private readonly seal: Seal;
+  private readonly sealing: Sealing;
 
   constructor(
     private readonly redis: Redis,
     secretsKey: string,
   ) {
-    this.seal = new Seal(secretsKey, 'offshoot vault 1');
+    this.sealing = new Sealing(secretsKey, 'offshoot vault 1');
   }
 
   async set(project: string, info: SecretInfo, value: string, keyId: string): Promise<void> {
-    const sealed = this.seal.close(value, boundTo(project, info));
+    const sealed = this.sealing.seal(value, boundTo(project, info));
     const { name, hosts } = info;
     const deed = { project, keyId, operation: 'secret.set', target: name, detail: hosts.join(' ') };
     const saved = await runScript<number>(this.redis, SET, {
       ...{ key: inRedis.secretsOf(project), name, line: lineOf({ ...deed, kind: 'admin' }) },
-      json: JSON.stringify({ version: 1, ...info, sealed: sealed.toString('base64') }),
+      json: JSON.stringify({ version: 1, ...info, sealed }),
     });
     if (!saved)
       throw new OffshootError('too_large', `a project has at most ${MAX_SECRETS} secrets`);
@@ -70,7 +70,7 @@ export class Vault {
   }
 
   open(project: string, secret: StoredSecret): string {
-    const value = this.seal.open(Buffer.from(secret.sealed, 'base64'), boundTo(project, secret));
+    const value = this.sealing.open(secret.sealed, boundTo(project, secret));
     if (value !== undefined) return value;
     const why = 'it is damaged, or OFFSHOOT_SECRETS_KEY has changed';
     throw new OffshootError(

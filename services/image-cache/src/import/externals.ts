@@ -12,9 +12,9 @@ import type { ObjectStore } from '@offshoot/object-store';
 import { parseJson } from '@offshoot/oci';
 import { KeyedQueue } from '@offshoot/service';
 import { LRUCache } from 'lru-cache';
+import { Sealing } from '@offshoot/service';
 import { z } from 'zod';
 import { Registries, type RegistriesOptions, type RemoteBlob } from './registry';
-import { Sealing } from '../sealing';
 import type { Place } from './sources';
 
 const MAX_REPOSITORIES = 8;

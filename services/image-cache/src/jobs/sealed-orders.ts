@@ -1,5 +1,5 @@
 import { OffshootError } from '@offshoot/contracts';
-import { Sealing } from '../sealing';
+import { Sealing } from '@offshoot/service';
 import type { Claim } from './job-table';
 import { order, type Order } from './order';
 

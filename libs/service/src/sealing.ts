@@ -4,13 +4,13 @@ const CIPHER = 'aes-256-gcm';
 const NONCE_BYTES = 12;
 const TAG_BYTES = 16;
 
-/** Encrypts credentials for the object store. A stored format: nonce, tag and text, in base64. */
+/** Encrypts credentials for storage. A stored format: nonce, tag and text, in base64. */
 export class Sealing {
   private readonly key: Buffer;
 
   /** Each `purpose` has a key of its own, so it is part of the format. */
-  constructor(clusterToken: string, purpose: string) {
-    this.key = Buffer.from(hkdfSync('sha256', clusterToken, '', purpose, 32));
+  constructor(secret: string, purpose: string) {
+    this.key = Buffer.from(hkdfSync('sha256', secret, '', purpose, 32));
   }
 
   /** Opens only with the same `context`, so that an altered record cannot send it elsewhere. */
@@ -35,7 +35,7 @@ export class Sealing {
         cipher.final(),
       ]).toString();
     } catch {
-      // Sealed under another token, or altered.
+      // Sealed under another secret, or altered.
       return undefined;
     }
   }
