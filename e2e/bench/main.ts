@@ -16,6 +16,7 @@ import { debianImage } from './images/debian-image';
 import { firstStart, importTime } from './images/first-use';
 import { herdBytes, lazyBytes, lazyStart } from './images/lazy';
 import { Site } from './images/site';
+import { interpreterWarm } from './interpreter-warm';
 import type { Row } from './measure';
 import { scheduleScale } from './schedule-scale';
 import { create, fork, resume } from './starts';
@@ -42,6 +43,7 @@ const OF_CLUSTER = [
 ];
 const ON_THEIR_OWN = [
   { name: 'create-network', atMost: 1.1, run: createNetwork, obstacle: networkObstacle },
+  { name: 'interpreter-warm', atMost: 0.25, run: interpreterWarm },
   { name: 'schedule-scale', atMost: 1.5, run: scheduleScale },
 ];
 
