@@ -10,9 +10,8 @@ import {
 } from '@offshoot/contracts';
 import type { ObjectStore } from '@offshoot/object-store';
 import { parseJson } from '@offshoot/oci';
-import { KeyedQueue } from '@offshoot/service';
+import { KeyedQueue, Sealing } from '@offshoot/service';
 import { LRUCache } from 'lru-cache';
-import { Sealing } from '@offshoot/service';
 import { z } from 'zod';
 import { Registries, type RegistriesOptions, type RemoteBlob } from './registry';
 import type { Place } from './sources';
