@@ -167,7 +167,12 @@ test('a key for one sandbox reaches it alone, and revoking it cuts its open tunn
   }
 
   await agent.call('command.start', { id, script: 'python3 -m http.server 8000' });
-  const tunnel = await waitFor(() => agent.tunnel({ id, port: 8000 }));
+  // Each refused tunnel would be an entry, and push the others off the log's first page.
+  await agent.call('sandbox.exec', {
+    id,
+    script: 'until : </dev/tcp/127.0.0.1/8000; do sleep 0.1; done',
+  });
+  const tunnel = await agent.tunnel({ id, port: 8000 });
   const closed = once(tunnel.resume(), 'end').catch(() => undefined);
   const { revokedAt } = await own.call('key.revoke', { id: agent.key.id });
   await closed;

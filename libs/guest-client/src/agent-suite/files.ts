@@ -80,8 +80,11 @@ export function describeFiles(guest: TestGuest): void {
       expect(await guest.exists('/tmp/from')).toBe(false);
       expect(await guest.cat('/dev/shm/new/to/l')).toBe('data');
       const moved = { path: '/dev/shm/new/to/d/f' };
-      expect((await call('file.stat', moved)).entry).toEqual({ ...entry, ...moved });
-      expect((await call('file.xattrs', moved)).xattrs).toEqual({ 'user.a': 'é' });
+      const attributes = { 'user.a': 'é' };
+      expect((await call('file.stat', moved)).entry).toEqual({ ...entry, ...moved, attributes });
+      const link = await call('file.stat', { path: '/dev/shm/new/to/l' });
+      expect(link.entry.resolved).toEqual({ ...moved, type: 'file' });
+      expect((await call('file.xattrs', moved)).xattrs).toEqual(attributes);
       await refused(call('file.move', { from: '/tmp/from', to: '/tmp/x/y' }), 'not_found');
     });
 
