@@ -3,8 +3,9 @@ import { mkdirSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node
 import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { promisify } from 'node:util';
-import { checkoutRoot } from '@offshoot/assets';
-import { isolation } from '@offshoot/recipes';
+import { checkoutRoot, loadAssets, run } from '@offshoot/assets';
+import { flattenLayers } from '@offshoot/block-client';
+import { Assembler, CannotAssemble, isolation, loadRecipes } from '@offshoot/recipes';
 import { startStack, type Stack } from '@offshoot/testing';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 
@@ -30,6 +31,9 @@ describe.runIf(canAssemble)('built-in templates', () => {
   const dir = mkdtempSync(join(tmpdir(), 'offshoot-recipes-'));
   let stack: Stack;
   const get = (name: string) => stack.client.call('template.get', { name });
+  const assets = loadAssets({ OFFSHOOT_CACHE: join(dir, 'cache') });
+  const recipe = (name: string) =>
+    loadRecipes(join(dir, 'recipes')).find((each) => each.name === name)!;
   const assembled = () =>
     readdirSync(join(dir, 'cache/templates'))
       .filter((name) => !name.endsWith('.lock'))
@@ -65,6 +69,21 @@ describe.runIf(canAssemble)('built-in templates', () => {
     expect(await stack.client.call('sandbox.get', { id: ids[0]! })).toMatchObject({
       memoryMib: 384,
     });
+  });
+
+  test('make a clean filesystem', async () => {
+    const folders = [assets.baseImage, ...new Assembler(assets).cached(recipe('one'))!];
+    const layers = folders.map((each) => join(each.dir, 'layer.lsmt'));
+    const disk = join(dir, 'cache/disk.raw');
+    await flattenLayers(assets.blockd, layers, disk);
+    expect(`${await run('e2fsck', ['-fn', disk])}`).not.toContain('? no');
+  });
+
+  test("need base's files only if they are not assembled already", async () => {
+    const shipped = new Assembler({ ...assets, baseImage: { ...assets.baseImage, dir } });
+    const watcher = { step() {}, signal: new AbortController().signal };
+    expect(await shipped.assemble(recipe('one'), watcher)).toHaveLength(2);
+    await expect(shipped.assemble(recipe('two'), watcher)).rejects.toThrow(CannotAssemble);
   });
 
   test('are prepared ahead with progress, on the layers that are there', async () => {
