@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { OffshootError, parseRequest } from '@offshoot/contracts';
 import { z } from 'zod';
-import type { StreamOptions } from '../types';
+import type { CallOptions, StreamOptions } from '../types';
 import { CommandFailure, type CommandResult } from './command';
 import type { ReadOptions } from './files';
 import type { ExecOptions, Program } from './sandbox';
@@ -91,9 +91,10 @@ export class Desktop {
     this.#guest = guest;
   }
 
-  /** Brings X and XFCE up, unless they are running. */
+  /** Brings X and XFCE up, unless they are running. It goes on after an abort. */
   async start(options?: StreamOptions): Promise<void> {
-    await this.#run(['desktop-start'], options);
+    // With a key, an abort kills nothing. Else a caller with too little patience would never see it up.
+    await this.#run(['desktop-start'], { ...options, idempotencyKey: randomUUID() });
   }
 
   /** The whole screen, with the pointer, as a PNG. */
@@ -200,7 +201,7 @@ export class Desktop {
     return this.#run(argv, options);
   }
 
-  async #run(argv: string[], options?: StreamOptions): Promise<CommandResult> {
+  async #run(argv: string[], options?: CallOptions): Promise<CommandResult> {
     try {
       return await this.#guest.exec(argv, {
         ...options,
