@@ -33,7 +33,7 @@ export default defineConfig({
         test: {
           name: 'unit',
           include: ['{libs,services,deploy,e2e}/**/*.test.ts'],
-          exclude: ['**/*.{system,e2e,deploy}.test.ts'],
+          exclude: ['**/*.{system,e2e,deploy,templates}.test.ts'],
           testTimeout: 60_000,
         },
       },
@@ -49,6 +49,10 @@ export default defineConfig({
       {
         extends: true,
         test: { name: 'deploy', include: ['e2e/**/*.deploy.test.ts'], ...patient },
+      },
+      {
+        extends: true,
+        test: { name: 'templates', include: ['e2e/**/*.templates.test.ts'], ...patient },
       },
     ],
   },
