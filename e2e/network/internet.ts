@@ -1,7 +1,12 @@
 import { execFileSync } from 'node:child_process';
 import { createHash } from 'node:crypto';
 import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
-import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
+import {
+  createServer,
+  type IncomingMessage,
+  type RequestListener,
+  type ServerResponse,
+} from 'node:http';
 import { createServer as createSecureServer } from 'node:https';
 import type { Socket } from 'node:net';
 import { tmpdir } from 'node:os';
@@ -40,10 +45,12 @@ export class Internet {
   private constructor(
     readonly host: Namespace,
     readonly outside: Namespace,
+    private readonly sites: Map<string, RequestListener>,
   ) {}
 
-  static async start(): Promise<Internet> {
-    const internet = new Internet(await Namespace.create(), await Namespace.create());
+  /** `sites` are further host names, each with what it answers. */
+  static async start(sites = new Map<string, RequestListener>()): Promise<Internet> {
+    const internet = new Internet(await Namespace.create(), await Namespace.create(), sites);
     const { host, outside } = internet;
     await host.sh(`ip link add wan type veth peer name wan netns ${outside.path}
       ip address add ${AT.host}/24 dev wan; ip link set wan up; ip route add default via ${AT.dns}`);
@@ -85,7 +92,10 @@ export class Internet {
       [
         ...['req', '-x509', '-newkey', 'ec', '-pkeyopt', 'ec_paramgen_curve:P-256', '-nodes'],
         ...['-subj', '/CN=internet', '-keyout', keyPath, '-out', this.certPath],
-        ...['-addext', `subjectAltName=${CERTIFIED.map((name) => `DNS:${name}`).join()}`],
+        ...[
+          '-addext',
+          `subjectAltName=${[...CERTIFIED, ...this.sites.keys()].map((name) => `DNS:${name}`).join()}`,
+        ],
       ],
       { stdio: 'pipe' },
     );
@@ -111,7 +121,7 @@ export class Internet {
   private resolve(query: Buffer): Buffer {
     const { id, questions = [] } = dns.decode(query);
     const { name = '', type } = questions[0] ?? {};
-    const data = NAMES[name.toLowerCase()];
+    const data = this.sites.has(name) ? AT.api : NAMES[name.toLowerCase()];
     this.questions.push(name);
     const answers: dns.Answer[] = data && type === 'A' ? [{ type, name, data, ttl: 60 }] : [];
     return dns.encode({ type: 'response', id, flags: data ? 0 : 3, questions, answers });
@@ -121,6 +131,8 @@ export class Internet {
   private answer(secure: boolean, request: IncomingMessage, response: ServerResponse): void {
     const { url = '', headers, socket } = request;
     this.requests.push({ secure, from: socket.remoteAddress, headers });
+    const site = this.sites.get(headers.host ?? '');
+    if (site) return site(request, response);
     const hash = createHash('sha256');
     request.on('data', (bytes: Buffer) => hash.update(bytes));
     request.once('end', () => {

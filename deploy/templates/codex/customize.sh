@@ -1,0 +1,1 @@
+npm install --global @openai/codex@0.177.3

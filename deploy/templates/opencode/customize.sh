@@ -1,0 +1,1 @@
+npm install --global opencode-ai@1.19.5
