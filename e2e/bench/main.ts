@@ -10,6 +10,7 @@ import { captureDisk } from './capture-disk';
 import { cloneMemory } from './clone-memory';
 import { resumeRemote, uploadBytes } from './cluster';
 import { createNetwork } from './create-network';
+import { e2bExec } from './e2b-exec';
 import { FarStore } from './far-store';
 import { Floor } from './floor/floor';
 import { debianImage } from './images/debian-image';
@@ -26,6 +27,7 @@ const OF_BASE = [
   { name: 'create', atMost: 2, run: create },
   { name: 'resume', atMost: 2, run: resume },
   { name: 'fork-8', atMost: 2, run: fork },
+  { name: 'e2b-exec', atMost: 1.15, run: e2bExec },
   { name: 'capture-disk', atMost: 2, run: captureDisk },
   { name: 'clone-memory', atMost: 0.12, run: cloneMemory },
 ];
