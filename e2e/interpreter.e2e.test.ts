@@ -218,7 +218,9 @@ print(os.environ['WHO'], os.environ['ONE']); frame = pd.DataFrame({'a': [1, 4]})
     const { logs, results } = await sandbox.runCode(code, { ...PATIENT, envs: { ONE: '1' } });
     expect(logs.stdout.join('')).toBe('é 1\n');
     expect(results).toMatchObject([{ isMainResult: true, data: { a: [1, 4] } }]);
-    await expect(sandbox.runCode('1', { ...PATIENT, language: 'r' })).rejects.toThrow(/^400/);
+    await expect(sandbox.runCode('1', { ...PATIENT, language: 'r' })).rejects.toThrow(
+      /^400 .*language/,
+    );
   });
 
   test('interrupt code at their own time limit', async () => {

@@ -340,7 +340,7 @@ test('the Python SDK does the same, sync and async', async () => {
         ...{ run: 'sync user é\n', exit: [true, 3, 'no\n'], watch: ['é', 'create'] },
         ...{ files: [[0, 255], 4], missing: true, signed: 'text', pty: true },
         ...{ listed: [[true, 'paused']], info: ['running', 512], volume: ['/note'] },
-        ...{ secret: '${e2b.secrets.python}', tags: ['default', 'stable'] },
+        ...{ secret: '${e2b.secrets.python}', tags: ['default', 'stable'], inherited: [true, 256] },
       },
       async: {
         ...{ watch: 'note', forked: ['parent\n', 'child\n'], file: 'before the fork' },

@@ -66,6 +66,8 @@ def sync():
 
     Template.build(Template(file_context_path=sys.argv[1]).from_template("web:v1"), "python")
     Template.assign_tags("python", "stable")
+    with Sandbox.create("python:stable") as heir:
+        seen["inherited"] = [heir.files.exists("/tmp/started"), heir.get_info().memory_mb]
     seen["tags"] = [each.tag for each in Template.get_tags("python")]
     return seen
 

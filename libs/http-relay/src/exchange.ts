@@ -14,6 +14,8 @@ export interface Exchange {
   /** End-to-end ones only, here and in the answer. */
   headers: Header[];
   headersOfAnswer(answer: Message): Header[];
+  /** Passes on the words of the answer's status line, which no filter sees. */
+  keepsReason?: true;
   /** What the server's bytes pass through. It must keep their number. */
   filter?(): Transform;
 }
@@ -71,7 +73,10 @@ export async function passRequest(exchange: Exchange, response: ServerResponse):
     outgoing.flushHeaders();
     request.pipe(outgoing);
     const { answer } = await answered;
-    response.writeHead(answer.statusCode ?? 0, exchange.headersOfAnswer(answer).flat());
+    const { statusCode = 0, statusMessage = '' } = answer;
+    if (exchange.keepsReason && /^[ -~]+$/.test(statusMessage))
+      response.statusMessage = statusMessage;
+    response.writeHead(statusCode, exchange.headersOfAnswer(answer).flat());
     response.flushHeaders();
     // Either side may hang up. The broken connection is all that the other can be told.
     await pipeline(answer, filterOf(exchange), response).catch(() => undefined);

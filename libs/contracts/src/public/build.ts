@@ -53,6 +53,7 @@ export const buildStep = z.discriminatedUnion('type', [
 ]);
 export type BuildStep = z.output<typeof buildStep>;
 
+const FOR_STEPS = ['steps', 'inherit'] as const;
 const FOR_DOCKERFILES = ['args', 'target'] as const;
 
 export const buildApi = {
@@ -73,6 +74,8 @@ export const buildApi = {
         target: text(128).min(1).optional(),
         /** In place of a Dockerfile: a template, an image reference or `scratch`, and its steps. */
         from: templateReference.optional(),
+        /** Takes the sizes, user, folder, `start` and `ready` of the template `from` as its defaults. */
+        inherit: z.literal(true).optional(),
         steps: z.array(buildStep).max(MAX_BUILD_STEPS).optional(),
         /** An uploaded tar, plain or compressed, of the files that COPY and ADD take. */
         context: digest.optional(),
@@ -88,7 +91,9 @@ export const buildApi = {
         if ((request.dockerfile === undefined) === (request.from === undefined)) {
           refuse('give either "dockerfile", or "from" with its "steps"');
         } else if (request.from === undefined) {
-          if (request.steps) refuse('goes with "from", not with "dockerfile"', 'steps');
+          for (const field of FOR_STEPS.filter((each) => request[each] !== undefined)) {
+            refuse('goes with "from", not with "dockerfile"', field);
+          }
         } else {
           for (const field of FOR_DOCKERFILES.filter((each) => request[each] !== undefined)) {
             refuse('goes with "dockerfile", not with "from"', field);

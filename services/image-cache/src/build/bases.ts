@@ -42,7 +42,7 @@ export class Bases {
   constructor(
     private readonly parts: BaseParts,
     private readonly project: string,
-    private readonly request: { diskMib?: number; auths?: RegistryAuths },
+    private readonly request: { diskMib?: number; auths?: RegistryAuths; inherit?: true },
     private readonly progress: Progress,
   ) {}
 
@@ -96,7 +96,8 @@ export class Bases {
       const { image, sizes } = found;
       // A built-in template's user is a convenience for sandboxes. Dockerfiles expect root, in `/`.
       const isBuiltIn = found.template.createdAt === null;
-      const defaults = isBuiltIn ? { env: image.defaults.env } : image.defaults;
+      const defaults =
+        isBuiltIn && !this.request.inherit ? { env: image.defaults.env } : image.defaults;
       return { image: { ...image, defaults }, diskMib: sizes.diskMib };
     }
     if ((await ask(() => bus.call(snapshotStoreCalls.find, request)))?.kind !== 'snapshot')

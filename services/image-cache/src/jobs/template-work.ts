@@ -164,14 +164,17 @@ export class TemplateWork implements Work {
     progress: JobProgress & Progress,
   ): Promise<Template> {
     const { kind, request } = order;
-    const { vcpus, memoryMib, diskMib, auths } = request;
+    const base = kind === 'build' ? await this.inherited(project, request, progress) : undefined;
+    const { vcpus = base?.sizes.vcpus, memoryMib = base?.sizes.memoryMib } = request;
+    const { diskMib = base?.sizes.diskMib, auths } = request;
     const sizes = { vcpus, memoryMib, diskMib };
-    const image = withCommands(
+    const made =
       kind === 'pull'
         ? await this.import(project, originOf(request).from, { diskMib, auths }, progress)
-        : await this.build(project, request, progress),
-      request,
-    );
+        : await this.build(project, { ...request, ...sizes }, progress);
+    // A ready check belongs to its start command.
+    const { start, ready } = base && request.start === undefined ? base.image : made;
+    const image = withCommands({ ...made, start, ready }, request);
     // Even with no boot, sizes that could never start are refused now.
     bootableOf(image, sizes);
     if (kind === 'build' || request.boot || (request.start ?? request.ready) !== undefined) {
@@ -179,7 +182,7 @@ export class TemplateWork implements Work {
       progress.task({ ...task, state: 'running' });
       const booted = await this.boot(project, bootableOf(image, sizes), progress).catch(
         (error: unknown) => {
-          throw image.start && request.start === undefined ? blameEntrypoint(error) : error;
+          throw made.start && request.start === undefined ? blameEntrypoint(error) : error;
         },
       );
       progress.task({ ...task, state: booted ? 'done' : 'cached' });
@@ -187,6 +190,14 @@ export class TemplateWork implements Work {
     const source = kind === 'pull' ? originOf(request).source : 'build';
     const names = namesOf(order);
     return this.register({ project, names, source, image, sizes }, progress);
+  }
+
+  private async inherited(project: string, { inherit, from = '' }: Build, progress: Progress) {
+    if (!inherit) return undefined;
+    const found = await this.parts.cluster.findImage(project, from, progress);
+    if (found) return found;
+    const message = `from: there is no template ${JSON.stringify(from)} that was pulled or built`;
+    throw new OffshootError('not_found', message);
   }
 
   /** A replica that has lost the job must not move a name. */

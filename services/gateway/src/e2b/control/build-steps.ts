@@ -14,6 +14,7 @@ const DEFAULT_IMAGE = 'e2bdev/base';
 const ADD_USER = `id user >/dev/null 2>&1 || useradd -m -s /bin/bash user || adduser -D user
 mkdir -p /etc/sudoers.d && echo 'user ALL=(ALL:ALL) NOPASSWD: ALL' >/etc/sudoers.d/user && chmod 440 /etc/sudoers.d/user`;
 const AS_USER: Step[] = [
+  { type: 'run', command: ADD_USER, user: 'root' },
   { type: 'user', user: 'user' },
   { type: 'workdir', path: '/home/user' },
 ];
@@ -71,7 +72,8 @@ function sourceOf(source: string, destination: string): string {
 }
 
 /** `contexts` has the digest of each COPY's upload, by its hash. */
-function stepsOf({ steps }: Recipe, contexts: Map<string, string>, user?: string): Step[] {
+function stepsOf({ steps }: Recipe, contexts: Map<string, string>): Step[] {
+  let user = 'user';
   return steps.map(({ type, args, force: noCache, filesHash = '' }, index): Step => {
     const wrong = (why: string) =>
       new OffshootError('invalid_request', `step ${index + 1}: ${why}`);
@@ -118,16 +120,14 @@ function stepsOf({ steps }: Recipe, contexts: Map<string, string>, user?: string
 /** Our request for an E2B build, and how many steps of our own come before the caller's. */
 export function buildOf(given: Recipe, contexts: Map<string, string>) {
   const { fromImage = DEFAULT_IMAGE, fromTemplate, startCmd, readyCmd } = given;
-  const isImage = !fromTemplate && fromImage !== DEFAULT_IMAGE;
-  const from = fromTemplate ? ourName(fromTemplate) : isImage ? fromImage : 'base';
-  const addUser: Step[] = isImage ? [{ type: 'run', command: ADD_USER, user: 'root' }] : [];
-  const own = isImage || from === 'base' ? [...addUser, ...AS_USER] : [];
+  const template = fromTemplate || (fromImage === DEFAULT_IMAGE ? 'base' : undefined);
+  const own = template ? [] : AS_USER;
   return {
     ownSteps: own.length,
     request: {
-      from,
-      steps: [...own, ...stepsOf(given, contexts, own.length > 0 ? 'user' : undefined)],
-      ...{ noCache: given.force, auths: authsOf(given), start: startCmd || null },
+      ...(template ? { from: ourName(template), inherit: true as const } : { from: fromImage }),
+      steps: [...own, ...stepsOf(given, contexts)],
+      ...{ noCache: given.force, auths: authsOf(given), start: startCmd || undefined },
       ...(readyCmd && { ready: readyCmd, readyTimeoutMs: READY_TIMEOUT_MS }),
     },
   };
