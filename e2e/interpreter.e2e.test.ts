@@ -70,6 +70,11 @@ describe('Python', () => {
     expect(await value(code)).toBe('1000 /home/user at create -');
   });
 
+  test('imports a module from its directory', async () => {
+    await box.writeFile('mine.py', 'V = 5');
+    expect(await value('import mine; mine.V')).toBe('5');
+  });
+
   test('gives a table as HTML and as data, and a dictionary as JSON', async () => {
     const code = `import pandas as pd
 display({'a': [1, None]})
