@@ -157,6 +157,23 @@ export {
   type Sandbox,
   type SandboxState,
 } from './public/sandbox';
+export * from './public/diff';
+export * from './public/grade';
+export * from './public/group';
+export * from './internal/grading';
+export * from './internal/groups';
+export * from './internal/idle';
+export type { Membership } from './public/membership';
+export {
+  MAX_KEPT_STEPS,
+  MAX_STEPS,
+  MAX_STEP_OUTPUT_BYTES,
+  USUAL_HISTORY,
+  type HistoryPolicy,
+  type Step,
+  type StepCommand,
+} from './public/step';
+export { storedStep, type StoredStep } from './stored-step';
 export { sample, type Sample } from './public/sample';
 export { SECRET_MARK, secretInfo, type SecretInfo } from './public/secret';
 export { DEFAULT_VOLUME_MIB, type Mount, type Volume } from './public/volume';

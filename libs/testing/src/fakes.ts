@@ -11,7 +11,19 @@ const at = '2026-01-01T00:00:00.000Z';
 /** A made-up record, for unit tests. */
 export const fakeSandbox = (fields: Partial<Sandbox> = {}): Sandbox => ({
   ...{ id: 'sandbox', state: 'running', nodeId: 'node-1', project: 'default', template: 'base' },
-  ...{ vcpus: 1, memoryMib: 512, diskMib: 8192, labels: {}, parentId: null, epoch: 1, sequence: 1 },
+  ...{
+    vcpus: 1,
+    memoryMib: 512,
+    diskMib: 8192,
+    labels: {},
+    parentId: null,
+    parentStep: null,
+    group: null,
+    history: null,
+    step: null,
+    epoch: 1,
+    sequence: 1,
+  },
   ...{ snapshotId: null, durability: null, cause: null, timeoutMs: null, onTimeout: 'pause' },
   ...{
     stored: null,

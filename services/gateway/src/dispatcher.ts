@@ -3,6 +3,7 @@ import {
   api,
   commandIdOf,
   decodeRequest,
+  derivedId,
   forwarded,
   isOperation,
   OffshootError,
@@ -22,12 +23,14 @@ import type { Clearance } from './access/clearance';
 import type { Guard } from './access/guard';
 import type { Principal } from './access/principal';
 import { RULES } from './access/rules';
+import type { History } from './history';
 import { fingerprintOf, type Idempotency } from './idempotency';
 import type { Interruptible, Router } from './router';
 import type { Secrets } from './secrets/secrets';
 
 const STORED_OUTPUT_LENGTH = 32 * 1024;
 const CONFIDENTIAL: OperationName[] = ['key.create', 'artifact.create', 'secret.set'];
+const STARTS: OperationName[] = ['sandbox.create', 'sandbox.resume', 'sandbox.rewind'];
 /** Whoever follows a stream must not keep its sandbox from pausing. */
 const POLLS: OperationName[] = ['command.read', 'watch.read'];
 
@@ -44,6 +47,17 @@ export interface Incoming {
 export interface Context extends Caller {
   principal: Principal;
 }
+
+/**
+ * Carries out one part of an operation that has been cleared, with no check of scope, no audit entry
+ * and no stored result. A retry of the whole that gives the same `part` finds what this one made.
+ */
+export type Act = <Name extends OperationName>(
+  context: Context,
+  part: string,
+  name: Name,
+  request: RequestOf<Name>,
+) => Promise<ResultOf<Name>>;
 
 /** The operations that the gateway carries out itself. */
 export type OwnOperations = {
@@ -87,6 +101,7 @@ interface Parts {
   idempotency: Idempotency;
   router: Router;
   secrets: Pick<Secrets, 'require' | 'seal'>;
+  history: Pick<History, 'exec'>;
   own: OwnOperations;
 }
 
@@ -122,6 +137,12 @@ export class Dispatcher {
     };
     return inSpan(`gateway.${name}`, run, { project: principal.project, kind: SpanKind.SERVER });
   }
+
+  readonly act: Act = async (context, part, name, request) => {
+    const operationId = derivedId(context.operationId, part);
+    const parsed: object = parseRequest(api[name].request, request);
+    return (await this.forward(name, parsed, { ...context, operationId })) as ResultOf<typeof name>;
+  };
 
   /** A request that is turned away is counted, but gets no span: those are kept for projects. */
   private async admit(incoming: Incoming): Promise<{ name: OperationName; principal: Principal }> {
@@ -172,13 +193,15 @@ export class Dispatcher {
       quota: context.quota,
     };
     const send = (nodeId?: string) => bus.call(forwarded[name], { caller, request }, nodeId);
+    if (name === 'sandbox.exec') {
+      const exec = request as ParsedRequestOf<typeof name>;
+      const options = { interruptible: execInterruption(caller) };
+      const run = () => router.deliver<unknown>(caller.project, exec.id, send, options);
+      return this.parts.history.exec(exec, context, run as () => Promise<ExecResult>);
+    }
     if (api[name].owner === 'vm-host') {
-      const interruptible = name === 'sandbox.exec' ? execInterruption(caller) : undefined;
       const { id } = request as { id: string };
-      return router.deliver(caller.project, id, send, {
-        interruptible,
-        wakes: !POLLS.includes(name),
-      });
+      return router.deliver(caller.project, id, send, { wakes: !POLLS.includes(name) });
     }
     if (name === 'sandbox.create') {
       const { secrets = [] } = request as ParsedRequestOf<typeof name>;
@@ -191,7 +214,7 @@ export class Dispatcher {
     }
     const result = await send();
     // The first command usually follows at once, and need not ask where the sandbox is.
-    if (name === 'sandbox.create' || name === 'sandbox.resume') router.remember(result as Sandbox);
+    if (STARTS.includes(name)) router.remember(result as Sandbox);
     if (name === 'sandbox.fork') {
       for (const child of (result as ResultOf<typeof name>).sandboxes) router.remember(child);
     }

@@ -13,8 +13,12 @@ import { Projects } from './access/projects';
 import { Spending } from './access/spending';
 import { Tokens } from './access/tokens';
 import { serveArtifacts } from './artifacts';
-import { Dispatcher, type OwnOperations } from './dispatcher';
+import { diffOperations } from './diff';
+import { Dispatcher, type Act, type OwnOperations } from './dispatcher';
 import { openE2bDoor } from './e2b/door';
+import { gradingOperations } from './grading';
+import { openGroups } from './groups';
+import { History } from './history';
 import { openHttpDoor } from './http-door';
 import { Idempotency } from './idempotency';
 import { openNatsDoor } from './nats-door';
@@ -71,7 +75,16 @@ await runService(
     const locate = async () => (await bus.call(imageCacheCalls.locate, {})).replicas;
     const blobs = new BlobClient({ locate, clusterToken, timeoutScale: scale });
     const publicUrl = settings.OFFSHOOT_PUBLIC_URL?.replace(/\/$/, '') ?? url;
+    const upstream = new Upstream(clusterToken);
+    const act: Act = (...call) => dispatcher.act(...call);
+    const history = new History({ bus, router, spending, act, scale });
+    const kit = { act, bus, router, guard, spending, secrets, redis, upstream, blobs, log, scale };
+    const groups = openGroups(kit);
     const own: OwnOperations = {
+      ...groups.operations,
+      ...gradingOperations(kit),
+      ...diffOperations(kit),
+      'history.record': (request, context) => history.record(request, context),
       ...accessOperations({ projects, keys, audit, spending, router }),
       ...secrets.operations,
       ...serveArtifacts(app, { bus, router, guard, tokens, blobs, publicUrl }),
@@ -86,9 +99,9 @@ await runService(
       idempotency,
       router,
       secrets,
+      history,
       own,
     });
-    const upstream = new Upstream(clusterToken);
 
     const { OFFSHOOT_HOST: host, OFFSHOOT_PROXY_PORT: port } = settings;
     const visitParts = { gate, leashes, upstream, log };
@@ -107,6 +120,7 @@ await runService(
     relayStreams(app, server, { guard, transfers, log });
 
     const loops = [
+      ...groups.loops,
       repeat('writing the audit log', AUDIT_EVERY_MS, log, () => audit.flush()),
       repeat('checking open connections', CHECK_EVERY_MS, log, () => leashes.check()),
       repeat('forgetting the tokens of deleted sandboxes', SWEEP_EVERY_MS, log, e2bDoor.sweep),

@@ -46,6 +46,7 @@ export interface Interruptible<T> {
 /** Sends requests straight to a sandbox's node, and asks the scheduler only when that fails. */
 export class Router {
   private readonly nodeIds = new LRUCache<string, string>({ max: ROUTES_KEPT });
+  private readonly histories = new LRUCache<string, Pick<Sandbox, 'history'>>({ max: ROUTES_KEPT });
   private readonly polls = new Map<string, Promise<Located>>();
   private silent: { askedMs: number; ids: Promise<Set<string>> } | undefined;
 
@@ -55,8 +56,14 @@ export class Router {
     private readonly wake: (sandbox: Sandbox) => Promise<void>,
   ) {}
 
-  remember({ id, nodeId }: Sandbox): void {
+  remember({ id, nodeId, history }: Sandbox): void {
     this.nodeIds.set(id, nodeId);
+    this.histories.set(id, { history });
+  }
+
+  /** A sandbox's policy never changes. */
+  async historyOf(project: string, id: string): Promise<Sandbox['history']> {
+    return (this.histories.get(id) ?? (await this.find(project, id))).history;
   }
 
   /** Throws unless the project has this sandbox. */
@@ -103,8 +110,7 @@ export class Router {
         const gone = sandbox.state === 'lost' || (sandbox.state === 'deleted' && reached);
         if (gone) return interruptible.onGone(sandbox.cause ?? 'it was deleted');
         const rewound = rewoundMsAgo !== null && rewoundMsAgo < performance.now() - firstSentMs;
-        if (rewound)
-          return interruptible.onGone('it was lost, and taken back to its last snapshot');
+        if (rewound) return interruptible.onGone('it was taken back to an earlier state');
       }
       if (sandbox.state !== 'running') throw stateError(sandbox, 'running');
       ({ nodeId } = sandbox);

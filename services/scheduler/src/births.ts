@@ -14,12 +14,15 @@ import {
   type SnapshotManifest,
 } from '@offshoot/contracts';
 import { amended } from './confine';
+import { historyOf, withFirstStep } from './history/first-step';
 import type { Parts } from './parts';
 import type { Start } from './placer';
 import { newRecord, type Birth, type SandboxRecord } from './record';
 import { requireOrigin } from './sources';
 
 type CreateRequest = ParsedRequestOf<'sandbox.create'>;
+
+const UNRELATED = { parentId: null, parentStep: null, group: null };
 
 const sizesOf = ({ shape, diskBytes }: Bootable | SnapshotManifest) => ({
   ...shape,
@@ -28,19 +31,21 @@ const sizesOf = ({ shape, diskBytes }: Bootable | SnapshotManifest) => ({
 
 /** Starts a new sandbox, unless an earlier try of the same operation did. */
 export function launch(
-  { settler, placer }: Parts,
+  parts: Parts,
   id: string,
   plan: () => Promise<{ birth: Omit<Birth, 'id'>; start: Omit<Start, 'intent'> }>,
 ): Promise<Sandbox> {
+  const { settler, placer } = parts;
   return settler.turn(id, async (found) => {
     const earlier = found && (await settler.atRest(found));
-    if (earlier && !earlier.abandoned) return earlier.sandbox;
+    if (earlier && !earlier.abandoned) return (await withFirstStep(parts, earlier)).sandbox;
     const { birth, start } = await plan();
     const notes = { abandoned: false, warmKey: start.needs.warmKey };
     const intent = ({ sandbox }: SandboxRecord) =>
       ({ state: 'starting', epoch: sandbox.epoch + 1, cause: null, notes }) as const;
     const record = newRecord({ ...birth, id }, earlier, new Date());
-    return (await placer.start(record, { ...start, intent })).sandbox;
+    const started = await placer.start(record, { ...start, intent });
+    return (await withFirstStep(parts, started)).sandbox;
   });
 }
 
@@ -78,6 +83,7 @@ export function create(parts: Parts, request: CreateRequest, caller: Caller): Pr
   const policies = {
     ...{ timeoutMs, onTimeout, onLost, checkpointEveryMs, autoResume, diskOnlyOnTimeout },
     ...{ volumes, ingress: { ...USUAL_INGRESS, ...request.ingress }, ...confines },
+    history: historyOf(request.history, null),
   };
   return parts.queue.run(request.queueMs, (ticket) => {
     // Each try asks anew: what the name stood for before the wait may have been collected.
@@ -93,7 +99,7 @@ export function create(parts: Parts, request: CreateRequest, caller: Caller): Pr
           ? fromImage(bootableOf(source.image, request, source.sizes))
           : await fromSnapshot(parts, source, request);
       return {
-        birth: { project, template, labels, parentId: null, ...sizes, ...policies },
+        birth: { project, template, labels, ...UNRELATED, ...sizes, ...policies },
         start: { needs, from, ticket, quota, clone: { env } },
       };
     });

@@ -10,6 +10,8 @@ import {
 import { launch } from './births';
 import { capture } from './captures';
 import { amended } from './confine';
+import { historyOf } from './history/first-step';
+import { sourceOfStep } from './history/states';
 import type { OpenFork } from './open-forks';
 import type { Parts } from './parts';
 import { rank } from './placement';
@@ -78,14 +80,16 @@ export async function clearFork(parts: Parts, operationId: string): Promise<void
 async function begin(
   parts: Parts,
   record: SandboxRecord,
-  { operationId, count }: { operationId: string; count: number },
+  { operationId, count, step }: { operationId: string; count: number; step?: number },
   ifUnchanged: Record<string, string>,
 ): Promise<Begun | null> {
   const { bus, forks } = parts;
   const { sandbox: parent, snapshots, warmKey } = record;
   const { id, nodeId, memoryMib } = parent;
-  if (parent.state === 'paused') {
-    const source = await latestOf(parts, record, snapshots);
+  if (step !== undefined || parent.state === 'paused') {
+    const source = await (step === undefined
+      ? latestOf(parts, record, snapshots)
+      : sourceOfStep(parts, record, step));
     const { originId, snapshotId } = source.from;
     const open = forks.draft(operationId, { count, nodeId: originId, pinnedOf: id });
     const unchanged = { ...ifUnchanged, [id]: String(parent.sequence) };
@@ -134,6 +138,8 @@ async function startChildren(
     ...{ parentId, project, template, vcpus, memoryMib, diskMib },
     ...{ timeoutMs, onTimeout, onLost, checkpointEveryMs, labels: request.labels ?? parent.labels },
     ...{ autoResume: parent.autoResume, diskOnlyOnTimeout: parent.diskOnlyOnTimeout },
+    ...{ parentStep: request.step ?? parent.step, group: null },
+    history: historyOf(request.history, parent.history),
     ...amended(parent, request),
     ingress: { ...parent.ingress, public: false, ...request.ingress },
     volumes: parent.volumes.map((each) => ({
@@ -164,7 +170,7 @@ async function startChildren(
 export function fork(parts: Parts, request: Request, caller: Caller): Promise<Sandbox[]> {
   const { records, forks } = parts;
   const { operationId } = caller;
-  const { count } = request;
+  const { count, step } = request;
   const ids = childIds(operationId, count);
 
   return forks.turns.run(operationId, async () => {
@@ -185,11 +191,14 @@ export function fork(parts: Parts, request: Request, caller: Caller): Promise<Sa
       const unchanged = Object.fromEntries(
         ids.map((id, n) => [id, String(earlier[n]?.sandbox.sequence ?? 0)]),
       );
+      const open = async (record: SandboxRecord) => {
+        await parts.quotas.requireRoom(record.sandbox, caller.quota, count);
+        return begin(parts, record, { operationId, count, step }, unchanged);
+      };
       const begun = await parts.queue.run(request.queueMs, () =>
-        capture(parts, request.id, caller, async (record) => {
-          await parts.quotas.requireRoom(record.sandbox, caller.quota, count);
-          return begin(parts, record, { operationId, count }, unchanged);
-        }),
+        step === undefined
+          ? capture(parts, request.id, caller, open)
+          : parts.settler.inTurn(caller.project, request.id, open),
       );
       if (!begun) continue;
       try {

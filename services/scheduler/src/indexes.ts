@@ -1,6 +1,6 @@
 import { keys } from './keys';
 import { isStored } from './lineage';
-import { hasGuest, isAtRest, type SandboxRecord } from './record';
+import { hasGuest, isAtRest, lacksFirstStep, type SandboxRecord } from './record';
 
 /** Most operations have ended by then, and so cost upkeep nothing. */
 const FIRST_LOOK_MS = 1000;
@@ -19,7 +19,8 @@ export function wantsRecovery({ sandbox, snapshots, loss, moving }: SandboxRecor
 /** When upkeep must next look at the sandbox. */
 export function attentionMs(record: SandboxRecord): number {
   const { state, updatedAt, deadline, checkpointEveryMs } = record.sandbox;
-  const isUnfinished = state === 'paused' ? record.moving : state === 'running' && record.confining;
+  const isUnready = record.confining || lacksFirstStep(record);
+  const isUnfinished = state === 'paused' ? record.moving : state === 'running' && isUnready;
   if (!isAtRest(state) || isUnfinished) {
     return Date.parse(updatedAt) + FIRST_LOOK_MS;
   }
@@ -77,6 +78,7 @@ function claimOf({ sandbox: { id, state, project, vcpus, memoryMib } }: SandboxR
 
 /** The commands that take the indexes from one version of a record to the next. */
 export function reindex(before: SandboxRecord | null, after: SandboxRecord): string[][] {
+  const { id, state } = after.sandbox;
   const entries = entriesOf(after);
   const stale = (before ? entriesOf(before) : []).filter(
     ([key, member]) => !entries.some((entry) => entry[0] === key && entry[1] === member),
@@ -87,6 +89,8 @@ export function reindex(before: SandboxRecord | null, after: SandboxRecord): str
       score === undefined ? ['SADD', key, member] : ['ZADD', key, String(score), member],
     ),
     claimOf(after),
-    ...(after.sandbox.state === 'deleted' ? [['DEL', keys.samples(after.sandbox.id)]] : []),
+    ...(state === 'deleted'
+      ? [['UNLINK', keys.samples(id), keys.steps(id), keys.keptSteps(id)]]
+      : []),
   ];
 }

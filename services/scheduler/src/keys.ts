@@ -16,6 +16,10 @@ export const keys = {
   /** Sets of the sandboxes that `write` and `read` a volume. `deleting` exists during its deletion. */
   mounts: (project: string, name: string, how: string) =>
     `scheduler:mounts:${project}:${how}:${name}`,
+  /** Hash. A step has the fields `<number>`, `parent <number>`, `key of <number>` and `key <key>`. */
+  steps: (id: string) => `scheduler:steps:${id}`,
+  /** Sorted set of the snapshots that its history keeps, by their steps' numbers. */
+  keptSteps: (id: string) => `scheduler:kept-steps:${id}`,
   /** List of a sandbox's latest metrics. */
   samples: (id: string) => `scheduler:samples:${id}`,
   /** Set of the sandboxes that have a guest on the node, or are getting one. */

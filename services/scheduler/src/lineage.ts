@@ -10,6 +10,8 @@ const saved = z.object({
   /** What captured it. Until it is stored, its origin's heartbeat tells. */
   vmm: vmmIdentity.optional(),
   diskOnly: z.literal(true).optional(),
+  /** The step that the sandbox was at, if it keeps history. */
+  step: z.number().optional(),
 });
 export type Saved = z.infer<typeof saved>;
 
@@ -36,14 +38,19 @@ export const unstored = (of: Lineage): Saved[] =>
 
 export function withLatest(before: Lineage, snapshot: Omit<Saved, 'number'>): Lineage {
   if (before.latest?.id === snapshot.id) return before;
-  const latest = { ...snapshot, number: (before.latest?.number ?? 0) + 1 };
+  const latest = {
+    step: before.latest?.step,
+    ...snapshot,
+    number: (before.latest?.number ?? 0) + 1,
+  };
   return { latest, uploading: unstored(before)[0] ?? null, stored: before.stored };
 }
 
 /** Gives `before` itself if it does not wait for that snapshot. */
-export function withStored(before: Lineage, id: string, vmm: Saved['vmm']): Lineage {
+export function withStored(before: Lineage, id: string, vmm?: Saved['vmm']): Lineage {
   const snapshot = unstored(before).find((each) => each.id === id);
-  return snapshot ? { ...before, uploading: null, stored: { ...snapshot, vmm } } : before;
+  if (!snapshot) return before;
+  return { ...before, uploading: null, stored: { ...snapshot, vmm: vmm ?? snapshot.vmm } };
 }
 
 export const backToStored = ({ stored }: Lineage): Lineage => ({

@@ -11,6 +11,10 @@ import { remove } from './deletion';
 import { drain, removeNode, undrain } from './drain';
 import { fork } from './fork';
 import { Heartbeats } from './heartbeats';
+import { addStep } from './history/add-step';
+import { exportSteps, getStep, listSteps } from './history/reading';
+import { rewind } from './history/rewind';
+import { Steps } from './history/steps';
 import { keys } from './keys';
 import { Knocks } from './knocks';
 import { limitsFor } from './limits';
@@ -19,6 +23,7 @@ import { Mounts } from './mounts';
 import { Nodes } from './nodes';
 import { OpenForks } from './open-forks';
 import { startOutbox } from './outbox';
+import { serveParking } from './parking';
 import { watchPersistence } from './persistence';
 import { Placer } from './placer';
 import { setPort } from './ports';
@@ -65,7 +70,7 @@ await runService('scheduler', schema, async ({ settings, bus, log }) => {
   const placer = new Placer(bus, records, nodes, settler, new Knocks(bus, limits.outageMs));
   const queue = new Queue(scripts, replica);
   const forks = new OpenForks(scripts, replica);
-  const base = { bus, log, limits, records, nodes };
+  const base = { bus, log, limits, records, nodes, steps: new Steps(scripts) };
   const rebuild = new Rebuild(base, scripts, locks, settings.OFFSHOOT_CLUSTER_NODES || undefined);
   const [quotas, mounts, samples] = [
     new Quotas(scripts),
@@ -101,6 +106,10 @@ await runService('scheduler', schema, async ({ settings, bus, log }) => {
       if (sandbox.state === 'deleted') throw stateError(sandbox, 'there');
       return sandbox;
     },
+    'sandbox.rewind': (request, caller) => rewind(parts, request, caller),
+    'history.list': (request, { project }) => listSteps(parts, project, request),
+    'history.get': (request, { project }) => getStep(parts, project, request),
+    'history.export': (request, { project }) => exportSteps(parts, project, request),
     'sandbox.update': (request, caller) => update(parts, request, caller),
     async 'sandbox.metrics'({ id, from }, { project }) {
       const { sandbox } = await records.get(project, id);
@@ -143,6 +152,8 @@ await runService('scheduler', schema, async ({ settings, bus, log }) => {
   bus.serve(schedulerCalls.samples, (taken) => samples.add(taken).then(() => ({})));
   bus.serve(schedulerCalls.peek, ({ id }) => peek(parts, id));
   bus.serve(schedulerCalls.review, (request) => review(parts, request));
+  bus.serve(schedulerCalls.addStep, (request) => addStep(parts, request));
+  serveParking(parts);
   bus.serve(schedulerCalls.pickNode, () => placer.pickForErrand());
   bus.serve(schedulerCalls.changed, ({ sandboxId }) => settler.check(sandboxId).then(() => ({})));
   bus.serve(schedulerCalls.locate, (request) => locate(parts, request));

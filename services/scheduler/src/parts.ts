@@ -1,5 +1,6 @@
 import type { Bus } from '@offshoot/bus';
 import type { Logger } from '@offshoot/telemetry';
+import type { Steps } from './history/steps';
 import type { Limits } from './limits';
 import type { Mounts } from './mounts';
 import type { Nodes } from './nodes';
@@ -25,4 +26,5 @@ export interface Parts {
   mounts: Mounts;
   forks: OpenForks;
   rebuild: Rebuild;
+  steps: Steps;
 }

@@ -1,13 +1,12 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Bus } from '@offshoot/bus';
 import { snapshotStoreCalls, type Sandbox, type SnapshotSummary } from '@offshoot/contracts';
 import { viaRedis, type Locks } from '@offshoot/redis';
-import type { Logger } from '@offshoot/telemetry';
+import { restoreSteps } from './history/rebuilding';
 import { keys } from './keys';
-import type { Nodes } from './nodes';
+import type { Parts } from './parts';
 import { NoRoom } from './placement';
 import { recordOf, type SandboxRecord } from './record';
-import { Conflict, type Records } from './records';
+import { Conflict } from './records';
 import type { Scripts } from './scripts';
 
 const PROGRESS = `
@@ -28,7 +27,7 @@ export const epochAfter = ({ sandbox: { epoch }, rebuilt }: SandboxRecord) =>
 export class Rebuild {
   /** `clusterSize` is how many nodes there are at most, if that is known. */
   constructor(
-    private readonly parts: { bus: Bus; log: Logger; records: Records; nodes: Nodes },
+    private readonly parts: Pick<Parts, 'bus' | 'log' | 'records' | 'nodes' | 'steps'>,
     private readonly scripts: Scripts,
     private readonly locks: Locks,
     private readonly clusterSize = Infinity,
@@ -108,11 +107,16 @@ export class Rebuild {
   private async restore(sandbox: Sandbox, manifest: SnapshotSummary): Promise<void> {
     const { id, origin, nodeId, createdAt: capturedAt, vmm, diskOnly } = manifest;
     if (origin.kind !== 'pause' && origin.kind !== 'checkpoint') return;
-    const stored = { id, originId: nodeId, capturedAt, vmm, diskOnly, number: 1 };
+    const step = sandbox.step ?? undefined;
+    const stored = { id, originId: nodeId, capturedAt, vmm, diskOnly, step, number: 1 };
     // Events and runs are told apart by sequence, so it must be above any forgotten one.
     const before = recordOf({ ...sandbox, state: 'deleted', sequence: Date.now() });
     // A port may have been made private since the snapshot.
     before.sandbox.publicPorts = [];
+    if (sandbox.history) {
+      if (await this.parts.records.find(sandbox.id)) return;
+      before.nextStep = before.branchedAt = await restoreSteps(this.parts, sandbox);
+    }
     const change = {
       state: origin.kind === 'pause' ? 'paused' : 'lost',
       ...{ nodeId, epoch: origin.epoch },

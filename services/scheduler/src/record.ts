@@ -26,6 +26,8 @@ const notes = z.object({
     .object({
       timeoutMs: sandbox.shape.timeoutMs,
       rewinds: z.boolean(),
+      /** The step that its owner takes it back to. */
+      step: z.number().optional(),
       snapshots: lineage.optional(),
       /** Where the sandbox was, and is again if the resume fails. */
       fromNodeId: z.string().optional(),
@@ -47,6 +49,8 @@ const notes = z.object({
   rebuilt: z.boolean().default(false),
   /** `warmKeyOf` its image. */
   warmKey: z.string().nullable().default(null),
+  /** The number of its next step. */
+  nextStep: z.number().default(0),
 });
 
 const current = notes.extend({
@@ -58,6 +62,8 @@ const current = notes.extend({
   announced: sandbox.shape.state.nullable(),
   /** When it was last taken back to an earlier state, and so forgot its commands. */
   rewoundAt: z.string().nullable(),
+  /** The steps from this one on were made since, and so lead to its present state. */
+  branchedAt: z.number().default(0),
   /** When its next periodic checkpoint, or its recovery, is due. */
   dueMs: z.number().default(0),
   /** Losses and failed recoveries in quick succession. */
@@ -83,6 +89,7 @@ type Settable =
   | 'timeoutMs'
   | 'onTimeout'
   | 'publicPorts'
+  | 'step'
   | keyof Confines;
 
 export type Change = Partial<Pick<Sandbox, Settable>> & {
@@ -103,6 +110,9 @@ export function isAtRest(state: SandboxState): state is LifecycleEvent['type'] {
 }
 
 export const hasGuest = (state: SandboxState) => !['paused', 'lost', 'deleted'].includes(state);
+
+export const lacksFirstStep = ({ sandbox, nextStep }: SandboxRecord) =>
+  sandbox.history !== null && nextStep === 0;
 
 export const confinesOf = ({ network, limits, secrets, headers }: Sandbox): Confines => ({
   network,
@@ -129,7 +139,12 @@ function completeResume(record: SandboxRecord, cause: string | null): void {
   sandbox.timeoutMs = resuming.timeoutMs;
   record.confining = false;
   // A guest that boots has forgotten its commands too.
-  if (resuming.rewinds || record.snapshots.latest?.diskOnly) record.rewoundAt = at;
+  const goesBack = resuming.rewinds || resuming.step !== undefined;
+  if (goesBack || record.snapshots.latest?.diskOnly) record.rewoundAt = at;
+  if (goesBack) {
+    sandbox.step = record.snapshots.latest?.step ?? sandbox.step;
+    record.branchedAt = record.nextStep;
+  }
   if (!resuming.rewinds) return;
   const capturedAt = record.snapshots.latest?.capturedAt ?? at;
   const count = (recovery?.count ?? 0) + 1;
@@ -204,6 +219,9 @@ export type Birth = Pick<
   | 'diskMib'
   | 'labels'
   | 'parentId'
+  | 'parentStep'
+  | 'group'
+  | 'history'
   | 'timeoutMs'
   | 'onTimeout'
   | 'onLost'
@@ -226,6 +244,7 @@ export const recordOf = (sandbox: Sandbox): SandboxRecord => ({
     confining: false,
   },
   ...{ loss: 'ended', moving: null, rebuilt: false, warmKey: null, dueMs: 0, setbacks: 0 },
+  ...{ nextStep: 0, branchedAt: 0 },
 });
 
 /** A sandbox yet to be placed. It continues the counters of an abandoned one of the same id. */
@@ -236,6 +255,6 @@ export function newRecord(birth: Birth, abandoned: SandboxRecord | null, now: Da
     ...birth,
     ...publicFields(NO_SNAPSHOTS),
     ...{ state: 'deleted', nodeId: '', epoch, sequence, createdAt, updatedAt: createdAt },
-    ...{ cause: null, deadline: null, recovery: null, publicPorts: [] },
+    ...{ cause: null, deadline: null, recovery: null, publicPorts: [], step: null },
   });
 }

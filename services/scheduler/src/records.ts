@@ -87,6 +87,8 @@ export interface Conditions {
   ifAbsent?: boolean;
   /** Only if the project has room for the guest. */
   quota?: Quota;
+  /** Redis commands that run if and when the record is written. */
+  along?: string[][];
 }
 
 export interface Admission {
@@ -227,7 +229,7 @@ export class Records {
   private async write(
     before: SandboxRecord,
     change: Change,
-    { hold, ifDead, ifFork, ifAbsent, quota }: Conditions,
+    { hold, ifDead, ifFork, ifAbsent, quota, along = [] }: Conditions,
     admit?: Admission,
   ) {
     const { record, event } = applyChange(before, change, new Date());
@@ -246,7 +248,7 @@ export class Records {
       expected: String(ifAbsent ? 0 : before.sandbox.sequence),
       demand: demandOf(record.sandbox, quota, { isNew }),
       claims: isNew && admit ? claimsOf(record.sandbox) : undefined,
-      commands: [lifetime, ...reindex(before, record)],
+      commands: [lifetime, ...along, ...reindex(before, record)],
     };
     const entry: OutboxEntry | null = event && { event, traceparent: currentTraceparent() };
     const texts = [JSON.stringify(record), entry ? JSON.stringify(entry) : ''];

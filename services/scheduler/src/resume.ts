@@ -6,6 +6,7 @@ import {
   type ParsedRequestOf,
 } from '@offshoot/contracts';
 import { counter } from '@offshoot/telemetry';
+import { withLastDurableStep } from './history/states';
 import { backToStored, isStored, type Lineage } from './lineage';
 import type { Parts } from './parts';
 import { NoRoom } from './placement';
@@ -27,20 +28,28 @@ export interface Resumption {
   /** Only on this node. */
   nodeId?: string;
   quota?: Caller['quota'];
+  /** The step that its owner takes it back to. */
+  step?: number;
 }
 
-async function restore(
+/** Starts a paused or lost sandbox from the latest of `snapshots`, in its turn. */
+export async function restore(
   parts: Parts,
   record: SandboxRecord,
   snapshots: Lineage,
-  { ticket, operationId, timeoutMs = record.sandbox.timeoutMs, nodeId: onlyId, quota }: Resumption,
+  how: Resumption,
 ): Promise<SandboxRecord> {
+  const { ticket, operationId, timeoutMs = record.sandbox.timeoutMs, nodeId: onlyId } = how;
+  const { quota, step } = how;
   const { state, nodeId: fromNodeId } = record.sandbox;
   if (record.rebuilt) await parts.rebuild.requireFenced();
   const { from, needs } = await latestOf(parts, record, snapshots);
-  const resuming = { timeoutMs, rewinds: state === 'lost', snapshots, fromNodeId };
-  // A resume that was asked for ends a move, and counts its timeout from now.
-  const asked = operationId === undefined ? {} : { operationId, moving: null };
+  const resuming = { timeoutMs, rewinds: state === 'lost', snapshots, fromNodeId, step };
+  // A resume that was asked for ends a move, and counts its timeout from now. A rewind does not.
+  const moving = step === undefined ? null : record.moving;
+  const asked = operationId === undefined ? {} : { operationId, moving };
+  // A step may be gone back to again and again, and must not draw the same random bytes each time.
+  const clone = step === undefined ? null : { env: {} };
   const leaving = record.moving !== null && operationId === undefined;
   const intent = (before: SandboxRecord): Change => ({
     state: 'resuming',
@@ -48,7 +57,7 @@ async function restore(
     notes: { resuming, rebuilt: false, checkpointing: null, ...asked },
   });
   return parts.placer.start(record, {
-    ...{ ticket, from, intent, quota, clone: null, needs: { ...needs, onlyId } },
+    ...{ ticket, from, intent, quota, clone, needs: { ...needs, onlyId } },
     // The origin is known to fit, and has every layer, so no other node need be looked at.
     firstId: leaving || (onlyId ?? from.originId) !== from.originId ? undefined : from.originId,
     leftId: leaving ? fromNodeId : undefined,
@@ -79,7 +88,8 @@ export async function resumeRecord(parts: Parts, record: SandboxRecord, how: Res
 
 /** Takes a lost sandbox back to its latest snapshot that can be had, in its turn. */
 export async function recoverRecord(parts: Parts, record: SandboxRecord, how: Resumption) {
-  const { sandbox, snapshots } = record;
+  const { sandbox } = record;
+  const snapshots = await withLastDurableStep(parts, record);
   const { latest, stored } = snapshots;
   if (!latest) throw stateError(sandbox, 'paused');
   const outOfReach = !isStored(snapshots) && (await parts.nodes.isDead(latest.originId));

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { schedulerCalls } from '@offshoot/contracts';
 import type { z } from 'zod';
 import { saveSnapshots } from './durability';
-import { withLatest, withStored, type Lineage } from './lineage';
+import { unstored, withLatest, withStored, type Lineage } from './lineage';
 import type { Parts } from './parts';
 import { hasGuest, isAtRest, type SandboxRecord } from './record';
 
@@ -23,7 +23,11 @@ function isForgotten({ rebuilt, sandbox, snapshots }: SandboxRecord, listed: Lis
 }
 
 /** The record's snapshots, with what the catalogue adds. The same object if that is nothing. */
-export function learn(record: SandboxRecord, listed: Listed[]): Lineage {
+export function learn(
+  record: SandboxRecord,
+  listed: Listed[],
+  storedSteps: string[] = [],
+): Lineage {
   let { snapshots } = record;
   for (const { manifest } of listed.filter(({ stored }) => stored)) {
     const { id, nodeId: originId, createdAt: capturedAt, vmm } = manifest;
@@ -32,16 +36,21 @@ export function learn(record: SandboxRecord, listed: Listed[]): Lineage {
       snapshots = withLatest(snapshots, { id, originId, capturedAt });
     snapshots = withStored(snapshots, id, vmm);
   }
+  for (const { id } of unstored(snapshots)) {
+    if (storedSteps.includes(id)) snapshots = withStored(snapshots, id);
+  }
   return snapshots;
 }
 
+const names = ({ snapshots, checkpointing }: SandboxRecord, id: string) =>
+  id === checkpointing || Object.values(snapshots).some((each) => each?.id === id);
+
 /** Whether the record needs the snapshot, or may yet come to. */
 export function isNeeded(record: SandboxRecord, listed: Listed): boolean {
-  const { sandbox, snapshots, checkpointing, loss } = record;
+  const { sandbox, loss } = record;
   const { id, origin } = listed.manifest;
   if (sandbox.state === 'deleted') return false;
-  if (id === checkpointing || Object.values(snapshots).some((each) => each?.id === id)) return true;
-  if (isForgotten(record, listed)) return true;
+  if (names(record, id) || isForgotten(record, listed)) return true;
   // A node pauses its guests unasked when it stops, and we hear of that later.
   const mayHavePaused = hasGuest(sandbox.state) || (sandbox.state === 'lost' && loss === 'silence');
   return origin.kind === 'pause' && mayHavePaused && epochOf(listed) === sandbox.epoch;
@@ -56,7 +65,8 @@ const newestForgotten = (record: SandboxRecord, listed: Listed[]) =>
     .at(-1);
 
 /** Enters what the catalogue says in the record, in the sandbox's turn. */
-async function update(parts: Parts, record: SandboxRecord, listed: Listed[]) {
+async function update(parts: Parts, record: SandboxRecord, request: Request) {
+  const { snapshots: listed, storedSteps } = request;
   const forgotten = newestForgotten(record, listed);
   if (forgotten) {
     const { id, nodeId, createdAt: capturedAt, origin, diskOnly } = forgotten.manifest;
@@ -67,7 +77,7 @@ async function update(parts: Parts, record: SandboxRecord, listed: Listed[]) {
       },
     });
   }
-  let snapshots = learn(record, listed);
+  let snapshots = learn(record, listed, storedSteps);
   if (await isStuck(parts, snapshots)) snapshots = { ...snapshots, uploading: null };
   if (record.checkpointing !== null && record.checkpointing === snapshots.latest?.id) {
     return parts.records.save(record, { notes: { snapshots, checkpointing: null } });
@@ -82,8 +92,8 @@ async function isStuck({ nodes }: Parts, { uploading, latest }: Lineage): Promis
 
 /** Notes which of a sandbox's snapshots are stored, and says which nobody can need any more. */
 export async function review(parts: Parts, request: Request): Promise<Verdict> {
-  const { records, settler, forks } = parts;
-  const { sandboxId, snapshots: listed } = request;
+  const { records, settler, forks, steps } = parts;
+  const { sandboxId, snapshots: listed, storedSteps, storing } = request;
   let record = await records.find(sandboxId);
   if (!record) {
     const again = !(await records.isWhole()) || (await parts.rebuild.restoreLate(sandboxId));
@@ -92,23 +102,28 @@ export async function review(parts: Parts, request: Request): Promise<Verdict> {
 
   const isBehind = async (each: SandboxRecord) =>
     each.sandbox.state !== 'deleted' &&
-    (learn(each, listed) !== each.snapshots ||
+    (learn(each, listed, storedSteps) !== each.snapshots ||
       newestForgotten(each, listed) !== undefined ||
       isStuck(parts, each.snapshots));
   if (await isBehind(record)) {
     const updating = settler.turn(sandboxId, async (found) =>
       found && isAtRest(found.sandbox.state) && (await isBehind(found))
-        ? update(parts, found, listed)
+        ? update(parts, found, request)
         : found,
     );
     record = (await Promise.race([updating, sleep(TURN_WAIT_MS, null)])) ?? record;
   }
-  // Read after the record: a fork pins only what the record names at that moment.
-  const pinned = await forks.pinned(sandboxId);
   const known = record;
-  const unneeded = listed
-    .filter((each) => !isNeeded(known, each))
-    .map(({ manifest }) => manifest.id);
+  const kept = known.sandbox.history ? await steps.kept(sandboxId) : new Map<string, number>();
+  // A step is kept, then named by a rewind, and then no longer kept, so the record is read again.
+  const later = kept.size > 0 ? await records.find(sandboxId) : null;
+  // Read last: a fork pins only what the record or its history names at that moment.
+  const pinned = await forks.pinned(sandboxId);
+  const isGone = known.sandbox.state === 'deleted';
+  const unneeded = [
+    ...listed.filter((each) => !isNeeded(known, each)).map(({ manifest }) => manifest.id),
+    ...storedSteps.filter((id) => isGone || !names(known, id)),
+  ].filter((id) => !kept.has(id) && !(later && names(later, id)));
   const discard = unneeded.filter((id) => !pinned.includes(id));
   const checkpointing = listed.some(({ manifest }) => manifest.id === known.checkpointing);
   const again =
@@ -117,5 +132,7 @@ export async function review(parts: Parts, request: Request): Promise<Verdict> {
     // No event follows a checkpoint.
     (checkpointing && record.sandbox.state === 'running') ||
     (await isBehind(record));
-  return { sandbox: record.sandbox, discard, again };
+  const number = kept.get(storing ?? '');
+  const [step] = number === undefined ? [] : await steps.read(sandboxId, [number]);
+  return { sandbox: record.sandbox, discard, again, step };
 }

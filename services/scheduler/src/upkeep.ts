@@ -10,10 +10,11 @@ import { deleteRecord } from './deletion';
 import { finishMove } from './drain';
 import { clearFork } from './fork';
 import type { Heartbeats } from './heartbeats';
+import { withFirstStep } from './history/first-step';
 import { attentionMs, wantsRecovery } from './indexes';
 import type { Parts } from './parts';
 import { mourn, reconcile } from './reconcile';
-import { isAtRest, type SandboxRecord } from './record';
+import { isAtRest, lacksFirstStep, type SandboxRecord } from './record';
 import { recoverRecord } from './resume';
 import { pauseRecord } from './transitions';
 
@@ -41,6 +42,7 @@ async function attend(parts: Parts, record: SandboxRecord): Promise<unknown> {
     );
   }
   if (deadline === null || Date.parse(deadline) > Date.now()) {
+    if (lacksFirstStep(record)) return withFirstStep(parts, record);
     if (record.confining) return applyConfines(parts, record);
     return inSpan('scheduler.checkpoint', () => checkpointRecord(parts, record));
   }

@@ -2,11 +2,10 @@ import {
   OffshootError,
   sandbox as sandboxSchema,
   snapshotSummary,
-  type Sandbox,
   type SnapshotManifest,
   type SnapshotSummary,
 } from '@offshoot/contracts';
-import { digestsOf } from './objects';
+import { digestsOf, type StoredSnapshot } from './objects';
 import { script, type RedisIndex } from './redis-index';
 import { chargeOfSnapshot } from './storage';
 
@@ -23,8 +22,8 @@ local function drop(id, nodeId)
   call('PEXPIRE', 'gone:' .. id, ${DROP_KEPT_MS})
 end
 local function changed(sandboxId)
-  local stored = false
-  for _, id in ipairs(call('SMEMBERS', 'of:' .. sandboxId)) do
+  local stored = call('EXISTS', 'steps:' .. sandboxId) == 1
+  for _, id in ipairs(stored and {} or call('SMEMBERS', 'of:' .. sandboxId)) do
     stored = stored or call('SISMEMBER', 'stored', id) == 1
   end
   if stored then call('ZADD', 'stored-sandboxes', 0, sandboxId)
@@ -49,6 +48,7 @@ local function discard(id, marked)
   end
   if sandboxId ~= '' then
     call('SREM', 'of:' .. sandboxId, id)
+    call('SREM', 'steps:' .. sandboxId, id)
     changed(sandboxId)
   end
   if written then call('ZADD', 'erasures', now, id) end
@@ -62,7 +62,7 @@ end
  * and `found` (an object of either format was in the bucket).
  */
 const ENTER = script(`${ENTRIES}
-local step, id, nodeId, sandboxId, project, name, summary, manifest, digests, sandbox, charge = unpack(ARGV)
+local step, id, nodeId, sandboxId, project, name, summary, manifest, digests, sandbox, charge, isStep = unpack(ARGV)
 local entry = 'snapshot:' .. id
 if call('EXISTS', 'gone:' .. id) == 1 then
   if step ~= 'commit' and step ~= 'prepare' then call('ZADD', 'erasures', now, id) end
@@ -96,6 +96,7 @@ if step == 'store' or step == 'found' then
   call('HDEL', 'unreadable', objectOf(id))
   setRoots(objectOf(id), digests)
   setCharge(objectOf(id), charge ~= '' and charge)
+  if isStep ~= '' then call('SADD', 'steps:' .. sandboxId, id) end
   if sandboxId ~= '' then changed(sandboxId) end
 end
 if sandboxId ~= '' then call('ZADD', 'reviews', now, sandboxId) end
@@ -127,21 +128,34 @@ for _, id in ipairs(ARGV) do
 end
 return missing`);
 
-const HISTORY = `
-local function history(sandboxId)
+const DURABILITY = script(`
+local answers = {}
+for at, id in ipairs(ARGV) do
+  answers[at] = call('SISMEMBER', 'stored', id) == 1 and 'store' or call('SISMEMBER', 'pending', id) == 1 and 'node'
+end
+return answers`);
+
+/** `of:ID` has all of a sandbox's snapshots, and `steps:ID` those that were stored as steps. */
+const ROWS = `
+local function rowsOf(sandboxId, except)
   local rows = {}
   for _, id in ipairs(call('SMEMBERS', 'of:' .. sandboxId)) do
-    local summary, sandbox = unpack(call('HMGET', 'snapshot:' .. id, 'summary', 'sandbox'))
-    table.insert(rows, {summary, call('SISMEMBER', 'stored', id), sandbox or ''})
+    if not except[id] then
+      local summary, sandbox = unpack(call('HMGET', 'snapshot:' .. id, 'summary', 'sandbox'))
+      table.insert(rows, {summary, call('SISMEMBER', 'stored', id), sandbox or ''})
+    end
   end
   return rows
 end
 `;
-const OF_SANDBOX = script(`${HISTORY} return history(ARGV[1])`);
-const STORED_SANDBOXES = script(`${HISTORY}
+const OF_SANDBOX = script(`${ROWS}
+local steps, isStep = call('SMEMBERS', 'steps:' .. ARGV[1]), {}
+for _, id in ipairs(steps) do isStep[id] = true end
+return {rowsOf(ARGV[1], isStep), steps}`);
+const STORED_SANDBOXES = script(`${ROWS}
 local page = {}
 for _, id in ipairs(call('ZRANGEBYLEX', 'stored-sandboxes', ARGV[1], ARGV[2], 'LIMIT', 0, ARGV[3])) do
-  table.insert(page, {id, history(id)})
+  table.insert(page, {id, rowsOf(id, {})})
 end
 return page`);
 
@@ -182,7 +196,7 @@ export class Catalogue {
   async enter(
     step: Step,
     manifest: SnapshotManifest,
-    sandbox: Sandbox | null = null,
+    { sandbox, step: ofHistory }: Partial<Omit<StoredSnapshot, 'snapshot'>> = {},
   ): Promise<'entered' | 'discarded' | 'unknown'> {
     const { id, nodeId, origin } = manifest;
     const { project = '', name = '' } = origin.kind === 'named' ? origin : {};
@@ -195,6 +209,7 @@ export class Catalogue {
       digestsOf(manifest).join(' '),
       sandbox ? JSON.stringify(sandbox) : '',
       chargeOfSnapshot(manifest),
+      ofHistory ? 'step' : '',
     );
     if (outcome === 'taken') throw taken(name);
     return outcome;
@@ -218,10 +233,15 @@ export class Catalogue {
     return this.index.run(MISSING, ...ids);
   }
 
-  /** A sandbox's pauses and checkpoints, oldest first. */
-  async ofSandbox(sandboxId: string): Promise<{ manifest: SnapshotSummary; stored: boolean }[]> {
-    const rows = await this.index.run<Row[]>(OF_SANDBOX, sandboxId);
-    return parseRows(rows).map(({ manifest, stored }) => ({ manifest, stored }));
+  durabilityOf(ids: string[]): Promise<('node' | 'store' | null)[]> {
+    return this.index.run(DURABILITY, ...ids);
+  }
+
+  /** A sandbox's pauses and checkpoints, oldest first; but of its stored steps only the ids. */
+  async ofSandbox(sandboxId: string) {
+    const [rows, storedSteps] = await this.index.run<[Row[], string[]]>(OF_SANDBOX, sandboxId);
+    const snapshots = parseRows(rows).map(({ manifest, stored }) => ({ manifest, stored }));
+    return { snapshots, storedSteps };
   }
 
   async askReview(sandboxId: string): Promise<void> {

@@ -108,8 +108,8 @@ export class Intake {
   }
 
   private async takeSnapshot(key: string, body: Buffer): Promise<void> {
-    const { snapshot, sandbox } = decodeSnapshot(key, body);
-    await this.catalogue.enter('found', snapshot.manifest, sandbox);
+    const { snapshot, ...notes } = decodeSnapshot(key, body);
+    await this.catalogue.enter('found', snapshot.manifest, notes);
   }
 
   private async takeOldEntry(key: string, body: Buffer): Promise<void> {

@@ -5,6 +5,7 @@ import {
   portableSnapshot,
   sandbox,
   snapshotManifest,
+  storedStep,
   type SnapshotManifest,
 } from '@offshoot/contracts';
 import { z } from 'zod';
@@ -28,6 +29,7 @@ const storedSnapshot = z.object({
   snapshot: portableSnapshot,
   /** For a pause or a checkpoint, unless the scheduler had no record. */
   sandbox: sandbox.nullable(),
+  step: storedStep.optional(),
 });
 export type StoredSnapshot = z.infer<typeof storedSnapshot>;
 

@@ -1,4 +1,4 @@
-import { schedulerCalls, type Sandbox } from '@offshoot/contracts';
+import { schedulerCalls, type Sandbox, type StoredStep } from '@offshoot/contracts';
 import { Catalogue } from './catalogue';
 import type { Parts } from './parts';
 
@@ -6,15 +6,19 @@ import type { Parts } from './parts';
 export async function review(
   { index, bus }: Parts,
   sandboxId: string,
-): Promise<{ sandbox: Sandbox | null; again: boolean; discarded: number }> {
+  storing?: string,
+): Promise<{ sandbox: Sandbox | null; again: boolean; discarded: number; step?: StoredStep }> {
   const catalogue = new Catalogue(index);
-  const snapshots = await catalogue.ofSandbox(sandboxId);
-  if (snapshots.length === 0) return { sandbox: null, again: false, discarded: 0 };
-  const { sandbox, discard, again } = await bus.call(schedulerCalls.review, {
+  const { snapshots, storedSteps } = await catalogue.ofSandbox(sandboxId);
+  const ids = new Set([...snapshots.map(({ manifest }) => manifest.id), ...storedSteps]);
+  if (ids.size === 0) return { sandbox: null, again: false, discarded: 0 };
+  const { sandbox, discard, again, step } = await bus.call(schedulerCalls.review, {
     sandboxId,
     snapshots,
+    storedSteps,
+    storing,
   });
-  const shown = discard.filter((id) => snapshots.some(({ manifest }) => manifest.id === id));
+  const shown = discard.filter((id) => ids.has(id));
   await catalogue.discard(shown);
-  return { sandbox, again, discarded: shown.length };
+  return { sandbox, again, discarded: shown.length, step };
 }

@@ -20,7 +20,7 @@ import { retain } from './retain';
 import { review } from './reviews';
 import { observeStatus, status } from './status';
 import { storageOf } from './storage';
-import { complete, fetchSnapshot } from './stored-snapshots';
+import { complete, fetchSnapshot, storedSteps } from './stored-snapshots';
 import { Templates } from './templates';
 import { Uploads } from './uploads';
 
@@ -123,6 +123,8 @@ export async function startSnapshotStore(parts: Parts): Promise<Required<Pick<Ru
     return { graceMs: options.graceMs };
   });
   bus.serve(calls.storedSandboxes, (which) => catalogue.storedSandboxes(which));
+  bus.serve(calls.storedSteps, ({ sandboxId, after }) => storedSteps(parts, sandboxId, after));
+  bus.serve(calls.durability, (ids) => catalogue.durabilityOf(ids));
   bus.serve(calls.discard, ({ snapshotId }) =>
     catalogue.discard([snapshotId]).then(dispose).then(done),
   );

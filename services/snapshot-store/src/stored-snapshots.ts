@@ -1,6 +1,7 @@
 import {
   blobKey,
   externalKey,
+  hasCode,
   layersOf,
   OffshootError,
   type LayerRef,
@@ -15,6 +16,8 @@ import { retain } from './retain';
 import { review } from './reviews';
 
 const PARALLEL_CHECKS = 16;
+/** So many of the largest fit one message. */
+const STEPS_A_PAGE = 5;
 
 const stored = counter('offshoot.store.manifests', 'Manifests written to the object store');
 
@@ -48,13 +51,13 @@ export async function complete(parts: Parts, snapshot: PortableSnapshot): Promis
   if (missing.length > 0) return missing;
 
   const sandboxId = reviewedAs(manifest);
-  const sandbox = sandboxId === undefined ? null : (await review(parts, sandboxId)).sandbox;
+  const { sandbox = null, step } = sandboxId ? await review(parts, sandboxId, id) : {};
   requireLive(await catalogue.stateOf(id));
   await inSpan('write manifest', () =>
-    store.put(snapshotKey(id), encodeSnapshot({ snapshot, sandbox })),
+    store.put(snapshotKey(id), encodeSnapshot({ snapshot, sandbox, step })),
   );
   // If it was discarded meanwhile, this has the object erased.
-  requireLive(await catalogue.enter('store', manifest, sandbox));
+  requireLive(await catalogue.enter('store', manifest, { sandbox, step }));
   stored.add();
   return [];
 }
@@ -67,6 +70,24 @@ async function missingOf({ store }: Parts, layers: LayerRef[]): Promise<string[]
     return (await store.size(externalKey(digest))) === null ? [digest] : [];
   });
   return [...new Set(absent.flat())];
+}
+
+/** In order of their snapshots' ids. One whose object is damaged is left out. */
+export async function storedSteps({ index, store }: Parts, sandboxId: string, after = '') {
+  const { storedSteps: all } = await new Catalogue(index).ofSandbox(sandboxId);
+  const left = all.filter((id) => id > after).sort();
+  const page = left.slice(0, STEPS_A_PAGE);
+  const read = async (key: string) => {
+    try {
+      const body = await store.get(key);
+      return (body && decodeSnapshot(key, body).step) ?? [];
+    } catch (error) {
+      if (hasCode(error, 'corrupt')) return [];
+      throw error;
+    }
+  };
+  const steps = (await Promise.all(page.map((id) => read(snapshotKey(id))))).flat();
+  return { steps, next: left.length > page.length ? (page.at(-1) ?? null) : null };
 }
 
 /** Null until the snapshot is stored. */

@@ -12,6 +12,7 @@ import { serveImageWork } from './boot/serve';
 import { Capacity, hostLoad, hostMemory } from './capacity';
 import { Catalogue } from './catalogue';
 import { explain } from './failures';
+import { serveGrading } from './grading';
 import { guestAccess } from './guest/access';
 import { exportPath } from './guest/export-path';
 import { guestHandlers } from './guest/handlers';
@@ -114,6 +115,7 @@ await runService('vm-host', schema, async (context) => {
       ),
     nodeId,
   );
+  serveGrading({ bus, host, roster, access, nodeId, nodeDir, log, app, clusterToken });
   serveStreams({ app, server, access, clusterToken, log });
   const sampler = new Sampler(bus, host, roster);
   const sampling = repeat('sampling guests', settings.OFFSHOOT_SAMPLE_MS, log, () =>

@@ -158,6 +158,8 @@ async function inspect(id: string, flags: JsonFlag) {
     volumes:
       sandbox.volumes.map(({ name, path, mode }) => `${name}:${path}:${mode}`).join(' ') || null,
     headers: sandbox.headers && 'encrypted',
+    history: sandbox.history && JSON.stringify(sandbox.history),
+    group: sandbox.group && `${sandbox.group.id}, as member ${sandbox.group.index}`,
     ingress: JSON.stringify(sandbox.ingress),
     autoResume: String(sandbox.autoResume),
     diskOnlyOnTimeout: String(sandbox.diskOnlyOnTimeout),

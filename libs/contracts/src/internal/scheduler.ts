@@ -4,6 +4,8 @@ import { guestsInUse } from '../public/access';
 import { nodeStatus } from '../public/operate';
 import { sample } from '../public/sample';
 import { sandbox } from '../public/sandbox';
+import { step, stepCommand } from '../public/step';
+import { storedStep } from '../stored-step';
 import { snapshotSummary } from '../snapshot-manifest';
 import { call } from './call';
 import { lease } from './vm-host';
@@ -48,8 +50,30 @@ export const schedulerCalls = {
     z.object({
       sandboxId: token,
       snapshots: z.array(z.object({ manifest: snapshotSummary, stored: z.boolean() })),
+      /** Those that were stored as steps. There may be thousands, so they are only named. */
+      storedSteps: z.array(token).default([]),
+      /** One that is about to be stored. If it is a step's, the answer has that step. */
+      storing: token.optional(),
     }),
-    z.object({ sandbox: sandbox.nullable(), discard: z.array(token), again: z.boolean() }),
+    z.object({
+      sandbox: sandbox.nullable(),
+      discard: z.array(token),
+      again: z.boolean(),
+      step: storedStep.optional(),
+    }),
+  ),
+  /**
+   * Adds a step to a sandbox's history, once for each `key`. A checkpoint that fails leaves a step
+   * with no state, and so does a `refusal`. Fails with `wrong_state` if the sandbox has been taken
+   * back within `sinceMs`, since the command then ran in another branch.
+   */
+  addStep: call(
+    'scheduler.add-step',
+    z.object({
+      ...{ project: token, id: z.string(), key: z.string(), command: stepCommand.nullable() },
+      ...{ sinceMs: z.number(), refusal: z.string().nullable() },
+    }),
+    step,
   ),
   /** Every node that has not been removed. One that is down has the time of its last heartbeat. */
   nodes: call(

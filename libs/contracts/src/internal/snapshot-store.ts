@@ -8,6 +8,7 @@ import { sandbox } from '../public/sandbox';
 import { template } from '../public/template';
 import { sharedBoot } from '../shared-boot';
 import { mountedVolume, snapshotManifest, snapshotSummary } from '../snapshot-manifest';
+import { storedStep } from '../stored-step';
 import { storedVolume, writerStamp } from '../stored-volume';
 import { call } from './call';
 
@@ -110,6 +111,18 @@ export const snapshotStoreCalls = {
       sandboxes: z.array(z.object({ sandbox, manifest: snapshotSummary })),
       next: token.nullable(),
     }),
+  ),
+  /** The steps that were stored with a sandbox's snapshots, a few at a time, for the same. */
+  storedSteps: call(
+    'snapshot-store.stored-steps',
+    z.object({ sandboxId: token, after: token.optional() }),
+    z.object({ steps: z.array(storedStep), next: token.nullable() }),
+  ),
+  /** What each of these snapshots survives. Null if the catalogue does not have it. */
+  durability: call(
+    'snapshot-store.durability',
+    z.array(token).max(10_000),
+    z.array(z.enum(['node', 'store']).nullable()),
   ),
   /**
    * The bytes that each project keeps in the object store, or `only` that one: the layers of its

@@ -3,7 +3,11 @@ import { accessApi } from './access';
 import { artifactApi } from './artifact';
 import { buildApi } from './build';
 import { commandApi } from './command';
+import { diffApi } from './diff';
 import { fileApi } from './file';
+import { gradeApi } from './grade';
+import { groupApi } from './group';
+import { historyApi } from './history';
 import { jobApi } from './job';
 import { operateApi } from './operate';
 import type { Owner } from './operation';
@@ -20,6 +24,10 @@ export const api = {
   ...sandboxApi,
   ...commandApi,
   ...fileApi,
+  ...historyApi,
+  ...diffApi,
+  ...gradeApi,
+  ...groupApi,
   ...templateApi,
   ...buildApi,
   ...jobApi,

@@ -28,7 +28,7 @@ export const SIGNALS = [
 const cells = z.int().min(1).max(0xffff);
 const terminalSize = { cols: cells, rows: cells };
 
-const commandFields = {
+export const commandFields = {
   id: reference,
   /** Literal words: nothing in them is expanded. */
   argv: z.array(argument).min(1).max(65_536).optional(),
@@ -44,7 +44,7 @@ const commandFields = {
   shell: name.optional(),
 };
 
-function checkCommand(
+export function checkCommand(
   request: { argv?: string[]; script?: string; stdin?: string },
   context: z.RefinementCtx,
 ) {
@@ -54,7 +54,7 @@ function checkCommand(
   encodedIn('stdin', 'stdinEncoding')(request, context);
 }
 
-const commandExit = z.object({
+export const commandExit = z.object({
   outcome: z.enum(['exited', 'signalled', 'timeout', 'out_of_memory']),
   /** Null unless the process exited by itself. */
   exitCode: z.number().nullable(),
@@ -76,6 +76,10 @@ export const execResult = z.object({
   stderrBytes: count,
   /** Why the sandbox was lost, for that outcome. */
   cause: z.string().nullable(),
+  /** The step that it made, if its sandbox keeps history. */
+  step: count.optional(),
+  /** Why it made none, or one that has no state to go back to. */
+  stepFailure: z.string().optional(),
 });
 export type ExecResult = z.infer<typeof execResult>;
 
@@ -94,7 +98,12 @@ export const commandApi = {
   'sandbox.exec': changes(
     'vm-host',
     z
-      .strictObject({ ...commandFields, timeoutMs: durationMs.default(DEFAULT_EXEC_TIMEOUT_MS) })
+      .strictObject({
+        ...commandFields,
+        timeoutMs: durationMs.default(DEFAULT_EXEC_TIMEOUT_MS),
+        /** Makes no step, although the sandbox keeps history. */
+        skipStep: z.boolean().optional(),
+      })
       .superRefine(checkCommand),
     execResult,
   ),
@@ -175,6 +184,8 @@ export const commandApi = {
           cwd: z.string(),
           /** The variables that its request gave. */
           env: z.record(z.string(), z.string()),
+          /** `argv` and `env` were shortened to 8 KiB. */
+          clipped: z.boolean().default(false),
           tag: z.string().nullable(),
           pty: z.boolean(),
           stdoutBytes: count,

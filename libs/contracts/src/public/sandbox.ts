@@ -19,6 +19,8 @@ import { sample } from './sample';
 import { MAX_SANDBOX_SECRETS } from './secret';
 import { mount, mountsRequest } from './volume';
 import { DEFAULT_DISK_MIB } from '../image';
+import { membership } from './membership';
+import { historyPolicy, historyRequest } from './step';
 import { changes, reads } from './operation';
 import { template } from './template';
 
@@ -50,7 +52,7 @@ const onLost = z.enum(['keep', 'recover']);
 /** Null means no periodic checkpoints. */
 const checkpointEveryMs = durationMs.min(MIN_CHECKPOINT_INTERVAL_MS).nullable();
 /** How long a start waits for room in a full cluster. */
-const queueMs = count.max(MAX_QUEUE_MS).default(DEFAULT_QUEUE_MS);
+export const queueMs = count.max(MAX_QUEUE_MS).default(DEFAULT_QUEUE_MS);
 /** Answers only once the snapshot is in the object store. */
 const durable = z.boolean().default(false);
 
@@ -65,6 +67,12 @@ export const sandbox = z.object({
   labels: z.record(z.string(), z.string()),
   /** The sandbox that this one was forked from. */
   parentId: z.string().nullable(),
+  /** The step that it was forked from, or that its parent was at. */
+  parentStep: count.nullable().default(null),
+  group: membership.nullable().default(null),
+  history: historyPolicy.nullable().default(null),
+  /** The step that it goes on from, if it keeps history. */
+  step: count.nullable().default(null),
   /** Rises each time the sandbox is given to a VM. */
   epoch: count,
   /** Rises with each change of this record. */
@@ -128,6 +136,8 @@ export const sandboxApi = {
       ingress: ingressRequest.optional(),
       autoResume: z.boolean().default(false),
       diskOnlyOnTimeout: z.boolean().default(false),
+      /** Ends each exec with a step, which it can be rewound to and forked from. */
+      history: historyRequest.optional(),
       queueMs,
     }),
     sandbox,
@@ -192,6 +202,9 @@ export const sandboxApi = {
     z.strictObject({
       id,
       count: z.int().min(1).max(MAX_FORK_COUNT).default(1),
+      /** Copies it as it was at this step. It may then be lost, too. */
+      step: count.optional(),
+      history: historyRequest.optional(),
       labels: labels.optional(),
       timeoutMs: timeoutMs.optional(),
       onTimeout: onTimeout.optional(),

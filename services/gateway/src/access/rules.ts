@@ -38,6 +38,13 @@ export const RULES: Record<OperationName, Rule> = {
   'sandbox.delete': changesSandbox,
   'sandbox.update': { scope: 'sandboxes', audit: 'resource' },
   'sandbox.metrics': { ...read, narrow: true },
+  'sandbox.rewind': { ...changesSandbox, starts: true },
+  'history.list': inGuest,
+  'history.get': inGuest,
+  'history.export': inGuest,
+  'history.record': changesGuest,
+  // 'history.diff': { scope: 'exec', starts: true },
+  // 'sandbox.grade': { scope: 'sandboxes', audit: 'resource', starts: true },
   'port.set': changesSandbox,
   'port.url': changesGuest,
 

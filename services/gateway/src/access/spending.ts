@@ -32,7 +32,7 @@ export class Spending {
     return { ...guests, storageMib: Math.ceil((bytes / MIB) * 100) / 100, spentUsd: usd };
   }
 
-  async require(project: string, { starts, stores }: Rule, quota: Quota): Promise<void> {
+  async require(project: string, { starts, stores }: Partial<Rule>, quota: Quota): Promise<void> {
     const [spent, full] = await Promise.all([
       starts && this.spentBudget(project, quota),
       stores && this.fullStorage(project, quota),

@@ -134,7 +134,7 @@ export const commandOperations = {
   async 'command.list'(guest) {
     const { commands } = await guest.call('command.list', {});
     return {
-      commands: commands.map(({ id, clipped, ...command }) => ({ commandId: id, ...command })),
+      commands: commands.map(({ id, ...command }) => ({ commandId: id, ...command })),
     };
   },
 

@@ -1,0 +1,3 @@
+import type { Kit } from '../kit';
+
+export const diffOperations = (_kit: Kit) => ({});

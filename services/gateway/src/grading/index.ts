@@ -1,0 +1,3 @@
+import type { Kit } from '../kit';
+
+export const gradingOperations = (_kit: Kit) => ({});

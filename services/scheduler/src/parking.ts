@@ -1,0 +1,3 @@
+import type { Parts } from './parts';
+
+export function serveParking(_parts: Parts): void {}
