@@ -16,7 +16,6 @@ import {
   lifetimeMs,
   list as words,
   pairs,
-  reserved,
   sizesOf,
   wholeNumber,
 } from '../flags';
@@ -24,6 +23,7 @@ import type { Lifetime, Pairs, SizeFlags } from '../flags';
 import { note, printResult, table, type JsonFlag } from '../output';
 import { allOf } from '../pages';
 import { addConfineFlags, confineCells, confinesOf, type ConfineFlags } from './confine';
+import { historyOf, keepStepsFlag, stepNumber, type HistoryFlags } from './history';
 import { templateFor } from './template';
 import { volumeFlag, type Mounts } from './volume';
 
@@ -32,7 +32,7 @@ interface QueueFlag {
   queue?: number;
 }
 
-interface PolicyFlags extends QueueFlag {
+interface PolicyFlags extends QueueFlag, HistoryFlags {
   onLost?: Sandbox['onLost'];
   checkpointEvery?: Lifetime;
 }
@@ -87,7 +87,8 @@ const addPolicyFlags = (command: Command) =>
     )
     .option('--checkpoint-every <S>', 'seconds between checkpoints, or "none"', checkpointInterval);
 
-const policiesOf = ({ onLost, checkpointEvery, queue }: PolicyFlags) => ({
+const policiesOf = ({ onLost, checkpointEvery, queue, ...flags }: PolicyFlags) => ({
+  history: historyOf(flags),
   onLost,
   checkpointEveryMs: lifetimeMs(checkpointEvery),
   queueMs: queue,
@@ -189,11 +190,11 @@ async function fork(
   id: string,
   flags: LifetimeFlags &
     PolicyFlags &
-    ConfineFlags & { count?: number; label?: Pairs; spread?: boolean },
+    ConfineFlags & { count?: number; label?: Pairs; spread?: boolean; step?: number },
 ) {
-  const { count, label: labels, onTimeout, spread } = flags;
+  const { count, label: labels, onTimeout, spread, step } = flags;
   const timeoutMs = lifetimeMs(flags.timeout);
-  const request = { id, count, labels, spread, onTimeout, timeoutMs, ...policiesOf(flags) };
+  const request = { id, count, labels, spread, step, onTimeout, timeoutMs, ...policiesOf(flags) };
   const { sandboxes } = await (
     await openClient()
   ).call('sandbox.fork', { ...request, ...confinesOf(flags) });
@@ -215,7 +216,8 @@ export function addSandboxCommands(program: Command): void {
     .addOption(timeoutFlag('3600'))
     .addOption(onTimeoutFlag())
     .option('--auto-resume', 'let a command, a file or a visit to a port end a pause')
-    .addOption(reserved('--history', 'history'))
+    .option('--history', 'end each exec with a step, to rewind to and fork from')
+    .addOption(keepStepsFlag())
     .addOption(jsonFlag())
     .action(create);
   program
@@ -301,7 +303,10 @@ export function addStateCommands(program: Command): void {
     .addOption(onTimeoutFlag())
     .addOption(queueFlag())
     .option('--spread', 'spread the copies evenly over the nodes')
-    .addOption(reserved('--step <N>', 'history'))
+    .option('--step <N>', 'copy it as it was at this step', stepNumber)
+    .option('--history', "give the copies a history (default: as the parent's)")
+    .option('--no-history', 'give them none')
+    .addOption(keepStepsFlag())
     .addOption(jsonFlag())
     .action(fork);
   program

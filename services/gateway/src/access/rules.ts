@@ -43,8 +43,10 @@ export const RULES: Record<OperationName, Rule> = {
   'history.get': inGuest,
   'history.export': inGuest,
   'history.record': changesGuest,
-  // 'history.diff': { scope: 'exec', starts: true },
-  // 'sandbox.grade': { scope: 'sandboxes', audit: 'resource', starts: true },
+  ...{
+    'history.diff': { scope: 'exec', starts: true },
+    'sandbox.grade': { scope: 'sandboxes', audit: 'resource', starts: true },
+  },
   'port.set': changesSandbox,
   'port.url': changesGuest,
 
