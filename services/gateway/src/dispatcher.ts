@@ -201,7 +201,11 @@ export class Dispatcher {
     }
     if (api[name].owner === 'vm-host') {
       const { id } = request as { id: string };
-      return router.deliver(caller.project, id, send, { wakes: !POLLS.includes(name) });
+      const result = await router.deliver(caller.project, id, send, {
+        wakes: !POLLS.includes(name),
+      });
+      const hasHistory = name === 'command.start' && (await router.historyOf(caller.project, id));
+      return hasHistory ? { ...(result as object), history: true } : result;
     }
     if (name === 'sandbox.create') {
       const { secrets = [] } = request as ParsedRequestOf<typeof name>;

@@ -107,19 +107,19 @@ export class Rebuild {
   private async restore(sandbox: Sandbox, manifest: SnapshotSummary): Promise<void> {
     const { id, origin, nodeId, createdAt: capturedAt, vmm, diskOnly } = manifest;
     if (origin.kind !== 'pause' && origin.kind !== 'checkpoint') return;
-    const step = sandbox.step ?? undefined;
+    if (sandbox.history && (await this.parts.records.find(sandbox.id))) return;
+    const { step, nextStep = 0 } = sandbox.history
+      ? await restoreSteps(this.parts, sandbox, manifest)
+      : {};
     const stored = { id, originId: nodeId, capturedAt, vmm, diskOnly, step, number: 1 };
     // Events and runs are told apart by sequence, so it must be above any forgotten one.
     const before = recordOf({ ...sandbox, state: 'deleted', sequence: Date.now() });
     // A port may have been made private since the snapshot.
     before.sandbox.publicPorts = [];
-    if (sandbox.history) {
-      if (await this.parts.records.find(sandbox.id)) return;
-      before.nextStep = before.branchedAt = await restoreSteps(this.parts, sandbox);
-    }
+    before.nextStep = before.branchedAt = nextStep;
     const change = {
       state: origin.kind === 'pause' ? 'paused' : 'lost',
-      ...{ nodeId, epoch: origin.epoch },
+      ...{ nodeId, epoch: origin.epoch, step: step ?? null },
       cause: `the scheduler lost its records, and rebuilt this one from its last stored ${origin.kind}`,
       notes: { rebuilt: true, snapshots: { latest: stored, stored, uploading: null } },
     } as const;

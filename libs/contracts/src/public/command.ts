@@ -121,7 +121,12 @@ export const commandApi = {
         tag: text(256).optional(),
       })
       .superRefine(checkCommand),
-    z.object({ commandId: z.string(), pid: z.number().nullable() }),
+    z.object({
+      commandId: z.string(),
+      pid: z.number().nullable(),
+      /** Its sandbox keeps history, so `history.record` can make a step of it once it has ended. */
+      history: z.literal(true).optional(),
+    }),
   ),
   'command.read': reads(
     'vm-host',

@@ -11,6 +11,7 @@ import {
 } from '@offshoot/contracts';
 import { Contexts, runCode, streamCode, type CodeOptions } from '../interpreter/interpreter';
 import type { CodeEvent, Execution } from '../interpreter/protocol';
+import { stepAfter } from '../step-after';
 import type { Client, StreamOptions } from '../types';
 import { CommandFailure, commandHandle, type CommandHandle, type CommandResult } from './command';
 import { Desktop } from './desktop';
@@ -24,6 +25,7 @@ import {
   type WatchHandle,
   type WriteOptions,
 } from './files';
+import { historyHandle, type HistoryHandle } from './history';
 import { extend, invoke, methodsOf, type Input, type Methods } from './methods';
 import type { Orphans } from './orphans';
 
@@ -57,6 +59,7 @@ class Handle implements AsyncDisposable {
   readonly shell: Methods<'shell', 'id'>;
   readonly file: Methods<'file', 'id'>;
   readonly port: Methods<'port', 'id'>;
+  readonly history: HistoryHandle;
   /** The interpreter's contexts, each with variables of its own. */
   readonly context: Contexts;
   /** The screen, mouse and keyboard of the `desktop` template. */
@@ -81,6 +84,7 @@ class Handle implements AsyncDisposable {
     this.shell = methodsOf(noting, 'shell', { id });
     this.file = methodsOf(noting, 'file', { id });
     this.port = methodsOf(noting, 'port', { id });
+    this.history = historyHandle(client, id);
     this.context = new Contexts(client, id);
     this.desktop = new Desktop(this);
     extend(this, methodsOf(noting, 'sandbox', { id }));
@@ -107,18 +111,9 @@ class Handle implements AsyncDisposable {
   }
 
   /** Starts a command in the background. */
-  spawn(program: Program, options: SpawnOptions = {}): Promise<CommandHandle> {
-    const start = async (input: SpawnOptions) => {
-      const bound = { id: this.id, ...programFields(program) };
-      const { commandId, pid } = await invoke(
-        this.#client,
-        'command.start',
-        withEncodedInput(input),
-        bound,
-      );
-      return commandHandle(this.#client, { id: this.id, commandId }, pid);
-    };
-    return this.#orphans.guard(options, start, (command) => command.kill('SIGKILL'));
+  async spawn(program: Program, options: SpawnOptions = {}): Promise<CommandHandle> {
+    const { commandId, pid } = await this.#start(program, options);
+    return commandHandle(this.#client, { id: this.id, commandId }, pid);
   }
 
   /** Starts a login shell, or `program`, on a terminal of 80 by 24, with its input open. */
@@ -211,6 +206,15 @@ class Handle implements AsyncDisposable {
     });
   }
 
+  #start(program: Program, options: SpawnOptions): Promise<ResultOf<'command.start'>> {
+    const bound = { id: this.id, ...programFields(program) };
+    return this.#orphans.guard(
+      options,
+      (input) => invoke(this.#client, 'command.start', withEncodedInput(input), bound),
+      ({ commandId }) => this.attach(commandId).kill('SIGKILL'),
+    );
+  }
+
   async #exec(program: Program, options: ExecOptions): Promise<CommandResult> {
     const bound = { id: this.id, ...programFields(program) };
     const { outcome, cause, ...result } = await invoke(
@@ -224,13 +228,20 @@ class Handle implements AsyncDisposable {
   }
 
   /** `sandbox.exec` names its command only when that has ended, which is too late to kill it. */
-  async #execKillable(program: Program, options: ExecOptions): Promise<CommandResult> {
+  async #execKillable(
+    program: Program,
+    { skipStep, ...options }: ExecOptions,
+  ): Promise<CommandResult> {
     const { signal, traceparent } = options;
     const timeoutMs =
       options.timeoutMs ?? api['sandbox.exec'].request.shape.timeoutMs.parse(undefined);
-    const command = await this.spawn(program, { ...options, timeoutMs });
+    const { commandId, history } = await this.#start(program, { ...options, timeoutMs });
+    const command = this.attach(commandId);
     try {
-      return await command.wait({ signal, traceparent });
+      const result = await command.wait({ signal, traceparent });
+      if (!history || skipStep) return result;
+      const ref = { id: this.id, commandId };
+      return { ...result, ...(await stepAfter(this.#client, ref, { signal, traceparent })) };
     } catch (error) {
       if (signal?.aborted) this.#orphans.undo(command.kill('SIGKILL'));
       throw error;
