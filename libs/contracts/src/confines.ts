@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { durationMs } from './fields';
 import { networkPolicy, OPEN_NETWORK } from './network';
 
 const limitFields = {
@@ -20,6 +21,10 @@ export const NO_RATE_LIMITS: RateLimits = {
 /** A field that is left out stays as it is. */
 export const limitsRequest = z.strictObject(limitFields).partial();
 
+const MIN_IDLE_MS = 1000;
+/** Its node parks it once it has been idle for this long. Null means only when memory is short. */
+export const idleMs = durationMs.min(MIN_IDLE_MS).nullable();
+
 /** What a node holds a guest to, from outside it. */
 export const confines = z.object({
   network: networkPolicy.default(OPEN_NETWORK),
@@ -28,6 +33,7 @@ export const confines = z.object({
   secrets: z.array(z.string()).default([]),
   /** Its header rules, encrypted. */
   headers: z.string().nullable().default(null),
+  idleMs: idleMs.default(null),
 });
 export type Confines = z.infer<typeof confines>;
 export const UNCONFINED: Confines = {
@@ -35,6 +41,7 @@ export const UNCONFINED: Confines = {
   limits: NO_RATE_LIMITS,
   secrets: [],
   headers: null,
+  idleMs: null,
 };
 
 /** Whether the egress proxy may add to its requests, so that its guest trusts that proxy. */

@@ -33,6 +33,7 @@ export const fakeSandbox = (fields: Partial<Sandbox> = {}): Sandbox => ({
     publicPorts: [],
     volumes: [],
     diskOnly: false,
+    parked: false,
     ...{ ingress: USUAL_INGRESS, autoResume: false, diskOnlyOnTimeout: false },
     ...UNCONFINED,
   },

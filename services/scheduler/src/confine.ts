@@ -14,13 +14,15 @@ import { requireHeard } from './transitions';
 
 type Wanted = Omit<ParsedRequestOf<'sandbox.update'>, 'id'>;
 
-export function amended({ network, limits, secrets, headers }: Confines, wanted: Wanted): Confines {
+export function amended(before: Confines, wanted: Wanted): Confines {
+  const { network, limits, secrets, headers, idleMs } = before;
   if (Array.isArray(wanted.headers)) throw new Error('the gateway did not seal the header rules');
   return {
     network: wanted.network ?? network,
     limits: { ...limits, ...wanted.limits },
     secrets,
     headers: wanted.headers ?? headers,
+    idleMs: wanted.idleMs === undefined ? idleMs : wanted.idleMs,
   };
 }
 

@@ -114,11 +114,12 @@ export const hasGuest = (state: SandboxState) => !['paused', 'lost', 'deleted'].
 export const lacksFirstStep = ({ sandbox, nextStep }: SandboxRecord) =>
   sandbox.history !== null && nextStep === 0;
 
-export const confinesOf = ({ network, limits, secrets, headers }: Sandbox): Confines => ({
+export const confinesOf = ({ network, limits, secrets, headers, idleMs }: Sandbox): Confines => ({
   network,
   limits,
   secrets,
   headers,
+  idleMs,
 });
 
 export const leaseOf = ({ sandbox: { id, epoch } }: SandboxRecord) => ({ sandboxId: id, epoch });
@@ -255,6 +256,6 @@ export function newRecord(birth: Birth, abandoned: SandboxRecord | null, now: Da
     ...birth,
     ...publicFields(NO_SNAPSHOTS),
     ...{ state: 'deleted', nodeId: '', epoch, sequence, createdAt, updatedAt: createdAt },
-    ...{ cause: null, deadline: null, recovery: null, publicPorts: [], step: null },
+    ...{ cause: null, deadline: null, recovery: null, publicPorts: [], step: null, parked: false },
   });
 }

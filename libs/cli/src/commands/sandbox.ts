@@ -163,6 +163,7 @@ async function inspect(id: string, flags: JsonFlag) {
     group: sandbox.group && `${sandbox.group.id}, as member ${sandbox.group.index}`,
     ingress: JSON.stringify(sandbox.ingress),
     autoResume: String(sandbox.autoResume),
+    parked: String(sandbox.parked),
     diskOnlyOnTimeout: String(sandbox.diskOnlyOnTimeout),
     diskOnly: String(sandbox.diskOnly),
     publicPorts: sandbox.publicPorts.join(',') || null,

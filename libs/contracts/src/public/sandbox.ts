@@ -11,7 +11,7 @@ import {
   templateReference,
   timestamp,
 } from '../fields';
-import { confines, limitsRequest } from '../confines';
+import { confines, idleMs, limitsRequest } from '../confines';
 import { headersRequest } from '../header-rules';
 import { ingress, ingressRequest, USUAL_INGRESS } from '../ingress';
 import { networkRequest } from '../network';
@@ -99,13 +99,15 @@ export const sandbox = z.object({
   ingress: ingress.default(USUAL_INGRESS),
   /** A request for its guest or one of its ports resumes it, unless its pause was disk-only. */
   autoResume: z.boolean().default(false),
+  /** Its node paused it for being idle. It keeps its deadline, and the next request wakes it. */
+  parked: z.boolean().default(false),
   /** The pause at its timeout is disk-only. */
   diskOnlyOnTimeout: z.boolean().default(false),
   /** Why the sandbox is lost, or why the platform paused or deleted it. */
   cause: z.string().nullable(),
   timeoutMs,
   onTimeout,
-  /** When `onTimeout` happens. Only a running sandbox has one. */
+  /** When `onTimeout` happens. Only a running or parked sandbox has one. */
   deadline: timestamp.nullable(),
   createdAt: timestamp,
   updatedAt: timestamp,
@@ -114,7 +116,11 @@ export type Sandbox = z.infer<typeof sandbox>;
 
 const id = reference;
 /** `network` and `headers` replace the whole, and `limits` those that it names. */
-const confining = { network: networkRequest.optional(), limits: limitsRequest.optional() };
+const confining = {
+  network: networkRequest.optional(),
+  limits: limitsRequest.optional(),
+  idleMs: idleMs.optional(),
+};
 const headers = headersRequest.optional();
 
 export const sandboxApi = {
@@ -168,8 +174,8 @@ export const sandboxApi = {
     z
       .strictObject({ id, ...confining, headers })
       .refine(
-        (r) => (r.network ?? r.limits ?? r.headers) !== undefined,
-        'give "network", "limits" or "headers"',
+        (r) => (r.network ?? r.limits ?? r.headers ?? r.idleMs) !== undefined,
+        'give "network", "limits", "headers" or "idleMs"',
       ),
     sandbox,
   ),
