@@ -289,12 +289,12 @@ describe('sandboxes', () => {
     await out('rm', child.id);
   });
 
-  it('refuses what this release cannot do', async () => {
+  it('refuses the steps of a sandbox that keeps no history', async () => {
     const results = await Promise.all([
-      cli('create', 'base', '--history'),
+      cli('rewind', id, '--step', '0'),
       cli('fork', id, '--step', '1'),
     ]);
-    expect(results).toMatchObject(Array(2).fill(failure(1, /is not available/)));
+    expect(results).toMatchObject(Array(2).fill(failure(1, /keeps no history/)));
     expect(await stateOf(id)).toBe('running');
   });
 

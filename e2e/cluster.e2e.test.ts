@@ -149,13 +149,18 @@ test("a silent node's sandbox comes back elsewhere from its checkpoint, and says
   await witness(id, 2);
 });
 
-test('the bucket alone brings back durable pauses and named snapshots', async () => {
-  const id = await stack.create({ labels: { team: 'x' } });
+test('the bucket alone brings back durable pauses, steps and named snapshots', async () => {
+  const id = await stack.create({ labels: { team: 'x' }, history: true });
   const witness = await startWitness(stack, id);
+  await stack.sh(id, 'echo first');
   const template = await call('sandbox.snapshot', { id, name: 'kept', durable: true });
   expect(template.durability).toBe('store');
   await witness(id, 1);
   expect(await call('sandbox.pause', { id, durable: true })).toMatchObject({ durability: 'store' });
+  const { steps } = await waitFor(async () => {
+    const history = await call('history.list', { id });
+    return history.steps.every(({ durability }) => durability === 'store') && history;
+  });
 
   await restartWithout('nodes', 'redis', 'nats', 'image-cache');
   expect(await waitFor(() => get(id))).toMatchObject({
@@ -165,6 +170,9 @@ test('the bucket alone brings back durable pauses and named snapshots', async ()
   });
   await waitFor(() => call('sandbox.resume', { id }));
   await witness(id, 2);
+  expect(await call('history.list', { id })).toEqual({ steps, head: 1, next: null });
+  await call('sandbox.rewind', { id, step: 1 });
+  await witness(id, 1);
   await witness(await stack.create({ template: 'kept' }), 1);
   await call('template.delete', { name: 'kept' });
 });

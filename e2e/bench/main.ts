@@ -13,6 +13,7 @@ import { createNetwork } from './create-network';
 import { e2bExec } from './e2b-exec';
 import { FarStore } from './far-store';
 import { Floor } from './floor/floor';
+import { historyRestore, historyStep } from './history';
 import { debianImage } from './images/debian-image';
 import { firstStart, importTime } from './images/first-use';
 import { herdBytes, lazyBytes, lazyStart } from './images/lazy';
@@ -30,6 +31,8 @@ const OF_BASE = [
   { name: 'e2b-exec', atMost: 1.15, run: e2bExec },
   { name: 'capture-disk', atMost: 2, run: captureDisk },
   { name: 'clone-memory', atMost: 0.12, run: cloneMemory },
+  { name: 'history-step', atMost: 1.3, run: historyStep },
+  { name: 'history-restore', atMost: 1.3, run: historyRestore },
 ];
 /** In this order, each row leaves what the next one needs. */
 const OF_IMAGE = [

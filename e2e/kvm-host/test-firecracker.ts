@@ -10,6 +10,7 @@ const SUITES = [
   'libs/testing/src/vmm-contract.system.test.ts',
   'e2e/lifecycle.e2e.test.ts',
   'e2e/cluster.e2e.test.ts',
+  'e2e/rl/history.e2e.test.ts',
   'e2e/adoption.e2e.test.ts',
   'e2e/volumes.e2e.test.ts',
   'e2e/network/network.e2e.test.ts',

@@ -81,9 +81,3 @@ export const pairs =
     const other = fallback ? ', or the name of a variable that is set' : '';
     throw new InvalidArgumentError(`It must be NAME=VALUE${other}.`);
   };
-
-/** A flag that is reserved for something this release cannot do. */
-export const reserved = (flags: string, feature: string) =>
-  new Option(flags).hideHelp().argParser(() => {
-    throw new Error(`${flags.split(' ')[0]} is not available: this release has no ${feature}`);
-  });

@@ -61,3 +61,4 @@ export type {
   UploadSource,
 } from './types';
 export { uploadSourceOf } from './uploads';
+export { stepAfter } from './step-after';

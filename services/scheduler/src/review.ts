@@ -32,8 +32,10 @@ export function learn(
   for (const { manifest } of listed.filter(({ stored }) => stored)) {
     const { id, nodeId: originId, createdAt: capturedAt, vmm } = manifest;
     // Whoever asked for this checkpoint did not hear the answer.
-    if (id === record.checkpointing)
-      snapshots = withLatest(snapshots, { id, originId, capturedAt });
+    if (id === record.checkpointing) {
+      const step = record.sandbox.step ?? undefined;
+      snapshots = withLatest(snapshots, { id, originId, capturedAt, step });
+    }
     snapshots = withStored(snapshots, id, vmm);
   }
   for (const { id } of unstored(snapshots)) {

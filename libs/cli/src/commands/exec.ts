@@ -2,11 +2,13 @@ import { SIGNALS } from '@offshoot/contracts';
 import {
   hasCode,
   OutputHead,
+  stepAfter,
   type Client,
   type CommandExit,
   type CommandRef,
   type ExecResult,
   type RequestOf,
+  type ResultOf,
 } from '@offshoot/sdk';
 import { InvalidArgumentError, Option, type Command } from 'commander';
 import { openClient } from '../client';
@@ -33,6 +35,8 @@ interface CommandFlags extends JsonFlag {
   shell?: string;
   tty?: boolean;
   stdin?: boolean;
+  /** Ends with a step, if the sandbox keeps history. */
+  step?: boolean;
 }
 
 type Program = { argv: string[] } | { script: string };
@@ -60,16 +64,19 @@ function finish(exit: CommandExit): void {
 
 async function execute(client: Client, request: RequestOf<'command.start'>, flags: CommandFlags) {
   const stdin = flags.stdin ?? true;
-  if (!flags.json) return finish(await attach(client, request, { sink: ownStreams, stdin }));
-
   const head = new OutputHead();
-  let commandId = '';
+  const sink = flags.json ? head.sink : ownStreams;
+  let [commandId, makesStep] = ['', false];
+  const started = (command: ResultOf<'command.start'>) => {
+    [commandId, makesStep] = [command.commandId, !!(command.history && flags.step)];
+  };
   const print = (end: Omit<ExecResult, 'commandId' | keyof OutputHead['fields']>) =>
     printResult(flags, { commandId, ...end, ...head.fields } satisfies ExecResult, []);
   try {
-    const started = (id: string) => (commandId = id);
-    const exit = await attach(client, request, { sink: head.sink, stdin, started });
-    print({ ...exit, cause: null });
+    const exit = await attach(client, request, { sink, stdin, started });
+    const step = makesStep ? await stepAfter(client, { id: request.id, commandId }) : {};
+    if (step.stepFailure) note(`its state was not kept: ${step.stepFailure}`);
+    print({ ...exit, cause: null, ...step });
     finish(exit);
   } catch (error) {
     if (commandId && hasCode(error, 'sandbox_lost')) {
@@ -103,7 +110,10 @@ async function shell(id: string, flags: CommandFlags) {
   // and its end could go unseen.
   const login = { script: 'exec "${BASH:-sh}" -l' };
   const tty = flags.tty ?? process.stdin.isTTY;
-  await execute(await openClient(), startRequest(id, login, { ...flags, tty }), flags);
+  await execute(await openClient(), startRequest(id, login, { ...flags, tty }), {
+    ...flags,
+    step: true,
+  });
 }
 
 /** Passes on the output so far, or with `follow` all of it. Null if the command still runs. */
@@ -164,6 +174,7 @@ export function addExecCommands(program: Command): void {
     .usage('ID [options] -- CMD...')
     .description('run a command in a sandbox')
     .option('--shell <NAME>', 'run it in a named shell, which keeps its folder and exports')
+    .option('--no-step', 'make no step, although the sandbox keeps history')
     .option('--detach', 'leave it running, and print its id for `logs` and `kill`')
     .action(exec);
   addPlaceFlags(program.command('shell <ID>'))

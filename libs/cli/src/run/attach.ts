@@ -5,6 +5,7 @@ import {
   type CommandExit,
   type CommandRef,
   type RequestOf,
+  type ResultOf,
 } from '@offshoot/sdk';
 import { Interrupted } from '../exit-codes';
 import { note } from '../output';
@@ -24,8 +25,8 @@ type Signal = EndingSignal | 'SIGPIPE';
 export interface AttachOptions {
   sink: Sink;
   stdin: boolean;
-  /** Hears the command's id as soon as there is one. */
-  started?(commandId: string): void;
+  /** Hears of the command as soon as it has started. */
+  started?(command: ResultOf<'command.start'>): void;
 }
 
 function stdinIsEmpty(): boolean {
@@ -36,6 +37,7 @@ function stdinIsEmpty(): boolean {
 /** One guest command, joined to this process's input and signals until it ends. */
 class Attachment {
   private readonly stop = new AbortController();
+  private readonly starting: Promise<ResultOf<'command.start'>>;
   private readonly command: Promise<CommandRef>;
   private readonly timers: NodeJS.Timeout[] = [];
   private presses: number[] = [];
@@ -46,9 +48,9 @@ class Attachment {
     private readonly client: Client,
     private readonly request: RequestOf<'command.start'>,
   ) {
-    this.command = client
-      .call('command.start', { ...request, lossless: true }, { signal: this.stop.signal })
-      .then(({ commandId }) => ({ id: request.id, commandId }));
+    const { signal } = this.stop;
+    this.starting = client.call('command.start', { ...request, lossless: true }, { signal });
+    this.command = this.starting.then(({ commandId }) => ({ id: request.id, commandId }));
   }
 
   async run(options: AttachOptions): Promise<CommandExit> {
@@ -72,7 +74,7 @@ class Attachment {
     const { client, request } = this;
     const { signal } = this.stop;
     const command = await this.command;
-    options.started?.(command.commandId);
+    options.started?.(await this.starting);
     const raw = request.pty !== undefined && request.openStdin === true;
     const resize = () =>
       client.call('command.resize', { ...command, ...terminalSize() }, { signal }).catch(() => {
