@@ -6,7 +6,7 @@ import { Offshoot, type CodeOptions, type SandboxHandle } from '@offshoot/sdk';
 import { startStack, type Stack } from '@offshoot/testing';
 import { afterAll, beforeAll, describe, expect, test, vi } from 'vitest';
 import { describeClients } from './clients/interpreter';
-import { runPython } from './e2b/python';
+import { runPython } from './python';
 
 const BASH = { language: 'bash' };
 const PNG_MAGIC = '89504e470d0a1a0a';

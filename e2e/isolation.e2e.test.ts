@@ -17,7 +17,7 @@ const beta = {};
 
 /** Names of the same shapes that belong to nobody. */
 const nobodys = {
-  ...{ volume: 'no-volume', secret: 'no-secret', artifactId: hex(10) },
+  ...{ volume: 'no-volume', secret: 'no-secret', artifactId: hex(10), groupId: hex(10) },
   ...{ project: 'nobody', id: hex(10), commandId: hex(10), watchId: hex(10), jobId: hex(10) },
   ...{ image: 'no-image', imageId: hex(10), snapshot: 'no-snapshot', snapshotId: hex(10) },
   ...{
@@ -39,6 +39,7 @@ const onSandbox = (more = {}) => [HIDDEN, ({ id }) => ({ id, ...more })];
 const onFile = (more = {}) => onSandbox({ path: '/tmp/file', ...more });
 const onCommand = (more = {}) => [HIDDEN, ({ id, commandId }) => ({ id, commandId, ...more })];
 const onWatch = [HIDDEN, ({ id, watchId }) => ({ id, watchId })];
+const onGroup = (more = {}) => [HIDDEN, ({ groupId }) => ({ id: groupId, ...more })];
 const onJob = [HIDDEN, ({ jobId }) => ({ id: jobId })];
 const onProject = (more = {}) => [HIDDEN, ({ project }) => ({ project, ...more })];
 const onTemplates = (request) =>
@@ -48,6 +49,7 @@ const usage = (more = {}) => [
   onProject(more),
   plain(OWN, { template: 'their-image', ...more }),
   [OWN, ({ id }) => ({ sandboxId: id, ...more })],
+  [OWN, ({ groupId }) => ({ groupId, ...more })],
   plain(FOR_OPERATORS, { allProjects: true, ...more }),
 ];
 
@@ -72,6 +74,27 @@ const OPERATIONS = {
   'sandbox.snapshot': [onSandbox({ name: 'stolen' })],
   'sandbox.checkpoint': [onSandbox()],
   'sandbox.delete': [onSandbox()],
+  'sandbox.rewind': [onSandbox({ step: 0 })],
+  'sandbox.grade': [
+    onSandbox({ script: 'cat /tmp/file' }),
+    [HIDDEN, ({ context }) => ({ id: nobodys.id, script: 'true', archive: context })],
+  ],
+  'history.list': [onSandbox()],
+  'history.get': [onSandbox({ step: 0 })],
+  'history.export': [onSandbox()],
+  'history.record': [onSandbox()],
+  'history.diff': [onSandbox({ from: 0, to: 0 })],
+  'history.patch': [onSandbox({ from: 0, to: 0 })],
+  'group.create': [
+    ...onTemplates((template) => ({ template, count: 1 })),
+    [HIDDEN, ({ id }) => ({ from: id, count: 1 })],
+    [HIDDEN, ({ secret }) => ({ template: 'base', count: 1, secrets: [secret] })],
+  ],
+  'group.get': [onGroup()],
+  'group.list': [plain(OWN)],
+  'group.update': [onGroup({ timeoutMs: 1 })],
+  'group.delete': [onGroup()],
+  'group.exec': [onGroup({ script: 'true' })],
   'sandbox.exec': [onSandbox({ script: 'rm /tmp/file' })],
   'command.start': [onSandbox({ script: 'rm /tmp/file' })],
   'command.read': [onCommand()],
@@ -208,7 +231,7 @@ async function holdings() {
     watch: await alpha.call('watch.read', { id, watchId: theirs.watchId }),
     missing: await alpha.call('upload.missing', { digests: [theirs.digest, theirs.context] }),
     lists: await Promise.all(
-      ['volume', 'artifact', 'secret'].map((kind) => alpha.call(`${kind}.list`, {})),
+      ['volume', 'artifact', 'secret', 'group'].map((kind) => alpha.call(`${kind}.list`, {})),
     ),
     quota: (await alpha.call('quota.get', {})).quota,
   };
@@ -260,6 +283,7 @@ beforeAll(async () => {
     imageId: (await alpha.call('template.get', { name: 'their-image' })).id,
     commandId: (await alpha.call('command.start', { id, script: 'cat', openStdin: true }))
       .commandId,
+    groupId: (await alpha.call('group.create', { template: 'base', count: 1 })).id,
     watchId: (await alpha.call('watch.start', { id, path: '/tmp' })).watchId,
   };
   await waitFor(async () => (await alpha.call('usage.get', {})).runningSeconds > 0);
@@ -267,6 +291,7 @@ beforeAll(async () => {
   before = await holdings();
 });
 afterAll(async () => {
+  await alpha?.call('group.delete', { id: theirs?.groupId }).catch(() => undefined);
   await alpha?.call('sandbox.delete', { id: theirs?.id }).catch(() => undefined);
   await Promise.all([alpha, beta.nats, beta.http].map((client) => client?.close()));
   await stack?.stop();

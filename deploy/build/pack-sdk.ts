@@ -7,7 +7,7 @@ import { checkoutRoot } from '@offshoot/assets';
 import { build } from 'esbuild';
 import ts from 'typescript';
 
-const DEPENDENCIES = ['nats', 'zod'];
+const DEPENDENCIES = ['nats', 'tar', 'zod'];
 const root = checkoutRoot();
 const entry = join(root, 'libs/sdk/src/index.ts');
 const destination = resolve(process.env.INIT_CWD ?? '.', process.argv[2] ?? join(root, 'dist'));

@@ -21,7 +21,7 @@ import {
 import { afterAll, beforeAll, expect, test, vi } from 'vitest';
 import { SCOPES } from '@offshoot/contracts';
 import { startStack, waitFor } from '@offshoot/testing';
-import { runPython } from './python';
+import { runPython } from '../python';
 import { attempt, ATTEMPTS, routesServed } from './strangers';
 
 const HOUR = { timeoutMs: 3600_000 };

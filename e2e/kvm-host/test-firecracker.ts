@@ -11,6 +11,8 @@ const SUITES = [
   'e2e/lifecycle.e2e.test.ts',
   'e2e/cluster.e2e.test.ts',
   'e2e/rl/history.e2e.test.ts',
+  'e2e/rl/grading.e2e.test.ts',
+  'e2e/rl/idle.e2e.test.ts',
   'e2e/adoption.e2e.test.ts',
   'e2e/volumes.e2e.test.ts',
   'e2e/network/network.e2e.test.ts',

@@ -1,4 +1,5 @@
-import { readdirSync } from 'node:fs';
+import { execFileSync } from 'node:child_process';
+import { mkdirSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { Offshoot } from '@offshoot/sdk';
@@ -85,6 +86,49 @@ test('a fork of any step runs on any node, with a history of its own', async () 
   expect(await peek(id, 'cat log')).toBe('one\ntwo');
 });
 
+test('a diff lists what changed between any two steps, and its patch applies', async () => {
+  expect(await stack.cli('diff', id, '--from', '2', '--to', '3')).toBe('M /root/log\n');
+
+  const sandbox = await Offshoot.from(stack.client).sandbox.create({
+    template: 'base',
+    history: true,
+  });
+  const scripts = [
+    `mkdir repo repo/.git; cd repo; printf 'a\\nb\\n' | tee same edited gone tool link >.git/x`,
+    `cd repo; cp same x; mv x same; printf 'a\\nc' >edited; rm gone link .git/x; chmod +x tool
+    ln -s same link; mkdir 'new ü'; printf '\\0\\377' >'new ü/a "b'; : >empty; : >skip.pyc`,
+  ];
+  const [applied, expected] = ['applied', 'expected'].map((name) => join(stack.home, name));
+  for (const [at, dir] of [applied, expected].entries()) {
+    await sandbox.exec(scripts[at]!, { check: true });
+    mkdirSync(dir!);
+    for (const script of scripts.slice(0, at + 1))
+      execFileSync('sh', ['-ec', script], { cwd: dir });
+  }
+  const between = { from: 1, to: 2, path: '/root/repo/', exclude: ['*.pyc'] };
+  const { changes } = await sandbox.history.diff(between);
+  expect(changes.map(({ change, path }) => `${change} ${path.slice(11)}`)).toEqual([
+    ...['removed .git/x', 'modified edited', 'added empty', 'removed gone', 'modified link'],
+    ...['added new ü', 'added new ü/a "b', 'modified tool'],
+  ]);
+  const input = await sandbox.history.patch(between);
+  execFileSync('git', ['apply'], {
+    cwd: join(applied!, 'repo'),
+    input,
+    env: { ...process.env, GIT_DIR: '/dev/null' },
+  });
+  const listing = (dir: string) =>
+    execFileSync(
+      'sh',
+      ['-c', 'rm -rf .git skip.pyc; ls -RF; find . -type f -print0 | sort -z | xargs -0 cksum'],
+      {
+        ...{ cwd: join(dir, 'repo'), encoding: 'utf8' },
+      },
+    );
+  expect(listing(applied!)).toBe(listing(expected!));
+  await sandbox.delete();
+});
+
 test('a step that does not exist is refused, and nothing changes', async () => {
   const before = await call('sandbox.get', { id });
   for (const name of ['sandbox.rewind', 'sandbox.fork', 'history.get', 'history.export'] as const) {
@@ -93,6 +137,7 @@ test('a step that does not exist is refused, and nothing changes', async () => {
       message: `sandbox ${id} has no step 4: its latest is 3`,
     });
   }
+  await expect(call('history.diff', { id, from: 0, to: 4 })).rejects.toThrow('has no step 4');
   expect((await call('sandbox.list', {})).sandboxes).toMatchObject([{ id, epoch: before.epoch }]);
   await call('sandbox.delete', { id });
 });

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { Sandbox } from '@e2b/desktop';
 import { afterAll, afterEach, beforeAll, expect, test, vi } from 'vitest';
 import { startStack, waitFor, type Stack } from '@offshoot/testing';
-import { runPython } from '../e2b/python';
+import { runPython } from '../python';
 import { sizeOfPng } from './png';
 import { sizeOfView } from './vnc';
 

@@ -18,6 +18,9 @@ export const list = (text: string, earlier: string[] = []) => [
   ...text.split(',').map((each) => each.trim()),
 ];
 
+/** For values that may hold a comma. */
+export const repeated = (text: string, earlier: string[] = []) => [...earlier, text];
+
 export function dollars(text: string): string {
   const amount = text.replace(/^\$/, '');
   if (usd.safeParse(amount).success) return amount;

@@ -15,6 +15,7 @@ export const ERROR_CODES = {
   idempotency_conflict: { status: 422, retryable: false },
   invalid_image: { status: 422, retryable: false },
   build_failed: { status: 422, retryable: false },
+  invalid_reward: { status: 422, retryable: false },
   cancelled: { status: 409, retryable: false },
   limit_exceeded: { status: 429, retryable: true },
   internal: { status: 500, retryable: false },

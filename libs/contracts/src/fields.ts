@@ -41,6 +41,10 @@ export const timestamp = z.iso.datetime();
 export const durationMs = z.int().min(1).max(YEAR_MS);
 export const waitMs = count.max(MAX_WAIT_MS).default(0);
 export const guestPath = text(4096).min(1);
+/** With no `.` or `..`. Slashes at its end are dropped. */
+export const absolutePath = guestPath
+  .overwrite((path) => path.replace(/(?<=.)\/+$/, ''))
+  .regex(/^\/$|^(\/(?!\.\.?(\/|$))[^/]+)+$/, 'must be an absolute path with no "." or ".."');
 export const guestUser = text(256).min(1);
 export const guestPort = z.int().min(1).max(65_535);
 export const encoding = z.enum(['utf8', 'base64']);

@@ -150,6 +150,7 @@ export { MAX_PUBLIC_PORTS, PROXY_NAMES } from './public/port';
 export {
   DEFAULT_QUEUE_MS,
   DEFAULT_SHAPE,
+  DEFAULT_TIMEOUT_MS,
   MAX_FORK_COUNT,
   MIN_CHECKPOINT_INTERVAL_MS,
   MAX_QUEUE_MS,
@@ -157,12 +158,23 @@ export {
   type Sandbox,
   type SandboxState,
 } from './public/sandbox';
-export * from './public/diff';
-export * from './public/grade';
-export * from './public/group';
-export * from './internal/grading';
-export * from './internal/groups';
-export * from './internal/idle';
+export { MAX_CHANGES, MAX_PATCH_BYTES, type FileChange } from './public/diff';
+export {
+  DEFAULT_GRADE_TIMEOUT_MS,
+  GRADER_PATH,
+  MAX_COLLECTED_BYTES,
+  REWARD_VARIABLE,
+  type Grade,
+} from './public/grade';
+export {
+  DEFAULT_GROUP_QUEUE_MS,
+  groupSummary,
+  MAX_GROUP_SIZE,
+  MAX_SEED,
+  type Group,
+  type GroupSummary,
+  type MemberResult,
+} from './public/group';
 export type { Membership } from './public/membership';
 export {
   MAX_KEPT_STEPS,
@@ -209,7 +221,7 @@ export {
   type BuildExit,
 } from './internal/builder';
 export { gatewayCalls } from './internal/gateway';
-export { imageCacheCalls, type BuiltInImage } from './internal/image-cache';
+export { imageCacheCalls, uploadReadRoute, type BuiltInImage } from './internal/image-cache';
 export { meteringCalls } from './internal/metering';
 export {
   heartbeat,

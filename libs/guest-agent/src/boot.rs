@@ -127,7 +127,7 @@ fn fill_standard_descriptors() -> Result<()> {
 }
 
 /// Makes `path` a real directory, whatever the image has there.
-fn make_mount_point(path: &str) -> Result<()> {
+pub fn make_mount_point(path: &str) -> Result<()> {
     match fs::symlink_metadata(path) {
         Ok(found) if found.is_dir() => return Ok(()),
         Ok(_) => fs::remove_file(path).context(path)?,

@@ -31,22 +31,28 @@ pub struct UserCgroup {
     directory: File,
     freeze: File,
     events: File,
+    cpu_stat: File,
     command_pids_max: String,
 }
 
 /// The number after `key` in text made of lines like `key 12`.
-fn field(text: &str, key: &str) -> Option<u64> {
+pub fn field(text: &str, key: &str) -> Option<u64> {
     text.lines().find_map(|line| {
         let mut words = line.split_whitespace();
         (words.next() == Some(key)).then(|| words.next()?.parse().ok())?
     })
 }
 
+/// One of the first fields of an open file.
+fn read_field(file: &File, key: &str) -> Option<u64> {
+    let mut bytes = [0; 64];
+    let length = file.read_at(&mut bytes, 0).ok()?;
+    field(std::str::from_utf8(&bytes[..length]).ok()?, key)
+}
+
 /// Whether an open `cgroup.events` has this value for the key.
 fn has_event(events: &File, key: &str, value: u64) -> bool {
-    let mut bytes = [0; 64];
-    let length = events.read_at(&mut bytes, 0).unwrap_or(0);
-    std::str::from_utf8(&bytes[..length]).is_ok_and(|text| field(text, key) == Some(value))
+    read_field(events, key) == Some(value)
 }
 
 fn await_event(events: &File, key: &str, value: u64, deadline: Instant) {
@@ -104,6 +110,7 @@ impl UserCgroup {
             directory: File::open(PATH).context(PATH)?,
             freeze: File::create(format!("{ROOT}/cgroup.freeze")).context("cgroup.freeze")?,
             events: File::open(format!("{ROOT}/cgroup.events")).context("cgroup.events")?,
+            cpu_stat: File::open(format!("{ROOT}/cpu.stat")).context("cpu.stat")?,
             // One fork bomb leaves room for the command that looks into it.
             command_pids_max: (pids_max * 3 / 4).to_string(),
         })
@@ -117,6 +124,11 @@ impl UserCgroup {
 
     pub fn thaw(&self) -> Result<()> {
         self.freeze.write_all_at(b"0", 0).context("thawing")
+    }
+
+    /// The processor time that all user processes have had.
+    pub fn cpu_micros(&self) -> u64 {
+        read_field(&self.cpu_stat, "usage_usec").unwrap_or(0)
     }
 
     pub fn has_processes(&self) -> bool {

@@ -3,6 +3,7 @@
 use crate::cgroup::UserCgroup;
 use crate::error::{Context, Result};
 use crate::furnishings::Furnishings;
+use crate::grading::Grading;
 use crate::pool::Pool;
 use crate::wake::{Bell, lock};
 use std::collections::BTreeMap;
@@ -26,6 +27,7 @@ pub struct Guest {
     /// Between `freeze` and `hello`. New commands wait meanwhile.
     pub frozen: AtomicBool,
     pub furnishings: Furnishings,
+    pub grading: Grading,
     pub defaults: Mutex<Arc<Defaults>>,
     pub null: File,
     /// The agent's own executable, which no path leads to any more.
@@ -40,6 +42,7 @@ impl Guest {
             cgroup: UserCgroup::create()?,
             frozen: AtomicBool::new(false),
             furnishings: Furnishings::default(),
+            grading: Grading::default(),
             defaults: Mutex::default(),
             null: File::open("/dev/null").context("/dev/null")?,
             program,

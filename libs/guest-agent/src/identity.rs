@@ -17,7 +17,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-const PROTOCOL: u32 = 4;
+const PROTOCOL: u32 = 5;
 const BOOT_ID_PATH: &str = "/proc/sys/kernel/random/boot_id";
 const STORE: &str = "/dev/.offshoot";
 const MAX_ENTROPY_BYTES: usize = 512;
@@ -31,6 +31,9 @@ pub struct Hello {
     identity: Option<Given>,
     /// Whether the NIC leads anywhere.
     connected: Option<bool>,
+    /// Its programs are killed before any of them can run.
+    #[serde(default)]
+    pub stop_processes: bool,
 }
 
 #[derive(Deserialize)]
@@ -229,7 +232,7 @@ impl Identity {
     }
 }
 
-fn random_uuid() -> Result<String> {
+pub fn random_uuid() -> Result<String> {
     let mut bytes = [0; 16];
     getrandom(&mut bytes, GetRandomFlags::INSECURE).context("getrandom")?;
     bytes[6] = bytes[6] & 0x0f | 0x40;

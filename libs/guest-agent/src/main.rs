@@ -8,12 +8,14 @@
 #![cfg_attr(not(test), no_main)]
 
 mod accounts;
+mod activity;
 mod boot;
 mod cgroup;
 mod command;
 mod error;
 mod files;
 mod furnishings;
+mod grading;
 mod guest;
 mod hex;
 mod hosts;

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 
 /** The newest protocol. This client serves every earlier one; an agent reports its own in `hello`. */
-export const AGENT_PROTOCOL = 4;
+export const AGENT_PROTOCOL = 5;
 /** The most that one read returns (for each stream), and a good size for one write. */
 export const MAX_CHUNK_BYTES = 512 * 1024;
 
@@ -92,7 +92,11 @@ const keyed = <P extends z.ZodRawShape, R extends z.ZodType>(params: P, result: 
 /** Every operation of the agent; docs/guest-agent.md says what each does. */
 export const operations = {
   hello: repeatable(
-    { identity: identity.optional(), connected: z.boolean().optional() },
+    {
+      identity: identity.optional(),
+      connected: z.boolean().optional(),
+      stopProcesses: z.literal(true).optional(),
+    },
     z.object({ protocol: z.int().min(1), bootId: z.string().max(64) }),
   ),
   freeze: repeatable({}, nothing),
@@ -102,6 +106,23 @@ export const operations = {
     {},
     z.object({ memoryUsedBytes: count, memoryCachedBytes: count, diskUsedBytes: count }),
   ),
+  activity: repeatable(
+    {},
+    z.object({
+      ...{ cpuMicros: count, writtenBytes: count, processes: count },
+      ...{ connected: z.boolean(), timed: listOf(id) },
+    }),
+  ),
+  'grade.begin': repeatable(
+    { id, user },
+    z.object({
+      owner: z.string().regex(/^\d{1,10}:\d{1,10}$/),
+      rewardFile: z.string().regex(/^[\w./-]{1,256}$/),
+      sealed: z.boolean(),
+    }),
+  ),
+  'grade.seal': repeatable({}, nothing),
+  'grade.reward': repeatable({}, z.object({ text: text.max(4096).nullable() })),
   'volume.mount': repeatable(
     { drive: count, path, readOnly: z.boolean(), blank: z.boolean() },
     nothing,

@@ -21,6 +21,8 @@ import { inPieces, uploadMissing, type SendUpload } from './uploads';
 
 const DEFAULT_RETRY_FOR_MS = 30_000;
 const CALL_LIMIT_MS = 30 * 60_000;
+/** These have a timeout of their own. */
+const UNLIMITED: string[] = ['sandbox.exec', 'sandbox.grade'];
 const DAY_MS = 24 * 3600_000;
 
 const variable = (name: string) => process.env[`OFFSHOOT_${name}`]?.trim() || undefined;
@@ -120,8 +122,9 @@ function createClient(
       const keyed: Headers = {};
       if (key !== null) keyed['Idempotency-Key'] = headerValue('idempotencyKey', key);
       const waitMs = Number((request as { waitMs?: number } | undefined)?.waitMs) || 0;
-      const limitMs =
-        name === 'sandbox.exec' ? undefined : CALL_LIMIT_MS + Math.min(Math.max(waitMs, 0), DAY_MS);
+      const limitMs = UNLIMITED.includes(name)
+        ? undefined
+        : CALL_LIMIT_MS + Math.min(Math.max(waitMs, 0), DAY_MS);
       // The caller has said how long to wait for room, and a retry would wait as long again.
       const queued = (request as { queueMs?: number } | undefined)?.queueMs !== undefined;
       const final = queued ? 'no_capacity' : undefined;

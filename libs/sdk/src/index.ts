@@ -7,11 +7,17 @@ export {
   type CommandExit,
   type ErrorCode,
   type ExecResult,
+  type FileChange,
   type FileEntry,
+  type Grade,
+  type Group,
+  type GroupSummary,
+  type HistoryPolicy,
   type ImageReport,
   type Job,
   type JobTask,
   type LifecycleEvent,
+  type MemberResult,
   type NodeStatus,
   type OperationName,
   type Project,
@@ -25,6 +31,8 @@ export {
   type Scope,
   type SecretInfo,
   type Span,
+  type Step,
+  type StepCommand,
   type Template,
   type Trace,
   type UsageAmounts,
@@ -42,9 +50,17 @@ export type { CodeOptions, Contexts } from './interpreter/interpreter';
 export { CommandFailure, type CommandHandle, type CommandResult } from './objects/command';
 export type { Desktop, MouseButton, Point } from './objects/desktop';
 export type { FileEvent, WatchHandle } from './objects/files';
+export type { GroupExecOptions, GroupHandle } from './objects/group';
+export type { HistoryHandle } from './objects/history';
 export type { Paged } from './objects/methods';
 export { Offshoot } from './objects/offshoot';
-export type { ExecOptions, Program, SandboxHandle, SpawnOptions } from './objects/sandbox';
+export type {
+  ExecOptions,
+  GradeOptions,
+  Program,
+  SandboxHandle,
+  SpawnOptions,
+} from './objects/sandbox';
 export { OutputHead } from './output-head';
 export type {
   CallOptions,
@@ -60,5 +76,5 @@ export type {
   UploadOptions,
   UploadSource,
 } from './types';
-export { uploadSourceOf } from './uploads';
 export { stepAfter } from './step-after';
+export { uploadSourceOf } from './uploads';

@@ -112,7 +112,7 @@ export interface Feed<Item> extends AsyncIterable<Item>, AsyncDisposable {}
 
 /** Every failure is an `OffshootError`, apart from an abort and an error of the caller's source. */
 export interface Client extends AsyncDisposable {
-  /** Calls any operation. `sandbox.exec` has no time limit; the rest have 30 min and their `waitMs`. */
+  /** Calls any operation. An exec or a grade has no time limit; the rest have 30 min and their `waitMs`. */
   call<Name extends OperationName>(
     name: Name,
     request: RequestOf<Name>,

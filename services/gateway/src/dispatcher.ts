@@ -23,16 +23,16 @@ import type { Clearance } from './access/clearance';
 import type { Guard } from './access/guard';
 import type { Principal } from './access/principal';
 import { RULES } from './access/rules';
+import { lostResult } from './exec-results';
 import type { History } from './history';
 import { fingerprintOf, type Idempotency } from './idempotency';
+import { pollOf } from './polls';
 import type { Interruptible, Router } from './router';
 import type { Secrets } from './secrets/secrets';
 
 const STORED_OUTPUT_LENGTH = 32 * 1024;
 const CONFIDENTIAL: OperationName[] = ['key.create', 'artifact.create', 'secret.set'];
 const STARTS: OperationName[] = ['sandbox.create', 'sandbox.resume', 'sandbox.rewind'];
-/** Whoever follows a stream must not keep its sandbox from pausing. */
-const POLLS: OperationName[] = ['command.read', 'watch.read'];
 
 /** A request as either door received it. */
 export interface Incoming {
@@ -67,18 +67,12 @@ export type OwnOperations = {
   ) => Promise<ResultOf<Name>>;
 };
 
-/** An exec's outcome may be that its sandbox is gone. That is never shown as an exit code. */
+/** An exec's outcome may be that its sandbox is gone. */
 function execInterruption(caller: Caller): Interruptible<ExecResult> {
   const commandId = commandIdOf(caller);
   return {
     advice: `after a resume, read command ${commandId} or repeat this request with its key`,
-    onGone: (cause) => ({
-      commandId,
-      outcome: 'sandbox_lost',
-      ...{ exitCode: null, signal: null, durationMs: 0 },
-      ...{ stdout: '', stderr: '', truncated: false, stdoutBytes: 0, stderrBytes: 0 },
-      cause,
-    }),
+    onGone: (cause) => ({ commandId, ...lostResult(cause) }),
   };
 }
 
@@ -89,6 +83,12 @@ function shortenExec(result: unknown): ExecResult {
   const cut = Math.max(stdout.length, stderr.length) > STORED_OUTPUT_LENGTH;
   return { ...rest, stdout: head(stdout), stderr: head(stderr), truncated: truncated || cut };
 }
+
+const TO_STORE: Partial<Record<OperationName, (result: unknown) => unknown>> = {
+  'sandbox.exec': shortenExec,
+  // A repeat finds the same commands in the guests.
+  'group.exec': () => undefined,
+};
 
 /** A repeat of a call that gives a key or a link runs again, and works the same thing out. */
 const withoutSecret = (result: unknown) =>
@@ -178,8 +178,7 @@ export class Dispatcher {
       return idempotency.once({ ...keyed, fingerprint, toStore: withoutSecret }, forward);
     }
     const fingerprint = fingerprintOf(name, request);
-    const toStore = name === 'sandbox.exec' ? shortenExec : undefined;
-    return idempotency.once({ ...keyed, fingerprint, toStore }, forward);
+    return idempotency.once({ ...keyed, fingerprint, toStore: TO_STORE[name] }, forward);
   }
 
   private async forward(name: OperationName, request: object, context: Context): Promise<unknown> {
@@ -202,12 +201,12 @@ export class Dispatcher {
     if (api[name].owner === 'vm-host') {
       const { id } = request as { id: string };
       const result = await router.deliver(caller.project, id, send, {
-        wakes: !POLLS.includes(name),
+        poll: pollOf(name, request),
       });
       const hasHistory = name === 'command.start' && (await router.historyOf(caller.project, id));
       return hasHistory ? { ...(result as object), history: true } : result;
     }
-    if (name === 'sandbox.create') {
+    if (name === 'sandbox.create' || name === 'group.create') {
       const { secrets = [] } = request as ParsedRequestOf<typeof name>;
       if (secrets.length > 0) await this.parts.secrets.require(caller.project, secrets);
     }

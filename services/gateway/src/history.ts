@@ -10,25 +10,12 @@ import {
 } from '@offshoot/contracts';
 import { untilAvailable } from '@offshoot/service';
 import type { Context } from './dispatcher';
+import { headOf, jsonBytes, withOutputCut } from './exec-results';
 import type { Kit } from './kit';
 
 const MAX_PROGRAM_BYTES = 8192;
 /** Enough for a supervisor to restart a crashed scheduler. */
 const OUTAGE_MS = 15_000;
-
-const jsonBytes = (value: unknown) => Buffer.byteLength(JSON.stringify(value)) - 2;
-
-/** The longest start of `text` that takes at most `maxBytes` in JSON, and cuts no character. */
-export function headOf(text: string, maxBytes: number): string {
-  let [fits, tooLong] = [0, Math.min(text.length, maxBytes) + 1];
-  const cut = (length: number) => text.slice(0, length).replace(/\p{Surrogate}$/u, '');
-  while (tooLong - fits > 1) {
-    const middle = (fits + tooLong) >>> 1;
-    if (jsonBytes(cut(middle)) <= maxBytes) fits = middle;
-    else tooLong = middle;
-  }
-  return cut(fits);
-}
 
 function firstWords(argv: string[]): string[] {
   const words: string[] = [];
@@ -45,13 +32,10 @@ function firstWords(argv: string[]): string[] {
 function shortened(command: StepCommand, { outputBytes }: HistoryPolicy): StepCommand {
   const argv = command.argv && firstWords(command.argv);
   const script = command.script && headOf(command.script, MAX_PROGRAM_BYTES);
-  const stdout = headOf(command.stdout, outputBytes);
-  const stderr = headOf(command.stderr, outputBytes);
   return {
-    ...{ ...command, argv, script, stdout, stderr },
+    ...{ ...withOutputCut(command, outputBytes), argv, script },
     clipped:
       command.clipped || script !== command.script || argv?.join('\0') !== command.argv?.join('\0'),
-    truncated: command.truncated || stdout !== command.stdout || stderr !== command.stderr,
   };
 }
 

@@ -13,11 +13,11 @@ import { Projects } from './access/projects';
 import { Spending } from './access/spending';
 import { Tokens } from './access/tokens';
 import { serveArtifacts } from './artifacts';
-import { diffOperations } from './diff';
+import { Diffs } from './diff/diffs';
 import { Dispatcher, type Act, type OwnOperations } from './dispatcher';
 import { openE2bDoor } from './e2b/door';
-import { gradingOperations } from './grading';
-import { openGroups } from './groups';
+import { grade } from './grading/grade';
+import { GroupExecs } from './group-execs';
 import { History } from './history';
 import { openHttpDoor } from './http-door';
 import { Idempotency } from './idempotency';
@@ -77,13 +77,13 @@ await runService(
     const publicUrl = settings.OFFSHOOT_PUBLIC_URL?.replace(/\/$/, '') ?? url;
     const upstream = new Upstream(clusterToken);
     const act: Act = (...call) => dispatcher.act(...call);
-    const history = new History({ bus, router, spending, act, scale });
-    const kit = { act, bus, router, guard, spending, secrets, redis, upstream, blobs, log, scale };
-    const groups = openGroups(kit);
+    const kit = { act, bus, router, spending, upstream, log, scale };
+    const [history, diffs, groupExecs] = [new History(kit), new Diffs(kit), new GroupExecs(kit)];
     const own: OwnOperations = {
-      ...groups.operations,
-      ...gradingOperations(kit),
-      ...diffOperations(kit),
+      'group.exec': (request, context) => groupExecs.page(request, context),
+      'sandbox.grade': (request, context) => grade(kit, request, context),
+      'history.diff': (request, context) => diffs.list(request, context),
+      'history.patch': (request, context) => diffs.patch(request, context),
       'history.record': (request, context) => history.record(request, context),
       ...accessOperations({ projects, keys, audit, spending, router }),
       ...secrets.operations,
@@ -120,7 +120,6 @@ await runService(
     relayStreams(app, server, { guard, transfers, log });
 
     const loops = [
-      ...groups.loops,
       repeat('writing the audit log', AUDIT_EVERY_MS, log, () => audit.flush()),
       repeat('checking open connections', CHECK_EVERY_MS, log, () => leashes.check()),
       repeat('forgetting the tokens of deleted sandboxes', SWEEP_EVERY_MS, log, e2bDoor.sweep),

@@ -13,7 +13,8 @@ import { untilAvailable } from '@offshoot/service';
 import { detached } from '@offshoot/telemetry';
 import { LRUCache } from 'lru-cache';
 import type { z } from 'zod';
-import { wakesOnDemand } from './waker';
+import { Sleepers } from './sleepers';
+import { wakesOnDemand, type Wake } from './waker';
 
 const ROUTES_KEPT = 100_000;
 /** Enough for a supervisor to restart a crashed service. */
@@ -43,27 +44,54 @@ export interface Interruptible<T> {
   advice: string;
 }
 
+export interface Delivery<T> {
+  interruptible?: Interruptible<T>;
+  /** It only waits for news, so it ends no pause. `nothing` is its answer if there is none. */
+  poll?: { waitMs: number; nothing: T };
+}
+
+/** What never changes about a sandbox, or only once. */
+interface Known extends Pick<Sandbox, 'history'> {
+  /** It is a group's member, and the scheduler may not know that it is in use. */
+  isFresh: boolean;
+}
+
 /** Sends requests straight to a sandbox's node, and asks the scheduler only when that fails. */
 export class Router {
   private readonly nodeIds = new LRUCache<string, string>({ max: ROUTES_KEPT });
-  private readonly histories = new LRUCache<string, Pick<Sandbox, 'history'>>({ max: ROUTES_KEPT });
+  private readonly known = new LRUCache<string, Known>({ max: ROUTES_KEPT });
+  private readonly sleepers: Sleepers;
   private readonly polls = new Map<string, Promise<Located>>();
   private silent: { askedMs: number; ids: Promise<Set<string>> } | undefined;
 
   constructor(
     private readonly bus: Bus,
     private readonly timeoutScale: number,
-    private readonly wake: (sandbox: Sandbox) => Promise<void>,
-  ) {}
+    private readonly wake: Wake,
+  ) {
+    this.sleepers = new Sleepers(bus);
+  }
 
-  remember({ id, nodeId, history }: Sandbox): void {
+  remember({ id, nodeId, history, group, state, epoch }: Sandbox): void {
     this.nodeIds.set(id, nodeId);
-    this.histories.set(id, { history });
+    this.known.set(id, this.known.get(id) ?? { history, isFresh: group !== null });
+    if (state === 'running') this.sleepers.notice(id, epoch);
+  }
+
+  /** Comes before a request for the guest, so that a group's member is never replaced unnoticed. */
+  async engage(project: string, id: string): Promise<void> {
+    const known = this.known.get(id);
+    if (known && !known.isFresh) return;
+    const sandbox = await untilAvailable(OUTAGE_MS * this.timeoutScale, () =>
+      this.bus.call(schedulerCalls.engage, { project, id }),
+    );
+    this.known.set(id, { history: sandbox.history, isFresh: false });
+    this.remember(sandbox);
   }
 
   /** A sandbox's policy never changes. */
   async historyOf(project: string, id: string): Promise<Sandbox['history']> {
-    return (this.histories.get(id) ?? (await this.find(project, id))).history;
+    return (this.known.get(id) ?? (await this.find(project, id))).history;
   }
 
   /** Throws unless the project has this sandbox. */
@@ -76,7 +104,14 @@ export class Router {
   /** Where the sandbox runs, once any operation on it has ended. Throws if it does not run. */
   async locateRunning(project: string, id: string, wakes = true): Promise<Route> {
     let located = await this.locate(project, id, true);
-    if (wakes) located = await this.awake(located);
+    if (wakes && this.known.get(id)?.isFresh) {
+      await this.engage(project, id);
+      located = await this.locate(project, id, true);
+    }
+    if (wakes && wakesOnDemand(located.sandbox)) {
+      await this.wake(located.sandbox);
+      located = await this.locate(project, id, true);
+    }
     if (located.sandbox.state !== 'running') throw stateError(located.sandbox, 'running');
     return { nodeId: located.sandbox.nodeId, nodeUrl: located.nodeUrl };
   }
@@ -89,22 +124,32 @@ export class Router {
     project: string,
     id: string,
     send: (nodeId: string) => Promise<T | Absence>,
-    { interruptible, wakes = true }: { interruptible?: Interruptible<T>; wakes?: boolean } = {},
+    { interruptible, poll }: Delivery<T> = {},
   ): Promise<T> {
+    if (!this.known.has(id)) await this.locate(project, id, false);
+    await this.engage(project, id);
     let nodeId = this.nodeIds.get(id) ?? (await this.locate(project, id, false)).sandbox.nodeId;
     const firstSentMs = performance.now();
     let reached = false;
     for (let misses = 0, failures = 0; misses < MAX_MISSES; misses++) {
+      let quietIn: number | undefined;
       try {
         const answer = await this.unlessSilent(nodeId, send(nodeId));
         if (!isAbsence(answer)) return answer;
         reached ||= answer.interrupted;
+        ({ quietIn } = answer);
       } catch (error) {
         if (!hasCode(error, 'unavailable') || ++failures >= MAX_FAILURES) throw error;
       }
       let located = await this.locate(project, id, true);
       if (interruptible && reached) located = await this.afterPause(located, interruptible.advice);
-      if (wakes && !reached) located = await this.awake(located);
+      const { parked, epoch } = located.sandbox;
+      if (poll && parked && quietIn === epoch) {
+        const leftMs = firstSentMs + poll.waitMs - performance.now();
+        if (!(await this.sleepers.wait({ sandboxId: id, epoch }, leftMs))) return poll.nothing;
+        located = await this.locate(project, id, true);
+      }
+      if (located.sandbox.parked || (!poll && !reached)) located = await this.awake(located);
       const { sandbox, rewoundMsAgo } = located;
       if (interruptible) {
         const gone = sandbox.state === 'lost' || (sandbox.state === 'deleted' && reached);
@@ -112,7 +157,7 @@ export class Router {
         const rewound = rewoundMsAgo !== null && rewoundMsAgo < performance.now() - firstSentMs;
         if (rewound) return interruptible.onGone('it was taken back to an earlier state');
       }
-      if (sandbox.state !== 'running') throw stateError(sandbox, 'running');
+      if (sandbox.state !== 'running' && !sandbox.parked) throw stateError(sandbox, 'running');
       ({ nodeId } = sandbox);
     }
     throw new OffshootError('unavailable', `sandbox ${id} keeps stopping`);
@@ -121,15 +166,15 @@ export class Router {
   private async awake(located: Located): Promise<Located> {
     const { sandbox } = located;
     if (!wakesOnDemand(sandbox)) return located;
-    await this.wake(sandbox);
-    return this.locate(sandbox.project, sandbox.id, true);
+    const woken = await this.wake(sandbox);
+    return woken ? { ...located, sandbox: woken } : this.locate(sandbox.project, sandbox.id, true);
   }
 
   /** All the requests that wait for one sandbox share one poll. */
   private async afterPause(located: Located, advice: string): Promise<Located> {
     const { project, id } = located.sandbox;
     const deadline = performance.now() + MAX_PAUSE_WAIT_MS;
-    while (located.sandbox.state === 'paused') {
+    while (located.sandbox.state === 'paused' && !located.sandbox.parked) {
       if (performance.now() > deadline) {
         throw new OffshootError('wrong_state', `sandbox ${id} is still paused; ${advice}`);
       }

@@ -5,26 +5,31 @@ import type { Dispatcher } from './dispatcher';
 /** Or a short timeout would pause it again under the request that woke it. */
 const MIN_AWAKE_MS = 300_000;
 
-export const wakesOnDemand = ({ state, autoResume, diskOnly }: Sandbox) =>
-  state === 'paused' && autoResume && !diskOnly;
+/** Gives the running sandbox, or nothing if somebody else changed it first. */
+export type Wake = (sandbox: Sandbox) => Promise<Sandbox | undefined>;
 
-/** Resumes a sandbox that has `autoResume`, within its project's quota. Requests share one resume. */
-export function wakerOf(guard: Guard, dispatcher: () => Dispatcher) {
-  const waking = new Map<string, Promise<void>>();
+export const wakesOnDemand = ({ state, parked, autoResume, diskOnly }: Sandbox) =>
+  state === 'paused' && (parked || (autoResume && !diskOnly));
 
-  async function resume({ id, project, timeoutMs }: Sandbox): Promise<void> {
-    const request = { id, timeoutMs: timeoutMs && Math.max(timeoutMs, MIN_AWAKE_MS) };
+/** Resumes a sandbox that is parked or has `autoResume`, within its project's quota. Requests share one resume. */
+export function wakerOf(guard: Guard, dispatcher: () => Dispatcher): Wake {
+  const waking = new Map<string, ReturnType<Wake>>();
+
+  const resume: Wake = async ({ id, project, parked, timeoutMs }) => {
+    const request = parked
+      ? { id }
+      : { id, timeoutMs: timeoutMs && Math.max(timeoutMs, MIN_AWAKE_MS) };
     try {
-      await dispatcher().call(guard.platformIn(project), 'sandbox.resume', request);
+      return await dispatcher().call(guard.platformIn(project), 'sandbox.resume', request);
     } catch (error) {
-      // Somebody else was quicker.
       if (!hasCode(error, 'wrong_state')) throw error;
+      return undefined;
     } finally {
       waking.delete(id);
     }
-  }
+  };
 
-  return (sandbox: Sandbox): Promise<void> => {
+  return (sandbox) => {
     const resuming = waking.get(sandbox.id) ?? resume(sandbox);
     waking.set(sandbox.id, resuming);
     return resuming;

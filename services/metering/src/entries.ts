@@ -12,6 +12,7 @@ export const runEntry = z.object({
   vcpus: z.number(),
   memoryMib: z.number(),
   labels: z.record(z.string(), z.string()),
+  groupId: z.string().optional(),
   run,
 });
 export type RunEntry = z.infer<typeof runEntry>;

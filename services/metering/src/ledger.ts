@@ -45,7 +45,7 @@ export class Ledger {
     const { id: sandboxId, project, template, nodeId, vcpus, memoryMib, labels } = sandbox;
     const entry: RunEntry = {
       ...{ version: 1, sandboxId, template, nodeId },
-      ...{ vcpus, memoryMib, labels, run },
+      ...{ vcpus, memoryMib, labels, groupId: sandbox.group?.id, run },
     };
     const written = await this.change(`${project}.${sandboxId}.${run.number}`, (found) => {
       const ends = run.endedAt !== null && runEntry.safeParse(found).data?.run.endedAt === null;

@@ -36,7 +36,9 @@ await runService('metering', schema, async ({ settings, bus, log }) => {
     'rate.list': async () => ({ cards: await rates.list() }),
     'rate.set': (request, { operationId }) => rates.set(request, operationId),
   });
-  bus.serve(meteringCalls.spent, async ({ project }) => ({ usd: await usage.spent(project) }));
+  bus.serve(meteringCalls.spent, async ({ project, groupId }) => ({
+    usd: await usage.spent(project, groupId),
+  }));
   return {
     async stop() {
       // They may be waiting for a service that has stopped, and each of their steps stands alone.

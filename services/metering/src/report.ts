@@ -18,12 +18,15 @@ const isPeriod = (by: string): by is Period => Object.hasOwn(PERIODS, by);
 const labelOf = (labels: Record<string, string>, name: string) =>
   Object.hasOwn(labels, name) ? (labels[name] ?? null) : null;
 
-function isSelected(charge: Charge, { sandboxId, template, labels = {} }: UsageSelection) {
+function isSelected(charge: Charge, selection: UsageSelection) {
+  const { sandboxId, groupId, template, labels = {} } = selection;
   const wanted = Object.entries(labels);
-  if (!('run' in charge)) return (sandboxId ?? template) === undefined && wanted.length === 0;
+  if (!('run' in charge))
+    return (sandboxId ?? groupId ?? template) === undefined && wanted.length === 0;
   const { run } = charge;
   return (
     (sandboxId ?? run.sandboxId) === run.sandboxId &&
+    (groupId ?? run.groupId) === run.groupId &&
     (template ?? run.template) === run.template &&
     wanted.every(([name, value]) => labelOf(run.labels, name) === value)
   );
@@ -34,6 +37,7 @@ function groupOf(by: string, charge: Charge, part: Span): string | null {
   if (isPeriod(by)) return nameOfPeriod(by, part.fromMs);
   if (!('run' in charge)) return null;
   if (by === 'sandbox') return charge.run.sandboxId;
+  if (by === 'group') return charge.run.groupId ?? null;
   if (by === 'template') return charge.run.template;
   return labelOf(charge.run.labels, by.slice(LABEL_GROUP.length));
 }

@@ -2,7 +2,7 @@ import { formatUsd, token, type Picodollars, type UsageSelection } from '@offsho
 import { KeyedQueue } from '@offshoot/service';
 import { LRUCache } from 'lru-cache';
 import { Charges, type Charge } from './charges';
-import type { Horizons } from './horizon';
+import type { Horizon, Horizons } from './horizon';
 import type { Ledger } from './ledger';
 import { periodAt } from './periods';
 import type { Rates } from './rates';
@@ -12,21 +12,41 @@ import { Tariff, type Span } from './tariff';
 
 const ACCOUNTS_KEPT = 10_000;
 
-/** A project's cost in one month, up to a revision of the ledger. */
+const ALL_TIME: Span = { fromMs: 0, toMs: Infinity };
+
+const groupOf = (charge: Charge) => ('run' in charge ? charge.run.groupId : undefined);
+
+/** A project's cost in one span of time, up to a revision of the ledger. */
 class Account {
   revision = 0;
-  ended: Picodollars = 0n;
-  readonly charges = new Charges((charge) => (this.ended += this.costOf(charge)));
+  readonly charges = new Charges((charge) => this.add(charge));
+  /** By group, and in all under undefined. */
+  private readonly ended = new Map<string | undefined, Picodollars>();
 
   constructor(
-    /** It holds for one month and one list of rate cards. */
+    /** It holds for one span and one list of rate cards. */
     readonly terms: string,
-    private readonly month: Span,
+    private readonly span: Span,
     private readonly tariff: Tariff,
   ) {}
 
-  costOf(charge: Charge): Picodollars {
-    const part = overlap(charge, this.month);
+  total(horizon: Horizon, groupId: string | undefined): Picodollars {
+    let cost = this.ended.get(groupId) ?? 0n;
+    for (const charge of this.charges.rest(horizon)) {
+      if (groupId === undefined || groupId === groupOf(charge)) cost += this.costOf(charge);
+    }
+    return cost;
+  }
+
+  private add(charge: Charge): void {
+    const cost = this.costOf(charge);
+    for (const key of new Set([undefined, groupOf(charge)])) {
+      this.ended.set(key, (this.ended.get(key) ?? 0n) + cost);
+    }
+  }
+
+  private costOf(charge: Charge): Picodollars {
+    const part = overlap(charge, this.span);
     return part ? costOf(this.tariff, charge, part) : 0n;
   }
 }
@@ -57,23 +77,25 @@ export class Usage {
     return report.finish(request);
   }
 
-  /** This calendar month's cost. It reads only what the ledger has gained since the last time. */
-  spent(project: string): Promise<string> {
-    return this.turns.run(project, async () => {
+  /**
+   * This calendar month's cost, or all of a group's. It reads only what the ledger has gained since
+   * the last time.
+   */
+  spent(project: string, groupId?: string): Promise<string> {
+    const key = groupId === undefined ? project : `${project} groups`;
+    return this.turns.run(key, async () => {
       const [cards, horizon] = await Promise.all([this.rates.list(), this.horizons.current()]);
-      const month = periodAt('month', horizon.nowMs);
-      const terms = `${month.fromMs} ${cards.length}`;
-      const kept = this.accounts.get(project);
-      const account = kept?.terms === terms ? kept : new Account(terms, month, new Tariff(cards));
+      const span = groupId === undefined ? periodAt('month', horizon.nowMs) : ALL_TIME;
+      const terms = `${span.fromMs} ${cards.length}`;
+      const kept = this.accounts.get(key);
+      const account = kept?.terms === terms ? kept : new Account(terms, span, new Tariff(cards));
       // A read that fails has added an unknown part.
-      this.accounts.delete(project);
+      this.accounts.delete(key);
       account.revision = await this.ledger.read({ project, after: account.revision }, (entry) =>
         account.charges.take(entry),
       );
-      this.accounts.set(project, account);
-      let cost = account.ended;
-      for (const charge of account.charges.rest(horizon)) cost += account.costOf(charge);
-      return formatUsd(cost);
+      this.accounts.set(key, account);
+      return formatUsd(account.total(horizon, groupId));
     });
   }
 }

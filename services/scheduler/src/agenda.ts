@@ -15,7 +15,7 @@ if input.forMs then redis.call('ZADD', '${keys.agenda}', 'XX', now + input.forMs
 else redis.call('ZREM', '${keys.agenda}', input.job) end`;
 
 export interface Job {
-  kind: 'sandbox' | 'fork' | 'node';
+  kind: 'sandbox' | 'fork' | 'group' | 'node';
   id: string;
 }
 

@@ -11,8 +11,10 @@ import {
   type Caller,
   type ParsedRequestOf,
   type Sandbox,
+  type Sizes,
   type SnapshotManifest,
 } from '@offshoot/contracts';
+import type { z } from 'zod';
 import { amended } from './confine';
 import { historyOf, withFirstStep } from './history/first-step';
 import type { Parts } from './parts';
@@ -21,6 +23,7 @@ import { newRecord, type Birth, type SandboxRecord } from './record';
 import { requireOrigin } from './sources';
 
 type CreateRequest = ParsedRequestOf<'sandbox.create'>;
+type Resolved = z.output<typeof snapshotStoreCalls.resolve.result>;
 
 const UNRELATED = { parentId: null, parentStep: null, group: null };
 
@@ -34,13 +37,14 @@ export function launch(
   parts: Parts,
   id: string,
   plan: () => Promise<{ birth: Omit<Birth, 'id'>; start: Omit<Start, 'intent'> }>,
+  member: SandboxRecord['member'] = null,
 ): Promise<Sandbox> {
   const { settler, placer } = parts;
   return settler.turn(id, async (found) => {
     const earlier = found && (await settler.atRest(found));
     if (earlier && !earlier.abandoned) return (await withFirstStep(parts, earlier)).sandbox;
     const { birth, start } = await plan();
-    const notes = { abandoned: false, warmKey: start.needs.warmKey };
+    const notes = { abandoned: false, warmKey: start.needs.warmKey, member };
     const intent = ({ sandbox }: SandboxRecord) =>
       ({ state: 'starting', epoch: sandbox.epoch + 1, cause: null, notes }) as const;
     const record = newRecord({ ...birth, id }, earlier, new Date());
@@ -53,7 +57,7 @@ export function launch(
 async function fromSnapshot(
   parts: Parts,
   { snapshot, stored }: { snapshot: SnapshotManifest; stored: boolean },
-  request: CreateRequest,
+  request: Sizes,
 ) {
   const { id, nodeId: originId, vmm } = snapshot;
   const sizes = sizesOf(snapshot);
@@ -72,6 +76,13 @@ function fromImage(from: Bootable) {
   const top = from.image.layers.at(-1);
   const needs = { memoryMib: from.shape.memoryMib, warmKey: top ? warmKeyOf(top.digest) : null };
   return { sizes: sizesOf(from), needs, from };
+}
+
+/** What a template's guests start from, and what they need. */
+export async function originOf(parts: Parts, source: Resolved, sizes: Sizes) {
+  return 'image' in source
+    ? fromImage(bootableOf(source.image, sizes, source.sizes))
+    : fromSnapshot(parts, source, sizes);
 }
 
 export function create(parts: Parts, request: CreateRequest, caller: Caller): Promise<Sandbox> {
@@ -94,10 +105,7 @@ export function create(parts: Parts, request: CreateRequest, caller: Caller): Pr
       const source = await resolving;
       // Until the records are whole, nobody knows who has which volume.
       if (volumes.length > 0) await parts.records.whole();
-      const { sizes, needs, from } =
-        'image' in source
-          ? fromImage(bootableOf(source.image, request, source.sizes))
-          : await fromSnapshot(parts, source, request);
+      const { sizes, needs, from } = await originOf(parts, source, request);
       return {
         birth: { project, template, labels, ...UNRELATED, ...sizes, ...policies },
         start: { needs, from, ticket, quota, clone: { env } },

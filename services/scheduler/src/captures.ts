@@ -59,6 +59,22 @@ export async function makerFor(parts: Parts, record: SandboxRecord): Promise<str
   return maker.id;
 }
 
+/** Of a running sandbox's guest, or else of its latest snapshot. In its turn. */
+export async function makeTemplate(
+  parts: Parts,
+  record: SandboxRecord,
+  as: { snapshotId: string; name: string },
+): Promise<void> {
+  const { id, state, volumes } = record.sandbox;
+  if (volumes.length > 0) {
+    const message = `sandbox ${id} has volumes, which no template or group may hold; fork it instead`;
+    throw new OffshootError('wrong_state', message);
+  }
+  const pausedAs = state === 'running' ? null : (record.snapshots.latest?.id ?? null);
+  const request = { ...leaseOf(record), pausedAs, ...as };
+  await parts.bus.call(vmHostCalls.snapshot, request, await makerFor(parts, record));
+}
+
 export async function snapshot(
   parts: Parts,
   { id, name, durable }: ParsedRequestOf<'sandbox.snapshot'>,
@@ -74,15 +90,7 @@ export async function snapshot(
     throw new OffshootError('already_exists', `there is already a template "${name}"`);
   }
   if (!taken) {
-    await capture(parts, id, caller, async (record) => {
-      if (record.sandbox.volumes.length > 0) {
-        const message = `sandbox ${id} has volumes, which no template may hold; fork it instead`;
-        throw new OffshootError('wrong_state', message);
-      }
-      const pausedAs = record.sandbox.state === 'paused' ? record.sandbox.snapshotId : null;
-      const request = { ...leaseOf(record), pausedAs, snapshotId, name };
-      return bus.call(vmHostCalls.snapshot, request, await makerFor(parts, record));
-    });
+    await capture(parts, id, caller, (record) => makeTemplate(parts, record, { snapshotId, name }));
   }
   const made = async () => {
     const template = await find();

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import {
-  derivedId,
+  DEFAULT_TIMEOUT_MS,
   randomId,
   vmHostCalls,
   type Caller,
@@ -15,9 +15,10 @@ import { sourceOfStep } from './history/states';
 import type { OpenFork } from './open-forks';
 import type { Parts } from './parts';
 import { rank } from './placement';
-import { hasGuest, leaseOf, type SandboxRecord } from './record';
+import { leaseOf, type SandboxRecord } from './record';
 import { latestOf, type Source } from './sources';
 import { requireHeard } from './transitions';
+import { abandon, abandonIfOpen, childIds, dropForkPoint } from './undo-fork';
 
 const POLL_MS = 50;
 
@@ -27,53 +28,6 @@ type Request = ParsedRequestOf<'sandbox.fork'>;
 interface Begun extends Source {
   open: OpenFork;
   parent: Sandbox;
-}
-
-const childIds = (operationId: string, count: number) =>
-  Array.from({ length: count }, (_, n) => derivedId(operationId, `child ${n}`));
-
-function dropForkPoint({ bus }: Parts, { forkPointId: snapshotId, nodeId }: OpenFork): void {
-  // If this fails, the node drops the fork point by itself later.
-  if (snapshotId) bus.call(vmHostCalls.drop, { snapshotId }, nodeId).catch(() => undefined);
-}
-
-/**
- * Deletes what there is of a fork that did not complete. It stays open until each guest is known to
- * have ended, because a retry gives the same ids to new ones.
- */
-async function abandon(parts: Parts, open: OpenFork): Promise<void> {
-  const { records, settler, forks } = parts;
-  const why = { cause: 'its fork failed', notes: { abandoned: true } };
-  dropForkPoint(parts, open);
-  const deletions = childIds(open.operationId, open.count).map((id) =>
-    settler.turn(id, async (child) => {
-      if (!child || (child.abandoned && child.sandbox.state === 'deleted')) return;
-      const state = hasGuest(child.sandbox.state) ? 'deleting' : 'deleted';
-      await settler.settle(await records.save(child, { ...why, state }, { ifFork: open }));
-    }),
-  );
-  try {
-    await Promise.allSettled(deletions);
-    await Promise.all(deletions);
-    await forks.close(open);
-  } catch (error) {
-    forks.leave(open);
-    throw error;
-  }
-}
-
-/** Undoes a fork that a fault cut short. False if another replica is at work on it. */
-async function abandonIfOpen(parts: Parts, operationId: string): Promise<boolean> {
-  const open = await parts.forks.takeOver(operationId);
-  if (open && open !== 'held') await abandon(parts, open);
-  return open !== 'held';
-}
-
-/** Clears up after a fork that a fault cut short. One that is under way is left alone. */
-export async function clearFork(parts: Parts, operationId: string): Promise<void> {
-  const { turns } = parts.forks;
-  if (!turns.busy(operationId))
-    await turns.run(operationId, () => abandonIfOpen(parts, operationId));
 }
 
 /** Opens the fork and captures the parent. Null if something changed since it was read. */
@@ -132,7 +86,9 @@ async function startChildren(
 ): Promise<Sandbox[]> {
   const { open, parent, from } = begun;
   const { id: parentId, project, template, vcpus, memoryMib, diskMib } = parent;
-  const { timeoutMs = parent.timeoutMs, onTimeout = parent.onTimeout } = request;
+  // A member's deadline is its group's, which a child is not part of.
+  const inherited = parent.timeoutMs ?? (parent.group && DEFAULT_TIMEOUT_MS);
+  const { timeoutMs = inherited, onTimeout = parent.onTimeout } = request;
   const { onLost = parent.onLost, checkpointEveryMs = parent.checkpointEveryMs } = request;
   const birth = {
     ...{ parentId, project, template, vcpus, memoryMib, diskMib },
@@ -150,9 +106,10 @@ async function startChildren(
   const firstIds = await homes(parts, begun, request);
   // A child of a spread that finds its node full should not be drawn to its parent's.
   const needs = request.spread ? { ...begun.needs, originId: undefined } : begun.needs;
+  const clone = { env: {}, stopProcesses: request.stopProcesses };
   const failures: unknown[] = [];
   const starts = childIds(open.operationId, open.count).map((id, n) => {
-    const start = { from, needs, quota, clone: { env: {} }, firstId: firstIds[n], ifFork: open };
+    const start = { from, needs, quota, clone, firstId: firstIds[n], ifFork: open };
     const started = parts.queue.run(
       request.queueMs,
       (ticket) => launch(parts, id, () => Promise.resolve({ birth, start: { ...start, ticket } })),

@@ -16,19 +16,24 @@ export function wantsRecovery({ sandbox, snapshots, loss, moving }: SandboxRecor
   return snapshots.stored !== null || (snapshots.latest !== null && loss === 'ended');
 }
 
+/** Whether a group's lost member is to start over. */
+export function wantsReplacement({ sandbox, member, loss, moving }: SandboxRecord): boolean {
+  if (sandbox.state !== 'lost' || !member) return false;
+  return !member.engaged || (member.replace && (loss !== 'stranded' || moving !== null));
+}
+
 /** When upkeep must next look at the sandbox. */
 export function attentionMs(record: SandboxRecord): number {
-  const { state, updatedAt, deadline, checkpointEveryMs } = record.sandbox;
+  const { state, parked, updatedAt, deadline, checkpointEveryMs } = record.sandbox;
   const isUnready = record.confining || lacksFirstStep(record);
   const isUnfinished = state === 'paused' ? record.moving : state === 'running' && isUnready;
   if (!isAtRest(state) || isUnfinished) {
     return Date.parse(updatedAt) + FIRST_LOOK_MS;
   }
-  if (state !== 'running') return wantsRecovery(record) ? record.dueMs : Infinity;
-  return Math.min(
-    deadline === null ? Infinity : Date.parse(deadline),
-    checkpointEveryMs === null ? Infinity : record.dueMs,
-  );
+  const deadlineMs = deadline === null ? Infinity : Date.parse(deadline);
+  if (parked) return deadlineMs;
+  if (state === 'running') return Math.min(deadlineMs, checkpointEveryMs ? record.dueMs : Infinity);
+  return wantsRecovery(record) || wantsReplacement(record) ? record.dueMs : Infinity;
 }
 
 function tiedTo({ sandbox: { state, nodeId }, snapshots, loss }: SandboxRecord) {

@@ -28,7 +28,7 @@ export const keys = {
   starting: (nodeId: string) => `scheduler:starting:${nodeId}`,
   /** Set of the paused and lost sandboxes whose state changes if the node dies or returns. */
   tied: (nodeId: string) => `scheduler:tied:${nodeId}`,
-  /** Sorted set of `sandbox <id>`, `fork <id>` and `node <id>`, by when each needs attention. */
+  /** Sorted set of `sandbox`, `fork`, `group` or `node`, and an id, by when each needs attention. */
   agenda: 'scheduler:agenda',
   /** Hash of the forks that have neither completed nor been undone, by operation id. */
   forks: 'scheduler:forks',
@@ -36,6 +36,12 @@ export const keys = {
   pins: (id: string) => `scheduler:pins:${id}`,
   /** Sorted set of the starts that wait for room, by arrival. */
   queue: 'scheduler:queue',
+  /** A group's record, as JSON. A deleted group's expires. */
+  group: (id: string) => `scheduler:group:${id}`,
+  /** Sorted set of `<createdAt> <id>`, in text order. */
+  groupsOf: (project: string) => `scheduler:groups:${project}`,
+  /** Sorted set of `<holder> <project> <count>`: the groups that wait or are starting, by arrival. */
+  groupLine: 'scheduler:group-line',
   /** List of events that JetStream does not have yet, oldest first. */
   outbox: 'scheduler:outbox',
   /** Set of the nodes' ids. */

@@ -10,6 +10,11 @@ import { update } from './confine';
 import { remove } from './deletion';
 import { drain, removeNode, undrain } from './drain';
 import { fork } from './fork';
+import { createGroup } from './groups/create';
+import { Groups } from './groups/groups';
+import { Line } from './groups/line';
+import { engage, withMembers } from './groups/members';
+import { deleteGroup, requireThere, updateGroup } from './groups/tend';
 import { Heartbeats } from './heartbeats';
 import { addStep } from './history/add-step';
 import { exportSteps, getStep, listSteps } from './history/reading';
@@ -23,7 +28,7 @@ import { Mounts } from './mounts';
 import { Nodes } from './nodes';
 import { OpenForks } from './open-forks';
 import { startOutbox } from './outbox';
-import { serveParking } from './parking';
+import { park, woken } from './parking';
 import { watchPersistence } from './persistence';
 import { Placer } from './placer';
 import { setPort } from './ports';
@@ -77,7 +82,8 @@ await runService('scheduler', schema, async ({ settings, bus, log }) => {
     new Mounts(scripts),
     new Samples(scripts),
   ];
-  const parts = { ...base, settler, placer, queue, forks, rebuild, quotas, mounts };
+  const [groups, line] = [new Groups(scripts), new Line(scripts, replica)];
+  const parts = { ...base, settler, placer, queue, forks, rebuild, quotas, mounts, groups, line };
   const upkeep = new Upkeep(parts, new Agenda(scripts), heartbeats, locks);
   gauge('offshoot.scheduler.queued', 'Starts that wait for room', () => queue.waiting);
   gauge('offshoot.scheduler.nodes', 'Nodes, by state', async () => {
@@ -110,6 +116,15 @@ await runService('scheduler', schema, async ({ settings, bus, log }) => {
     'history.list': (request, { project }) => listSteps(parts, project, request),
     'history.get': (request, { project }) => getStep(parts, project, request),
     'history.export': (request, { project }) => exportSteps(parts, project, request),
+    'group.create': (request, caller) => createGroup(parts, request, caller),
+    'group.list': (request, { project }) => groups.list(project, request),
+    'group.update': (request, caller) => updateGroup(parts, request, caller),
+    'group.delete': ({ id }, caller) => deleteGroup(parts, id, caller),
+    async 'group.get'({ id }, { project }) {
+      const { group } = await groups.get(project, id);
+      requireThere(group);
+      return withMembers(parts, group);
+    },
     'sandbox.update': (request, caller) => update(parts, request, caller),
     async 'sandbox.metrics'({ id, from }, { project }) {
       const { sandbox } = await records.get(project, id);
@@ -153,7 +168,11 @@ await runService('scheduler', schema, async ({ settings, bus, log }) => {
   bus.serve(schedulerCalls.peek, ({ id }) => peek(parts, id));
   bus.serve(schedulerCalls.review, (request) => review(parts, request));
   bus.serve(schedulerCalls.addStep, (request) => addStep(parts, request));
-  serveParking(parts);
+  bus.serve(schedulerCalls.park, ({ sandboxId, cause, epoch }) =>
+    park(parts, sandboxId, cause, epoch).then(() => ({})),
+  );
+  bus.serve(schedulerCalls.woken, (leases) => woken(parts, leases));
+  bus.serve(schedulerCalls.engage, ({ project, id }) => engage(parts, project, id));
   bus.serve(schedulerCalls.pickNode, () => placer.pickForErrand());
   bus.serve(schedulerCalls.changed, ({ sandboxId }) => settler.check(sandboxId).then(() => ({})));
   bus.serve(schedulerCalls.locate, (request) => locate(parts, request));

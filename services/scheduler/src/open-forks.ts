@@ -3,6 +3,7 @@ import { viaRedis } from '@offshoot/redis';
 import { KeyedQueue } from '@offshoot/service';
 import { z } from 'zod';
 import { CLAIM_MS } from './agenda';
+import { APPLY } from './indexes';
 import { keys } from './keys';
 import type { Replica } from './replica';
 import { luaKey, type Scripts } from './scripts';
@@ -17,6 +18,8 @@ const openFork = z.object({
   forkPointId: z.string().optional(),
   /** The parent, if the snapshot is its own pause. */
   pinnedOf: z.string().optional(),
+  /** It is the start of a group, whose members may come from a template that was made for it. */
+  group: z.object({ project: z.string(), ownTemplate: z.string().nullable() }).optional(),
   holder: z.string().default(''),
 });
 type Fields = Omit<z.infer<typeof openFork>, 'version' | 'holder'>;
@@ -45,13 +48,14 @@ redis.call('ZADD', '${keys.agenda}', now + ${CLAIM_MS}, 'fork ' .. id)
 if input.pin then redis.call('HSET', input.pin.key, id, input.pin.snapshotId) end
 return 1`;
 
-const CLOSE = `
+const CLOSE = `${APPLY}
 local id = input.operationId
 local json = redis.call('HGET', '${keys.forks}', id)
 if json and json ~= input.json then return 0 end
 redis.call('HDEL', '${keys.forks}', id)
 redis.call('ZREM', '${keys.agenda}', 'fork ' .. id)
 if input.pins then redis.call('HDEL', input.pins, id) end
+if json then apply(input.along) end
 return json and 1 or 0`;
 
 /** The forks that have neither completed nor been undone. One replica at a time holds each. */
@@ -96,10 +100,10 @@ export class OpenForks {
     this.replica.letGo(() => this.scripts.run(SWAP, input));
   }
 
-  /** Fails unless the fork was still ours. */
-  async close({ operationId, json, pinnedOf }: OpenFork): Promise<void> {
+  /** Fails unless the fork was still ours. The commands `along` run only if it was. */
+  async close({ operationId, json, pinnedOf }: OpenFork, along: string[][] = []): Promise<void> {
     const pins = pinnedOf === undefined ? undefined : keys.pins(pinnedOf);
-    if ((await this.scripts.run(CLOSE, { operationId, json, pins })) === 1) return;
+    if ((await this.scripts.run(CLOSE, { operationId, json, pins, along })) === 1) return;
     throw new OffshootError('unavailable', 'the fork was interrupted');
   }
 

@@ -1,5 +1,7 @@
 import type { Bus } from '@offshoot/bus';
 import type { Logger } from '@offshoot/telemetry';
+import type { Groups } from './groups/groups';
+import type { Line } from './groups/line';
 import type { Steps } from './history/steps';
 import type { Limits } from './limits';
 import type { Mounts } from './mounts';
@@ -27,4 +29,6 @@ export interface Parts {
   forks: OpenForks;
   rebuild: Rebuild;
   steps: Steps;
+  groups: Groups;
+  line: Line;
 }

@@ -41,10 +41,14 @@ const mismatch = ({ status }: Node, { vmm }: Needs) =>
 export const couldRun = (node: Node, needs: Needs) =>
   (needs.onlyId ?? node.id) === node.id && isBigEnough(node, needs) && !mismatch(node, needs);
 
-export const hasRoom = ({ status, guests, starting, spareMib }: Node) =>
-  status.state === 'ready' &&
-  guests < status.maxSandboxes &&
-  (starting + 1) * STARTING_GUEST_MIB <= spareMib;
+/** How many more guests the node would take now. */
+export function roomOn({ status, guests, starting, spareMib }: Node): number {
+  if (status.state !== 'ready') return 0;
+  const byMemory = Math.floor(spareMib / STARTING_GUEST_MIB) - starting;
+  return Math.max(0, Math.min(status.maxSandboxes - guests, byMemory));
+}
+
+export const hasRoom = (node: Node) => roomOn(node) > 0;
 
 /** How bad a place the node is for one more guest. */
 export function costOf(node: Node, { warmKey, originId }: Needs): number {

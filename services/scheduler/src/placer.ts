@@ -26,7 +26,7 @@ export interface Start {
   needs: Needs;
   ticket: Ticket;
   from: Bootable | SnapshotAt;
-  clone: { env: Record<string, string> } | null;
+  clone: { env: Record<string, string>; stopProcesses?: boolean } | null;
   /** What the intent changes, besides the node. */
   intent: (before: SandboxRecord) => Change;
   /** Tried before any other is considered. */

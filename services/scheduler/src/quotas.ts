@@ -25,9 +25,11 @@ end`;
 
 const keysOf = (project: string) => ({ use: keys.use(project), all: keys.project(project) });
 
+type Demander = Pick<Sandbox, 'project' | 'vcpus' | 'memoryMib'>;
+
 /** What `count` more guests like this one take, of the things that the quota limits. */
 export function demandOf(
-  { project, vcpus, memoryMib }: Sandbox,
+  { project, vcpus, memoryMib }: Demander,
   quota: Quota | undefined,
   { isNew, count = 1 }: { isNew: boolean; count?: number },
 ) {
@@ -61,11 +63,11 @@ export class Quotas {
     return fields.filter((field) => !field.startsWith('+'));
   }
 
-  /** Refuses a fork that cannot fit, before its parent is stalled. It reserves nothing. */
-  async requireRoom(parent: Sandbox, quota: Quota | undefined, count: number): Promise<void> {
-    const demand = demandOf(parent, quota, { isNew: true, count });
+  /** Refuses a fork or a group that cannot fit, before a parent is stalled. It reserves nothing. */
+  async requireRoom(each: Demander, quota: Quota | undefined, count: number): Promise<void> {
+    const demand = demandOf(each, quota, { isNew: true, count });
     const over =
       demand && (await this.scripts.run<string>(`${EXCESS} return excess(input)`, demand));
-    if (over) throw overQuota(parent.project, over);
+    if (over) throw overQuota(each.project, over);
   }
 }

@@ -29,6 +29,10 @@ const notes = z.object({
       /** The step that its owner takes it back to. */
       step: z.number().optional(),
       snapshots: lineage.optional(),
+      /** It wakes from being parked, so its timeout does not begin anew. */
+      keepsDeadline: z.boolean().optional(),
+      /** It starts over from its group's state. */
+      replaces: z.boolean().optional(),
       /** Where the sandbox was, and is again if the resume fails. */
       fromNodeId: z.string().optional(),
     })
@@ -51,6 +55,8 @@ const notes = z.object({
   warmKey: z.string().nullable().default(null),
   /** The number of its next step. */
   nextStep: z.number().default(0),
+  /** Of a group's member: whether it has had a request, and is to be replaced even so. */
+  member: z.object({ engaged: z.boolean(), replace: z.boolean() }).nullable().default(null),
 });
 
 const current = notes.extend({
@@ -90,6 +96,7 @@ type Settable =
   | 'onTimeout'
   | 'publicPorts'
   | 'step'
+  | 'parked'
   | keyof Confines;
 
 export type Change = Partial<Pick<Sandbox, Settable>> & {
@@ -139,6 +146,7 @@ function completeResume(record: SandboxRecord, cause: string | null): void {
   record.snapshots = resuming.snapshots ?? record.snapshots;
   sandbox.timeoutMs = resuming.timeoutMs;
   record.confining = false;
+  if (resuming.replaces && !record.member?.engaged) return;
   // A guest that boots has forgotten its commands too.
   const goesBack = resuming.rewinds || resuming.step !== undefined;
   if (goesBack || record.snapshots.latest?.diskOnly) record.rewoundAt = at;
@@ -146,8 +154,12 @@ function completeResume(record: SandboxRecord, cause: string | null): void {
     sandbox.step = record.snapshots.latest?.step ?? sandbox.step;
     record.branchedAt = record.nextStep;
   }
+  if (resuming.replaces && sandbox.group) {
+    sandbox.group = { ...sandbox.group, replaced: sandbox.group.replaced + 1 };
+    sandbox.step &&= 0;
+  }
   if (!resuming.rewinds) return;
-  const capturedAt = record.snapshots.latest?.capturedAt ?? at;
+  const capturedAt = record.snapshots.latest?.capturedAt ?? sandbox.createdAt;
   const count = (recovery?.count ?? 0) + 1;
   sandbox.recovery = { count, at, capturedAt, cause: cause ?? 'it was lost' };
 }
@@ -177,14 +189,15 @@ export function applyChange(
   const record = { ...before, ...notes, sandbox: next };
   const { state } = next;
   let { run } = before;
+  const freshDeadline = ({ timeoutMs } = next) =>
+    timeoutMs === null ? null : new Date(now.getTime() + timeoutMs).toISOString();
 
   if (state === 'running') {
     completeResume(record, before.sandbox.cause);
-    if (run === null || restartTimeout) {
-      const { timeoutMs } = next;
-      const fresh = timeoutMs === null ? null : new Date(now.getTime() + timeoutMs).toISOString();
-      next.deadline = record.moving ? record.moving.deadline : fresh;
+    if ((run === null && !record.resuming?.keepsDeadline) || restartTimeout) {
+      next.deadline = record.moving ? record.moving.deadline : freshDeadline();
     }
+    next.parked = false;
     if (before.sandbox.state !== 'running') next.cause = fields.cause ?? null;
     record.run = run ??= { number: next.sequence, startedAt: updatedAt, endedAt: null };
     record.moving = null;
@@ -194,7 +207,11 @@ export function applyChange(
       completeResume(record, before.sandbox.cause);
       record.snapshots = notes.snapshots;
     }
-    next.deadline = null;
+    // Nobody asked for that pause, so the sandbox goes on when it can, as after a move.
+    if (next.parked && notes?.loss === 'stranded') record.moving = { deadline: next.deadline };
+    next.parked &&= state === 'paused';
+    if (!next.parked) next.deadline = null;
+    else if (restartTimeout) next.deadline = freshDeadline();
     // The node's clock may be behind ours, and a run never ends before it began.
     const endedAt = stoppedAt ?? updatedAt;
     if (run) run = { ...run, endedAt: endedAt > run.startedAt ? endedAt : run.startedAt };
@@ -245,7 +262,7 @@ export const recordOf = (sandbox: Sandbox): SandboxRecord => ({
     confining: false,
   },
   ...{ loss: 'ended', moving: null, rebuilt: false, warmKey: null, dueMs: 0, setbacks: 0 },
-  ...{ nextStep: 0, branchedAt: 0 },
+  ...{ nextStep: 0, branchedAt: 0, member: null },
 });
 
 /** A sandbox yet to be placed. It continues the counters of an abandoned one of the same id. */

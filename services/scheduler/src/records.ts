@@ -19,7 +19,7 @@ import type { Replica } from './replica';
 import { luaKey, STARTING_GUEST_MIB, type Scripts } from './scripts';
 
 /** As long as an idempotency key lasts, so that a late retry still finds what it made. */
-const TOMBSTONE_SECONDS = 24 * 3600;
+export const TOMBSTONE_SECONDS = 24 * 3600;
 /** A page must fit one message. */
 const MAX_PAGE_BYTES = 768 * 1024;
 const SCAN_PAGE = 200;
@@ -185,11 +185,13 @@ export class Records {
     project: string,
     request: ParsedRequestOf<'sandbox.list'>,
   ): Promise<ResultOf<'sandbox.list'>> {
-    const { state, labels = {}, template, createdSince, newestFirst, limit, after } = request;
+    const { state, labels = {}, template, groupId, createdSince } = request;
+    const { newestFirst, limit, after } = request;
     await this.whole();
     const matches = (sandbox: Sandbox) =>
       sandbox.state !== 'deleted' &&
       (state === undefined || sandbox.state === state) &&
+      (groupId === undefined || sandbox.group?.id === groupId) &&
       (template === undefined || sandbox.template === template) &&
       (createdSince === undefined || Date.parse(sandbox.createdAt) >= Date.parse(createdSince)) &&
       Object.entries(labels).every(([name, value]) => sandbox.labels[name] === value);

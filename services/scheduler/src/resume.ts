@@ -41,10 +41,13 @@ export async function restore(
 ): Promise<SandboxRecord> {
   const { ticket, operationId, timeoutMs = record.sandbox.timeoutMs, nodeId: onlyId } = how;
   const { quota, step } = how;
-  const { state, nodeId: fromNodeId } = record.sandbox;
+  const { state, nodeId: fromNodeId, parked, group } = record.sandbox;
   if (record.rebuilt) await parts.rebuild.requireFenced();
+  if (group && operationId !== undefined) await parts.groups.requireBudget(group.id);
   const { from, needs } = await latestOf(parts, record, snapshots);
-  const resuming = { timeoutMs, rewinds: state === 'lost', snapshots, fromNodeId, step };
+  const keepsDeadline = parked && how.timeoutMs === undefined;
+  const rewinds = state === 'lost';
+  const resuming = { timeoutMs, rewinds, snapshots, fromNodeId, step, keepsDeadline };
   // A resume that was asked for ends a move, and counts its timeout from now. A rewind does not.
   const moving = step === undefined ? null : record.moving;
   const asked = operationId === undefined ? {} : { operationId, moving };

@@ -10,6 +10,7 @@ import { awaitStored } from './durability';
 import { silenceOf } from './nodes';
 import type { Parts } from './parts';
 import { leaseOf, type Change, type SandboxRecord } from './record';
+import { resumeRecord } from './resume';
 import { changeToMatch } from './settler';
 
 const PAUSES_AT_ONCE = 32;
@@ -21,27 +22,39 @@ export async function requireHeard({ nodes }: Parts, nodeId: string) {
   return node;
 }
 
-/** Pauses a running sandbox, in its turn. `why` is written with the intent. */
+/** Pauses a running sandbox, in its turn. `why` is written with the intent. With `ifIdle` it may go on. */
 export async function pauseRecord(
   parts: Parts,
   record: SandboxRecord,
   why: Change,
-  diskOnly = false,
+  { diskOnly = false, ifIdle = false } = {},
 ): Promise<SandboxRecord> {
   const { bus, records, settler } = parts;
   const { nodeId } = record.sandbox;
   await requireHeard(parts, nodeId);
   const intent = await records.save(record, { ...why, state: 'pausing' });
   const status = await bus
-    .call(vmHostCalls.pause, { ...leaseOf(intent), diskOnly }, nodeId)
+    .call(vmHostCalls.pause, { ...leaseOf(intent), diskOnly, ifIdle }, nodeId)
     .catch(async (error: unknown) => {
       await settler.afterFailure(intent, error);
       throw error;
     });
   const change = changeToMatch(intent, status) ?? {};
   const paused = await records.save(intent, change, { hold: intent.moving !== null });
-  if (paused.sandbox.state !== 'paused') throw stateError(paused.sandbox, 'running');
+  if (paused.sandbox.state !== 'paused' && !ifIdle) throw stateError(paused.sandbox, 'running');
   return paused;
+}
+
+/** Makes a parked sandbox's pause an ordinary one, in its turn. Only its guest can sync its disk. */
+export async function pauseParked(
+  parts: Parts,
+  record: SandboxRecord,
+  why: Change,
+  diskOnly: boolean,
+): Promise<SandboxRecord> {
+  if (!diskOnly) return parts.records.save(record, { ...why, parked: false });
+  const awake = await parts.queue.run(0, (ticket) => resumeRecord(parts, record, { ticket }));
+  return pauseRecord(parts, awake, why, { diskOnly });
 }
 
 /** Whether this is a retry, and the first try reached `goal`. */
@@ -56,7 +69,8 @@ export async function pause(
   const why = { cause: null, notes: { operationId: caller.operationId, moving: null } };
   const paused = await parts.settler.inTurn(caller.project, id, (record) => {
     const { state } = record.sandbox;
-    if (state === 'running') return pauseRecord(parts, record, why, diskOnly);
+    if (state === 'running') return pauseRecord(parts, record, why, { diskOnly });
+    if (record.sandbox.parked) return pauseParked(parts, record, why, diskOnly);
     if (diskOnly && !record.sandbox.diskOnly) throw stateError(record.sandbox, 'running');
     if (state === 'paused' && record.moving) return parts.records.save(record, why);
     if (state === 'paused' && (durable || isDone(record, caller, 'paused'))) return record;

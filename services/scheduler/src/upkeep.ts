@@ -8,15 +8,17 @@ import { checkpointRecord } from './captures';
 import { applyConfines } from './confine';
 import { deleteRecord } from './deletion';
 import { finishMove } from './drain';
-import { clearFork } from './fork';
+import { replace } from './groups/members';
+import { tendGroup } from './groups/tend';
 import type { Heartbeats } from './heartbeats';
 import { withFirstStep } from './history/first-step';
-import { attentionMs, wantsRecovery } from './indexes';
+import { attentionMs, wantsRecovery, wantsReplacement } from './indexes';
 import type { Parts } from './parts';
 import { mourn, reconcile } from './reconcile';
 import { isAtRest, lacksFirstStep, type SandboxRecord } from './record';
 import { recoverRecord } from './resume';
-import { pauseRecord } from './transitions';
+import { pauseParked, pauseRecord } from './transitions';
+import { clearFork } from './undo-fork';
 
 const POLL_MS = 200;
 const MAX_JOBS = 256;
@@ -31,11 +33,14 @@ const deaths = counter(
 
 /** Does what is due for a sandbox, in its turn. */
 async function attend(parts: Parts, record: SandboxRecord): Promise<unknown> {
-  const { state, deadline, onTimeout, diskOnlyOnTimeout } = record.sandbox;
+  const { state, parked, deadline, onTimeout, diskOnlyOnTimeout: diskOnly } = record.sandbox;
   if (!isAtRest(state)) return parts.settler.settle(record);
   if (state === 'paused' && record.moving) return finishMove(parts, record);
   // It may have been paused or extended since it was entered.
   if (attentionMs(record) > Date.now()) return;
+  if (wantsReplacement(record)) {
+    return parts.queue.run(0, (ticket) => replace(parts, record, ticket));
+  }
   if (wantsRecovery(record)) {
     return inSpan('scheduler.recover', () =>
       parts.queue.run(0, (ticket) => recoverRecord(parts, record, { ticket })),
@@ -47,11 +52,12 @@ async function attend(parts: Parts, record: SandboxRecord): Promise<unknown> {
     return inSpan('scheduler.checkpoint', () => checkpointRecord(parts, record));
   }
   const why = { cause: 'its timeout passed' };
-  return inSpan('scheduler.timeout', () =>
-    onTimeout === 'pause'
-      ? pauseRecord(parts, record, why, diskOnlyOnTimeout)
-      : deleteRecord(parts, record, why),
-  );
+  return inSpan('scheduler.timeout', () => {
+    if (onTimeout === 'delete') return deleteRecord(parts, record, why);
+    return parked
+      ? pauseParked(parts, record, why, diskOnly)
+      : pauseRecord(parts, record, why, { diskOnly });
+  });
 }
 
 /** What the scheduler does unasked: timeouts, checkpoints, recovery, and mending after faults. */
@@ -103,6 +109,7 @@ export class Upkeep {
       sandbox: () => this.tendSandbox(id),
       node: () => this.tendNode(id),
       fork: () => clearFork(this.parts, id),
+      group: () => tendGroup(this.parts, id),
     }[kind];
     const running =
       this.active.get(what) ??

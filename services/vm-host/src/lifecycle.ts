@@ -97,12 +97,15 @@ export class Lifecycle {
   }
 
   /** Unless `unasked`, the pause fails if the catalogue cannot be told of it. */
-  pause(lease: Lease, { unasked = false, diskOnly = false } = {}): Promise<MachineStatus> {
+  pause(
+    lease: Lease,
+    { unasked = false, diskOnly = false, ifIdle = false } = {},
+  ): Promise<MachineStatus> {
     const { roster, snapshots, catalogue, sharing } = this.parts;
     return this.onGuest('pause', lease, async () => {
       const tenant = this.tenantOf(lease);
       if (!tenant) return this.ended(lease);
-      const { project, sandboxId, epoch } = tenant;
+      const { project, sandboxId, epoch, machine } = tenant;
       const id = randomId();
       const keep = async (snapshot: Snapshot) => {
         await snapshots.keep(snapshot);
@@ -113,15 +116,18 @@ export class Lifecycle {
         });
       };
       const origin = { kind: 'pause', project, sandboxId, epoch } as const;
-      await this.standAlone(tenant.machine).catch((error: unknown) => {
+      await this.standAlone(machine).catch((error: unknown) => {
         // The lender may yet return, and the guest is lost for certain if it is not paused now.
         if (!unasked) throw error;
       });
       const take = diskOnly ? captureDisks : capture;
-      const { manifest } = await this.limit(() =>
-        take(tenant.machine, { id, origin, final: true, keep }),
-      );
-      const status = pausedStatus(manifest, new Date().toISOString());
+      const taken = await this.limit(async () => {
+        if (ifIdle && !machine.attendance.isOffered) return undefined;
+        if (ifIdle) roster.noteQuiet(tenant);
+        return take(machine, { id, origin, final: true, keep });
+      });
+      if (!taken) return { state: 'running' };
+      const status = pausedStatus(taken.manifest, new Date().toISOString());
       await inSpan('end guest', () => roster.end(tenant, status));
       sharing.uploader.add(id);
       return status;
@@ -189,6 +195,8 @@ export class Lifecycle {
     return roster.turns.run(lease.sandboxId, async (): Promise<MachineStatus> => {
       const tenant = this.tenantOf(lease);
       await tenant?.machine.wake();
+      // Whoever asks is about to send a request.
+      tenant?.machine.attendance.touch();
       return tenant ? { state: 'running' } : this.ended(lease);
     });
   }
@@ -228,7 +236,7 @@ export class Lifecycle {
     const env = { ...(needsTrust && TRUST_VARIABLES), ...clone?.env };
     checkLease();
     const extras = { terms: { sandboxId, confines }, volumes };
-    const machine = await restore(host, snapshot, clone && { sandboxId, env }, extras);
+    const machine = await restore(host, snapshot, clone && { ...clone, sandboxId, env }, extras);
     const tenant = { sandboxId, epoch, project, machine };
     try {
       if (authority) await inSpan('trust authority', () => trust(machine.guest, authority));

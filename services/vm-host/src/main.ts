@@ -12,11 +12,12 @@ import { serveImageWork } from './boot/serve';
 import { Capacity, hostLoad, hostMemory } from './capacity';
 import { Catalogue } from './catalogue';
 import { explain } from './failures';
-import { serveGrading } from './grading';
 import { guestAccess } from './guest/access';
 import { exportPath } from './guest/export-path';
+import { serveGrading } from './guest/grading';
 import { guestHandlers } from './guest/handlers';
 import { serveStreams } from './guest/stream-routes';
+import { parkIdle } from './idle';
 import { Fencing } from './lease/fencing';
 import { Lifecycle } from './lifecycle';
 import { measureNode } from './measures';
@@ -93,7 +94,11 @@ await runService('vm-host', schema, async (context) => {
   const done = () => ({});
   const calls = vmHostCalls;
   bus.serve(calls.start, (request) => lifecycle.start(request).then(done), nodeId);
-  bus.serve(calls.pause, ({ diskOnly, ...lease }) => lifecycle.pause(lease, { diskOnly }), nodeId);
+  bus.serve(
+    calls.pause,
+    ({ diskOnly, ifIdle, ...lease }) => lifecycle.pause(lease, { diskOnly, ifIdle }),
+    nodeId,
+  );
   bus.serve(calls.confine, (r) => lifecycle.confine(r, r.confines, r.sequence).then(done), nodeId);
   bus.serve(calls.exportVolume, (r) => lifecycle.exportVolume(r, r.name), nodeId);
   bus.serve(calls.snapshot, (r) => lifecycle.snapshot(r, r.snapshotId, r.name).then(done), nodeId);
@@ -115,12 +120,13 @@ await runService('vm-host', schema, async (context) => {
       ),
     nodeId,
   );
-  serveGrading({ bus, host, roster, access, nodeId, nodeDir, log, app, clusterToken });
+  serveGrading(bus, access, nodeId);
   serveStreams({ app, server, access, clusterToken, log });
   const sampler = new Sampler(bus, host, roster);
   const sampling = repeat('sampling guests', settings.OFFSHOOT_SAMPLE_MS, log, () =>
     sampler.round(),
   );
+  const parking = parkIdle(bus, roster, settings.OFFSHOOT_PARK_BELOW_MIB, log);
 
   const describe = (state: NodeStatus['state']): Heartbeat => ({
     incarnation,
@@ -170,6 +176,7 @@ await runService('vm-host', schema, async (context) => {
     ready: () => nodeLease.holds(),
     async drain() {
       void sampling.stop();
+      void parking.stop();
       const pausing = lifecycle.pauseAll(reporter.report);
       reporter.soon();
       const closing = Promise.all([host.pool.close(), imageWork.close(true)]);

@@ -2,6 +2,7 @@ import { OffshootError, type Lease, type MachineStatus } from '@offshoot/contrac
 import { KeyedQueue } from '@offshoot/service';
 import { detached, type Logger } from '@offshoot/telemetry';
 import { LRUCache } from 'lru-cache';
+import type { Poll } from './idle/attendance';
 import type { Machine } from './machine/machine';
 
 /** Only requests still in flight need a fence, so the most recent endings are plenty. */
@@ -36,6 +37,8 @@ export class Roster {
   readonly turns = new KeyedQueue();
   private readonly tenants = new Map<string, Tenant>();
   private readonly endings = new LRUCache<string, Ending>({ max: ENDINGS_KEPT });
+  /** The epoch in which each poll had nothing to read when its guest was parked. */
+  private readonly quiet = new LRUCache<string, number>({ max: ENDINGS_KEPT });
 
   /** Runs when a guest has crashed or hung, before anybody hears of it. */
   salvage: (tenant: Tenant) => Promise<void> = () => Promise.resolve();
@@ -114,6 +117,17 @@ export class Roster {
   ending({ sandboxId, epoch }: Lease): MachineStatus | undefined {
     const ending = this.endings.get(sandboxId);
     return ending?.epoch === epoch ? ending.status : undefined;
+  }
+
+  /** Its guest is about to be parked, so the polls that wait now will have no news until it wakes. */
+  noteQuiet({ sandboxId, epoch, project, machine }: Tenant): void {
+    for (const { key } of machine.attendance.polls) {
+      this.quiet.set(`${project} ${sandboxId} ${key}`, epoch);
+    }
+  }
+
+  quietIn(project: string, sandboxId: string, poll: Poll): number | undefined {
+    return this.quiet.get(`${project} ${sandboxId} ${poll.key}`);
   }
 
   /** Makes sure that this lease, and any earlier one, never starts. */

@@ -16,21 +16,27 @@ const SILENT = { memoryUsedBytes: null, memoryCachedBytes: null, diskUsedBytes: 
 type Totals = Awaited<ReturnType<typeof totalsOf>>;
 type Exports = Map<string, { readBytes: number; writtenBytes: number }>;
 
-async function totalsOf({ vm, disks, confinement }: Machine, exports: Exports) {
-  const [stat, status, traffic] = await Promise.all([
-    readFile(`/proc/${vm.pid}/stat`, 'utf8'),
-    readFile(`/proc/${vm.pid}/status`, 'utf8'),
-    confinement.slot?.traffic(),
-  ]);
+/** The processor time that a process has had. */
+export async function cpuMsOf(pid: number): Promise<number> {
+  const stat = await readFile(`/proc/${pid}/stat`, 'utf8');
   const [user = 0, system = 0] = stat
     .slice(stat.lastIndexOf(')'))
     .split(' ')
     .slice(12, 14)
     .map(Number);
+  return (user + system) * TICK_MS;
+}
+
+async function totalsOf({ vm, disks, confinement }: Machine, exports: Exports) {
+  const [cpuMs, status, traffic] = await Promise.all([
+    cpuMsOf(vm.pid),
+    readFile(`/proc/${vm.pid}/status`, 'utf8'),
+    confinement.slot?.traffic(),
+  ]);
   const sum = (field: 'readBytes' | 'writtenBytes') =>
     disks.reduce((bytes, { served }) => bytes + (exports.get(served.id)?.[field] ?? 0), 0);
   return {
-    ...{ atMs: performance.now(), cpuMs: (user + system) * TICK_MS },
+    ...{ atMs: performance.now(), cpuMs },
     ...{ diskReadBytes: sum('readBytes'), diskWrittenBytes: sum('writtenBytes') },
     ...{
       networkReceivedBytes: traffic?.receivedBytes ?? 0,

@@ -35,6 +35,8 @@ export const settings = z.object({
   OFFSHOOT_RESERVED_DISK_MIB: wholeNumber(0, 2 ** 30).default(10_240),
   /** With no vm-host for this long, the node's guests, its blockd and its warden end. */
   OFFSHOOT_ADOPTION_MS: wholeNumber(1000, 7 * 24 * 3600_000).default(3600_000),
+  /** With less than this available, idle sandboxes are parked. By default a tenth of all memory. */
+  OFFSHOOT_PARK_BELOW_MIB: wholeNumber(0, 2 ** 30).optional(),
   /** No guest starts while the machine has less than this available. */
   OFFSHOOT_RESERVED_MEMORY_MIB: wholeNumber(0, 2 ** 30).default(256),
 });

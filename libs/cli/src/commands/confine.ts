@@ -1,7 +1,7 @@
 import type { RequestOf, Sandbox } from '@offshoot/sdk';
 import { Option, type Command } from 'commander';
 import { openClient } from '../client';
-import { jsonFlag, list, wholeNumber } from '../flags';
+import { jsonFlag, lifetime, lifetimeMs, list, wholeNumber, type Lifetime } from '../flags';
 import { printResult, table, type JsonFlag } from '../output';
 
 type Limit = number | 'none';
@@ -14,6 +14,7 @@ export interface ConfineFlags {
   diskRate?: Limit;
   diskIops?: Limit;
   networkRate?: Limit;
+  idle?: Lifetime;
 }
 
 const limit = (min: number, max: number) => (text: string) =>
@@ -36,13 +37,15 @@ export const addConfineFlags = (command: Command) =>
       'operations a second for each drive, or "none"',
       limit(10, 10_000_000),
     )
-    .option('--network-rate <MIB>', 'MiB a second in each direction, or "none"', limit(1, 4000));
+    .option('--network-rate <MIB>', 'MiB a second in each direction, or "none"', limit(1, 4000))
+    .option('--idle <S>', 'park it after this many idle seconds, or "none"', lifetime);
 
 export function confinesOf(flags: ConfineFlags): Omit<RequestOf<'sandbox.update'>, 'id'> {
   const ifAny = <Fields extends object>(fields: Fields) =>
     Object.values(fields).some((value) => value !== undefined) ? fields : undefined;
   const value = (given?: Limit) => (given === 'none' ? null : given);
   return {
+    idleMs: lifetimeMs(flags.idle),
     network: ifAny({ mode: flags.network, allow: flags.allow, deny: flags.deny }),
     limits: ifAny({
       ...{ cpuPercent: value(flags.cpuLimit), networkMibPerSecond: value(flags.networkRate) },
@@ -62,7 +65,7 @@ export const confineCells = ({ network: { mode, allow, deny }, limits }: Sandbox
 
 async function update(id: string, flags: ConfineFlags & JsonFlag) {
   const change = confinesOf(flags);
-  if (!change.network && !change.limits)
+  if (Object.values(change).every((each) => each === undefined))
     throw new Error('give something to change, such as --network off');
   printResult(flags, await (await openClient()).call('sandbox.update', { id, ...change }), []);
 }
@@ -96,7 +99,9 @@ async function metrics(id: string, flags: JsonFlag & { from?: string }) {
 
 export function addConfineCommands(program: Command): void {
   addConfineFlags(program.command('update <ID>'))
-    .description("replace a sandbox's network policy, or change its limits, as it runs")
+    .description(
+      "replace a sandbox's network policy, or change its limits or idle time, as it runs",
+    )
     .addOption(jsonFlag())
     .action(update);
   program

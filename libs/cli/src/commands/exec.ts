@@ -27,10 +27,13 @@ import { templateFor } from './template';
 /** These exit with a guest command's code, and so with 125 for a failure of their own. */
 export const PASS_THROUGH_COMMANDS = ['run', 'exec', 'shell', 'logs'];
 
-interface CommandFlags extends JsonFlag {
+export interface PlaceFlags {
   user?: string;
   cwd?: string;
   env?: Pairs;
+}
+
+interface CommandFlags extends JsonFlag, PlaceFlags {
   timeout?: number;
   shell?: string;
   tty?: boolean;
@@ -48,7 +51,7 @@ function startRequest(id: string, program: Program, flags: CommandFlags) {
 }
 
 /** Without `--`, a flag among the command's words would be taken from it without a word. */
-function wholeCommand(argv: string[]): Program {
+export function wholeCommand(argv: string[]): { argv: string[] } {
   if (process.argv.slice(-argv.length).every((word, index) => word === argv[index])) {
     return { argv };
   }
@@ -152,15 +155,17 @@ function signalName(text: string) {
   throw new InvalidArgumentError(`It must be one of ${SIGNALS.join(', ')}.`);
 }
 
-const addPlaceFlags = (command: Command) =>
+export const addPlaceFlags = (command: Command) =>
   command
     .option('--user <U>', "the guest user (default: the template's)")
     .option('--cwd <DIR>', 'the folder to start in')
-    .option('--env <NAME[=VALUE]>', 'set a variable; repeatable', pairs(process.env))
-    .option('--tty', 'give it a terminal');
+    .option('--env <NAME[=VALUE]>', 'set a variable; repeatable', pairs(process.env));
+
+const addTerminalFlags = (command: Command) =>
+  addPlaceFlags(command).option('--tty', 'give it a terminal');
 
 const addCommandFlags = (command: Command) =>
-  addPlaceFlags(command)
+  addTerminalFlags(command)
     .option('--timeout <S>', 'kill it after this much running time, and exit with 124', seconds)
     .option('--no-stdin', 'give it no input, and leave stdin unread')
     .addOption(new Option('--json', 'print the outcome and the start of the output as JSON'));
@@ -177,7 +182,7 @@ export function addExecCommands(program: Command): void {
     .option('--no-step', 'make no step, although the sandbox keeps history')
     .option('--detach', 'leave it running, and print its id for `logs` and `kill`')
     .action(exec);
-  addPlaceFlags(program.command('shell <ID>'))
+  addTerminalFlags(program.command('shell <ID>'))
     .description('open a login shell in a sandbox')
     .action(shell);
   program

@@ -65,10 +65,10 @@ const onTimeoutFlag = () =>
 const durableFlag = () =>
   new Option('--durable', 'wait until the snapshot would survive the loss of its node');
 
-const queueFlag = () =>
+const queueFlag = (usualMs = DEFAULT_QUEUE_MS) =>
   new Option(
     '--queue <S>',
-    `seconds to wait for room in a full cluster (default: ${DEFAULT_QUEUE_MS / 1000})`,
+    `seconds to wait for room in a full cluster (default: ${usualMs / 1000})`,
   ).argParser((text) => 1000 * wholeNumber(0, MAX_QUEUE_MS / 1000)(text));
 
 function checkpointInterval(text: string): Lifetime {
@@ -94,8 +94,10 @@ const policiesOf = ({ onLost, checkpointEvery, queue, ...flags }: PolicyFlags) =
   queueMs: queue,
 });
 
-export const addShapeFlags = (command: Command) =>
-  addConfineFlags(addSizeFlags(command).addOption(labelFlag('set a label')).addOption(queueFlag()))
+export const addShapeFlags = (command: Command, queueMs?: number) =>
+  addConfineFlags(
+    addSizeFlags(command).addOption(labelFlag('set a label')).addOption(queueFlag(queueMs)),
+  )
     .addOption(volumeFlag())
     .option(
       '--secret <NAME>',
@@ -129,11 +131,18 @@ async function create(
 }
 
 async function list(
-  flags: JsonFlag & Pick<RequestOf<'sandbox.list'>, 'state'> & { label?: Pairs; quiet?: boolean },
+  flags: JsonFlag &
+    Pick<RequestOf<'sandbox.list'>, 'state'> & { label?: Pairs; group?: string; quiet?: boolean },
 ) {
   const client = await openClient();
   const sandboxes = await allOf(
-    (after) => client.call('sandbox.list', { state: flags.state, labels: flags.label, after }),
+    (after) =>
+      client.call('sandbox.list', {
+        state: flags.state,
+        labels: flags.label,
+        groupId: flags.group,
+        after,
+      }),
     (page) => page.sandboxes,
   );
   const lines = flags.quiet
@@ -141,7 +150,15 @@ async function list(
     : table([
         ['ID', 'STATE', 'TEMPLATE', 'NODE', 'CPUS', 'MIB', 'CREATED', 'LABELS'],
         ...sandboxes.map((s) => [
-          ...[s.id, s.state, s.template, s.nodeId, s.vcpus, s.memoryMib, s.createdAt],
+          ...[
+            s.id,
+            s.parked ? 'parked' : s.state,
+            s.template,
+            s.nodeId,
+            s.vcpus,
+            s.memoryMib,
+            s.createdAt,
+          ],
           labelText(s),
         ]),
       ]);
@@ -191,14 +208,20 @@ async function fork(
   id: string,
   flags: LifetimeFlags &
     PolicyFlags &
-    ConfineFlags & { count?: number; label?: Pairs; spread?: boolean; step?: number },
+    ConfineFlags & {
+      count?: number;
+      label?: Pairs;
+      spread?: boolean;
+      step?: number;
+      stopProcesses?: boolean;
+    },
 ) {
-  const { count, label: labels, onTimeout, spread, step } = flags;
+  const { count, label: labels, onTimeout, spread, step, stopProcesses } = flags;
   const timeoutMs = lifetimeMs(flags.timeout);
   const request = { id, count, labels, spread, step, onTimeout, timeoutMs, ...policiesOf(flags) };
   const { sandboxes } = await (
     await openClient()
-  ).call('sandbox.fork', { ...request, ...confinesOf(flags) });
+  ).call('sandbox.fork', { ...request, ...confinesOf(flags), stopProcesses });
   printResult(
     flags,
     sandboxes,
@@ -230,6 +253,7 @@ export function addSandboxCommands(program: Command): void {
       ),
     )
     .addOption(labelFlag('only those with this label'))
+    .option('--group <ID>', 'only the members of this group')
     .addOption(new Option('-q, --quiet', 'print only ids').conflicts('json'))
     .addOption(jsonFlag())
     .action(list);
@@ -305,6 +329,7 @@ export function addStateCommands(program: Command): void {
     .addOption(queueFlag())
     .option('--spread', 'spread the copies evenly over the nodes')
     .option('--step <N>', 'copy it as it was at this step', stepNumber)
+    .option('--stop-processes', 'copy its files, and none of its processes')
     .option('--history', "give the copies a history (default: as the parent's)")
     .option('--no-history', 'give them none')
     .addOption(keepStepsFlag())

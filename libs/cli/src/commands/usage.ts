@@ -9,6 +9,7 @@ import { csv, printResult, table, type JsonFlag } from '../output';
 interface UsageFlags extends JsonFlag, ProjectFlag {
   allProjects?: boolean;
   sandbox?: string;
+  group?: string;
   template?: string;
   label?: Pairs;
   from?: string;
@@ -42,8 +43,26 @@ async function wholeReport(client: Client, request: RequestOf<'usage.report'>) {
 }
 
 async function usage(flags: UsageFlags) {
-  const { project, allProjects, sandbox, template, label, from, to, by } = flags;
-  const selection = { project, allProjects, sandboxId: sandbox, template, labels: label, from, to };
+  const {
+    project,
+    allProjects,
+    sandbox: sandboxId,
+    group: groupId,
+    template,
+    from,
+    to,
+    by,
+  } = flags;
+  const selection = {
+    project,
+    allProjects,
+    sandboxId,
+    groupId,
+    template,
+    labels: flags.label,
+    from,
+    to,
+  };
   const client = await openClient();
   if (!by) {
     const total = await client.call('usage.get', selection);
@@ -99,6 +118,7 @@ export function addUsageCommands(program: Command): void {
     .addOption(projectFlag())
     .option('--all-projects', 'of every project')
     .option('--sandbox <ID>', 'only this sandbox')
+    .option('--group <ID>', 'only the members of this group')
     .option('--template <NAME>', 'only sandboxes of this template')
     .option('--label <NAME=VALUE>', 'only sandboxes with this label; repeatable', pairs())
     .option('--from <TIME>', 'a date in UTC, or a time such as 2026-03-01T12:00:00Z')

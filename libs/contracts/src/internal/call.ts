@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { token } from '../fields';
+import { count, token } from '../fields';
 import { quota } from '../public/access';
 import { api, type OperationName, type OwnedBy } from '../public/api';
 import type { Owner } from '../public/operation';
@@ -34,7 +34,12 @@ const caller = z.object({
 export type Caller = z.infer<typeof caller>;
 
 /** A vm-host's answer when it does not run the sandbox. `interrupted` means that it just did. */
-export const absence = z.object({ absent: z.literal(true), interrupted: z.boolean() });
+export const absence = z.object({
+  absent: z.literal(true),
+  interrupted: z.boolean(),
+  /** This very poll was waiting, with nothing to read, when this epoch was parked. */
+  quietIn: count.optional(),
+});
 export type Absence = z.infer<typeof absence>;
 
 export const isAbsence = (result: unknown): result is Absence =>

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { blobRef } from '../blob';
-import { count, diskMib, nothing, sizes, token } from '../fields';
+import { count, digest, diskMib, nothing, sizes, token } from '../fields';
 import { image } from '../image';
 import { jobApi } from '../public/job';
 import { upload, uploadApi } from '../public/upload';
@@ -15,6 +15,9 @@ const builtInImage = z.object({
   assembled: z.boolean().optional(),
 });
 export type BuiltInImage = z.infer<typeof builtInImage>;
+
+/** GET, with the cluster token and the project's header: the body is one of its uploads. */
+export const uploadReadRoute = { path: '/internal/upload', query: z.strictObject({ digest }) };
 
 export const imageCacheCalls = {
   /** The images that come with the platform. It answers without asking any other service. */

@@ -3,6 +3,10 @@ import { token } from '../fields';
 import { call } from './call';
 
 export const meteringCalls = {
-  /** What the project has cost in this calendar month. Cheap enough to poll. */
-  spent: call('metering.spent', z.object({ project: token }), z.object({ usd: z.string() })),
+  /** What the project has cost in this calendar month, or a group in all. Cheap enough to poll. */
+  spent: call(
+    'metering.spent',
+    z.object({ project: token, groupId: token.optional() }),
+    z.object({ usd: z.string() }),
+  ),
 };

@@ -75,6 +75,15 @@ export const schedulerCalls = {
     }),
     step,
   ),
+  /** A node finds a guest idle. */
+  park: call('scheduler.park', lease.extend({ cause: z.string() }), nothing),
+  /** Those of these sandboxes that are no longer parked under that epoch. */
+  woken: call('scheduler.woken', z.array(lease), z.array(token)),
+  /**
+   * A group's member is about to get a request, so a loss costs it its work from now on. If it was
+   * lost before, it is first replaced.
+   */
+  engage: call('scheduler.engage', z.object({ project: token, id: token }), sandbox),
   /** Every node that has not been removed. One that is down has the time of its last heartbeat. */
   nodes: call(
     'scheduler.nodes',

@@ -32,6 +32,8 @@ export type CaptureSource = z.infer<typeof source>;
 const snapshotAt = z.object({ snapshotId: token, originId: token });
 export type SnapshotAt = z.infer<typeof snapshotAt>;
 
+const ofSandbox = z.object({ project: token, id: z.string() });
+
 /** Bulk requests carry the caller's project in this header. */
 export const PROJECT_HEADER = 'offshoot-project';
 
@@ -45,7 +47,9 @@ export const vmHostCalls = {
       /** The vm-host process that it is meant for. A later one has forgotten which epochs ended. */
       incarnation: token.optional(),
       /** Null for a resume, which keeps its identity. */
-      clone: z.object({ env: z.record(z.string(), z.string()) }).nullable(),
+      clone: z
+        .object({ env: z.record(z.string(), z.string()), stopProcesses: z.boolean().optional() })
+        .nullable(),
       confines: confines.prefault({}),
       /** Those that its snapshot does not have are mounted. */
       volumes: z.array(mount).default([]),
@@ -61,10 +65,13 @@ export const vmHostCalls = {
     bootable.extend({ project: token }),
     z.object({ booted: z.boolean(), output: z.string() }),
   ),
-  /** Answers once the snapshot is synced and in the catalogue. A failure leaves the guest running. */
+  /**
+   * Answers once the snapshot is synced and in the catalogue. A failure leaves the guest running,
+   * and so does `ifIdle` if it has had a request since its node found it idle.
+   */
   pause: call(
     'vm-host.pause',
-    lease.extend({ diskOnly: z.boolean().default(false) }),
+    lease.extend({ diskOnly: z.boolean().default(false), ifIdle: z.boolean().optional() }),
     machineStatus,
   ),
   /** A call with a lower `sequence` than one before it changes nothing. */
@@ -78,8 +85,25 @@ export const vmHostCalls = {
   /** Copies a guest's file, or a tar of its folder, to the object store. */
   exportPath: call(
     'vm-host.export-path',
-    z.object({ project: token, id: z.string(), path: guestPath, user: guestUser.optional() }),
+    ofSandbox.extend({ path: guestPath, user: guestUser.optional() }),
     z.union([absence, z.object({ blob: blobRef, path: z.string(), isFolder: z.boolean() })]),
+  ),
+  /** From now on the guest's commands see an empty `/grader`, and a folder for the reward. */
+  beginGrade: call(
+    'vm-host.begin-grade',
+    ofSandbox.extend({ user: guestUser.optional() }),
+    z.union([
+      absence,
+      z.object({ owner: z.string(), rewardFile: z.string(), sealed: z.boolean() }),
+    ]),
+  ),
+  /** Makes `/grader` read-only. */
+  sealGrade: call('vm-host.seal-grade', ofSandbox, z.union([absence, nothing])),
+  /** The start of the reward file, if there is one. */
+  readReward: call(
+    'vm-host.read-reward',
+    ofSandbox,
+    z.union([absence, z.object({ text: z.string().nullable() })]),
   ),
   /** Makes a named snapshot. The guest goes on. */
   snapshot: call(

@@ -6,7 +6,7 @@ export const membership = z.object({
   id: z.string(),
   index: count,
   seed: count,
-  /** How many sandboxes had this place before. */
+  /** How many times it was lost after its first command, and started anew. */
   replaced: count,
 });
 export type Membership = z.infer<typeof membership>;

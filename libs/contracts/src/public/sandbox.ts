@@ -116,7 +116,7 @@ export type Sandbox = z.infer<typeof sandbox>;
 
 const id = reference;
 /** `network` and `headers` replace the whole, and `limits` those that it names. */
-const confining = {
+export const confining = {
   network: networkRequest.optional(),
   limits: limitsRequest.optional(),
   idleMs: idleMs.optional(),
@@ -153,6 +153,8 @@ export const sandboxApi = {
     'scheduler',
     z.strictObject({
       state: sandboxState.exclude(['deleted']).optional(),
+      /** Only the members of this group. */
+      groupId: reference.optional(),
       labels: labels.optional(),
       /** As `sandbox.create` was given it. */
       template: templateReference.optional(),
@@ -219,6 +221,8 @@ export const sandboxApi = {
       ...confining,
       /** What it leaves out is the parent's, but for `public`. */
       ingress: ingressRequest.optional(),
+      /** The copies get its files, and none of its processes runs in them. */
+      stopProcesses: z.boolean().optional(),
       /** Spreads the children evenly over the nodes. Otherwise they stay by their parent if they fit. */
       spread: z.boolean().default(false),
       queueMs,

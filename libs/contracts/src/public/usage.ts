@@ -4,7 +4,15 @@ import { usd } from '../money';
 import { inProject } from './access';
 import { changes, reads } from './operation';
 
-export const USAGE_GROUPS = ['project', 'sandbox', 'template', 'hour', 'day', 'month'] as const;
+export const USAGE_GROUPS = [
+  'project',
+  'sandbox',
+  'template',
+  'hour',
+  'day',
+  'month',
+  'group',
+] as const;
 export const LABEL_GROUP = 'label:';
 export const MAX_REPORT_ROWS = 1000;
 
@@ -39,8 +47,9 @@ const moment = z.union(
 const selection = z.strictObject({
   ...inProject,
   allProjects: z.boolean().default(false),
-  /** Storage is a project's, so each of these three leaves it out. */
+  /** Storage is a project's, so each of these four leaves it out. */
   sandboxId: reference.optional(),
+  groupId: reference.optional(),
   template: templateReference.optional(),
   labels: labels.optional(),
   from: moment.optional(),

@@ -18,6 +18,7 @@ mod supervisor;
 pub use shell::{REPORT_ARGUMENT, report_shell_state};
 pub use spec::check_env;
 
+use crate::cgroup::Cgroup;
 use crate::error::{Code, Context, Result, invalid};
 use crate::guest::Guest;
 use crate::step::{MAX_CHUNK_BYTES, Reply, Step};
@@ -183,6 +184,20 @@ impl Commands {
             .cloned()
             .collect();
         Ok(Step::Output(Box::new(move || Ok(listing::list(&commands)))))
+    }
+
+    pub fn cgroups(&self) -> Vec<(String, Cgroup)> {
+        let named = |command: &Arc<Command>| (command.id.clone(), command.cgroup);
+        self.running.iter().map(named).collect()
+    }
+
+    /// Ends every process but the agent, even a frozen one, and every command that waits to start.
+    pub fn kill_all(&self) {
+        for command in self.running.iter().rev() {
+            command.signal(libc::SIGKILL, true);
+        }
+        // SAFETY: takes no pointer. It spares PID 1, which this is, and the kernel's threads.
+        unsafe { libc::kill(-1, libc::SIGKILL) };
     }
 
     /// Has the commands that wait for a thaw look again.

@@ -4,6 +4,7 @@ use super::shell::{self, Env, Shell};
 use super::spec::Spec;
 use crate::accounts::User;
 use crate::error::{Result, invalid};
+use crate::grading::HIDDEN;
 use crate::guest::Defaults;
 use crate::wake::lock;
 use std::ffi::{CString, OsStr};
@@ -60,7 +61,8 @@ fn choose_cwd(
         .clone()
         .unwrap_or_else(|| user.default_cwd(defaults.cwd.as_deref()));
     let cwd = user.resolve(spec.cwd.as_deref().unwrap_or(""), &base);
-    if cwd.is_dir() {
+    // The hidden files are out of the agent's own sight, so only the child can tell.
+    if cwd.is_dir() || (cwd.starts_with(HIDDEN) && Path::new(HIDDEN).is_dir()) {
         return Ok(cwd);
     }
     let missing = format!("the working directory {} does not exist", cwd.display());

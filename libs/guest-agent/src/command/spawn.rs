@@ -39,6 +39,7 @@ struct Orders<'a> {
     env: Vec<*const c_char>,
     cwd: CString,
     user: &'a User,
+    mounts: Option<RawFd>,
     /// Each descriptor, and the number that it gets.
     descriptors: Vec<(RawFd, RawFd)>,
     terminal: bool,
@@ -74,6 +75,9 @@ fn become_program(orders: &Orders) -> std::result::Result<(), (Stage, i32)> {
             8usize,
         ))?;
         setup(syscall(libc::SYS_setsid))?;
+        if let Some(namespace) = orders.mounts {
+            setup(syscall(libc::SYS_setns, namespace, libc::CLONE_NEWNS))?;
+        }
         for &(from, to) in &orders.descriptors {
             setup(syscall(libc::SYS_dup3, from, to, 0))?;
         }
@@ -116,6 +120,7 @@ pub fn spawn(
     plan: &Plan,
     user: &User,
     cgroup: BorrowedFd,
+    mounts: Option<BorrowedFd>,
     descriptors: &[(BorrowedFd, RawFd)],
     terminal: bool,
 ) -> Result<Child> {
@@ -132,6 +137,7 @@ pub fn spawn(
         env: pointers(&plan.env),
         cwd: c_string(&plan.cwd)?,
         user,
+        mounts: mounts.map(|namespace| namespace.as_raw_fd()),
         descriptors: descriptors
             .iter()
             .map(|(fd, number)| (fd.as_raw_fd(), *number))

@@ -76,6 +76,13 @@ impl Spec {
         self.argv.as_ref().is_some_and(|argv| *argv == words)
     }
 
+    /// Whether it must find the image without the agent's own additions.
+    pub fn needs_bare_image(&self) -> bool {
+        use crate::tools::{CONTENTS, PROGRAM, SURVEY};
+        let reads = |argv: &[String]| matches!(argv, [program, tool, _] if program == PROGRAM && [SURVEY, CONTENTS].contains(&&**tool));
+        self.is_settle() || self.argv.as_deref().is_some_and(reads)
+    }
+
     pub fn check(&self) -> Result<()> {
         check_id(&self.id)?;
         self.shell.as_deref().map_or(Ok(()), check_id)?;

@@ -153,7 +153,7 @@ impl Supervisor {
     }
 
     fn prepare_disk(&self) -> Result<()> {
-        if !self.spec.is_settle() {
+        if !self.spec.needs_bare_image() {
             self.guest.furnishings.refresh();
             return Ok(());
         }
@@ -199,10 +199,12 @@ impl Supervisor {
             .cgroup
             .create()
             .context("creating its cgroup")?;
+        let bench = self.guest.grading.bench();
         spawn(
             plan,
             user,
             cgroup.as_fd(),
+            bench.as_ref().map(|bench| bench.namespace.as_fd()),
             &descriptors,
             self.spec.pty.is_some(),
         )

@@ -3,11 +3,11 @@
 use crate::command::Commands;
 use crate::error::{Result, invalid};
 use crate::guest::Guest;
-use crate::identity::Identity;
+use crate::identity::{Hello, Identity};
 use crate::step::{Reply, Step};
 use crate::tunnel::Tunnels;
 use crate::watch::Watches;
-use crate::{files, usage, volumes};
+use crate::{activity, files, grading, usage, volumes};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -49,13 +49,28 @@ impl Routes {
         let nothing = || parse::<Nothing>(params);
         let id = || parse::<ById>(params).map(|params| params.id);
         match op {
-            "hello" => self.identity.hello(parse(params)?).map(Step::Done),
+            "hello" => {
+                let hello: Hello = parse(params)?;
+                if hello.stop_processes {
+                    self.commands.kill_all();
+                }
+                self.identity.hello(hello).map(Step::Done)
+            }
             "freeze" => nothing()
                 .and_then(|_| self.identity.freeze())
                 .map(Step::Done),
             "ping" => nothing().map(|_| done(())),
             "sync" => nothing().map(|_| Step::Files(Box::new(files::sync))),
             "usage" => nothing().and_then(|_| usage::usage()).map(Step::Done),
+            "activity" => {
+                let running = self.commands.cgroups();
+                self.on_files(params, |guest, Nothing {}| {
+                    activity::activity(guest, running)
+                })
+            }
+            "grade.begin" => self.on_files(params, grading::begin),
+            "grade.seal" => self.on_files(params, |guest, Nothing {}| grading::seal(guest)),
+            "grade.reward" => self.on_files(params, |guest, Nothing {}| grading::reward(guest)),
             "volume.mount" => self.on_files(params, volumes::mount),
             "volume.sync" => self.on_files(params, volumes::sync),
 

@@ -1,8 +1,10 @@
 //! What the agent's program does when a command runs it as `/proc/1/exe TOOL ...`.
 
 mod pack;
+mod receive;
 mod root_view;
 mod settle;
+mod survey;
 mod tar;
 mod unpack;
 
@@ -15,6 +17,8 @@ use std::path::PathBuf;
 /// The agent's program, for root in any image.
 pub const PROGRAM: &str = "/proc/1/exe";
 pub const SETTLE: &str = "settle";
+pub const SURVEY: &str = "survey";
+pub const CONTENTS: &str = "contents";
 
 /// Runs the tool that the command line names, and gives its exit code. None if it names none.
 pub fn run(line: &[OsString]) -> Option<i32> {
@@ -26,7 +30,10 @@ pub fn run(line: &[OsString]) -> Option<i32> {
     let result = match name {
         "pack" => pack::run(words),
         "unpack" => unpack::run(words),
+        "receive" => receive::run(words),
         SETTLE => settle::run(words),
+        SURVEY => survey::survey(words),
+        CONTENTS => survey::contents(words),
         "modprobe" if words.iter().any(|word| word == "-q") => {
             return Some(modules::probe(words).is_err().into());
         }

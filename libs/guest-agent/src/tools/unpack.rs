@@ -34,14 +34,23 @@ pub fn run(words: &[OsString]) -> Result<()> {
         mode.filter(|&mode| mode <= 0o7777)
             .ok_or_else(|| invalid(format_args!("{text:?} is not an octal mode")))
     });
+    let (owner, mode) = (owner.transpose()?, mode.transpose()?);
+    root_view::enter_for(&destination)?;
+    from_stdin(destination, owner, mode)
+}
+
+pub fn from_stdin(
+    destination: PathBuf,
+    owner: Option<(u32, u32)>,
+    mode: Option<u32>,
+) -> Result<()> {
     let mut unpacker = Unpacker {
         destination,
-        owner: owner.transpose()?,
-        mode: mode.transpose()?,
+        owner,
+        mode,
         ready: PathBuf::new(),
         folder_times: Vec::new(),
     };
-    root_view::enter_for(&unpacker.destination)?;
     unpacker.unpack(Reader::new(BufReader::with_capacity(
         BUFFER_BYTES,
         io::stdin(),

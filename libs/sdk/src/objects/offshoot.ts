@@ -9,6 +9,7 @@ import type {
   UploadOptions,
 } from '../types';
 import { uploadSourceOf } from '../uploads';
+import { groupHandle, type GroupHandle } from './group';
 import {
   invoke,
   methodsOf,
@@ -30,6 +31,12 @@ interface Additions {
     create(input: Input<'sandbox.create'>): Promise<SandboxHandle>;
     /** A handle on a sandbox that exists, in any state. It asks the platform nothing. */
     attach(id: string): SandboxHandle;
+  };
+  group: {
+    /** Starts all of a group, or none. If the call is aborted, a group that it still makes is deleted. */
+    create(input: Input<'group.create'>): Promise<GroupHandle>;
+    /** A handle on a group that exists. */
+    attach(id: string): Promise<GroupHandle>;
   };
   job: {
     /** Its log, progress and reports. To stop following does not cancel it. */
@@ -81,6 +88,15 @@ function from(client: Client): Offshoot {
           (sandbox) => sandbox.delete(),
         ),
       attach: (id) => sandboxHandle(client, orphans, id),
+    },
+    group: {
+      create: (input) =>
+        orphans.guard(
+          input,
+          async (each) => groupHandle(client, orphans, await invoke(client, 'group.create', each)),
+          (group) => group.delete(),
+        ),
+      attach: async (id) => groupHandle(client, orphans, await client.call('group.get', { id })),
     },
     job: {
       follow({ id, offset, reportOffset, wait, signal, traceparent, ...rest }) {

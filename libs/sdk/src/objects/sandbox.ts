@@ -5,10 +5,12 @@ import {
   OffshootError,
   sandbox as record,
   type FileEntry,
+  type Grade,
   type OperationName,
   type ResultOf,
   type Sandbox,
 } from '@offshoot/contracts';
+import { uploadFolder } from '../hidden-files';
 import { Contexts, runCode, streamCode, type CodeOptions } from '../interpreter/interpreter';
 import type { CodeEvent, Execution } from '../interpreter/protocol';
 import { stepAfter } from '../step-after';
@@ -40,15 +42,21 @@ type CommandInput<Name extends OperationName> = Omit<
   'argv' | 'script' | 'stdin' | 'stdinEncoding'
 > & { stdin?: string | Uint8Array };
 export type SpawnOptions = CommandInput<'command.start'>;
+export type GradeOptions = CommandInput<'sandbox.grade'> & {
+  /** A local folder that appears at `/grader`. Its links are followed. */
+  folder?: string;
+};
 export type ExecOptions = CommandInput<'sandbox.exec'> & {
   /** Throws a `CommandFailure` unless it exits with 0. */
   check?: boolean;
 };
 
-const programFields = (program: Program) =>
+export const programFields = (program: Program) =>
   typeof program === 'string' ? { script: program } : { argv: program };
 
-const withEncodedInput = <Options extends { stdin?: string | Uint8Array }>(options: Options) =>
+export const withEncodedInput = <Options extends { stdin?: string | Uint8Array }>(
+  options: Options,
+) =>
   options.stdin instanceof Uint8Array
     ? { ...options, stdin: Buffer.from(options.stdin).toString('base64'), stdinEncoding: 'base64' }
     : options;
@@ -185,6 +193,16 @@ class Handle implements AsyncDisposable {
   /** What `runCode` gathers, as it comes. Leaving the loop interrupts the code. */
   streamCode(code: string, options?: CodeOptions): AsyncGenerator<CodeEvent, void> {
     return streamCode(this.#client, this.id, code, options);
+  }
+
+  /** Runs a verifier in a throwaway copy that has no network, and gives its reward. */
+  async grade(program: Program, { folder, ...options }: GradeOptions = {}): Promise<Grade> {
+    const { signal, traceparent } = options;
+    const hidden = folder !== undefined && {
+      archive: await uploadFolder(this.#client, folder, { signal, traceparent }),
+    };
+    const bound = { id: this.id, ...programFields(program), ...hidden };
+    return invoke(this.#client, 'sandbox.grade', withEncodedInput(options), bound);
   }
 
   /** Makes running copies. Disposing of the array deletes them all. */

@@ -1,10 +1,12 @@
 import type { Bus } from '@offshoot/bus';
 import {
+  forwarded,
   OffshootError,
   schedulerCalls,
   snapshotStoreCalls,
   type Sandbox,
   type SnapshotManifest,
+  type StoredStep,
   type Template,
 } from '@offshoot/contracts';
 import { fakeImage } from '../fakes';
@@ -14,6 +16,8 @@ interface Entry {
   stored: boolean;
   /** The record as the review after its upload saw it. */
   sandbox?: Sandbox;
+  /** The step that it was stored as. */
+  step?: StoredStep;
 }
 
 const sandboxOf = ({ manifest: { origin } }: Entry) =>
@@ -42,6 +46,18 @@ export class FakeCatalogue {
       const entry = this.named(template);
       return entry ? templateOf(entry, template) : null;
     });
+    bus.serve(forwarded['template.delete'], ({ request }) => {
+      const { name } = request as { name: string };
+      const entry = this.get(this.named(name)?.manifest.id ?? name);
+      this.entries.delete(entry.manifest.id);
+      return templateOf(entry, name);
+    });
+    bus.serve(snapshotStoreCalls.durability, (ids) =>
+      ids.map((id) => {
+        const entry = this.entries.get(id);
+        return entry ? (entry.stored ? 'store' : 'node') : null;
+      }),
+    );
     bus.serve(snapshotStoreCalls.storedSandboxes, ({ only }) => {
       const latest = new Map(
         [...this.entries.values()].flatMap(({ sandbox, manifest }) =>
@@ -65,10 +81,23 @@ export class FakeCatalogue {
     throw new OffshootError('not_found', `there is no snapshot ${snapshotId}`);
   }
 
+  /** Marks a pause or a checkpoint as uploaded, along with its step if it has one. */
+  async store(snapshotId: string): Promise<void> {
+    const entry = this.get(snapshotId);
+    const { step } = await this.review(sandboxOf(entry) ?? '', snapshotId);
+    Object.assign(entry, { stored: true, step });
+  }
+
   /** Asks the scheduler which of them to discard, and does so. */
-  async review(sandboxId: string) {
-    const snapshots = this.of(sandboxId).map(({ manifest, stored }) => ({ manifest, stored }));
-    const verdict = await this.bus.call(schedulerCalls.review, { sandboxId, snapshots });
+  async review(sandboxId: string, storing?: string) {
+    const entries = this.of(sandboxId);
+    const verdict = await this.bus.call(schedulerCalls.review, {
+      ...{ sandboxId, storing },
+      snapshots: entries.flatMap(({ manifest, stored, step }) =>
+        step ? [] : { manifest, stored },
+      ),
+      storedSteps: entries.flatMap(({ manifest, step }) => (step ? manifest.id : [])),
+    });
     for (const id of verdict.discard) this.entries.delete(id);
     for (const entry of this.of(sandboxId)) {
       if (entry.stored) entry.sandbox ??= verdict.sandbox ?? undefined;

@@ -8,7 +8,7 @@ import type { Spending } from './spending';
 
 /** The fields of a request or a result that the audit log shows. Commands and data are not among them. */
 type Shown = Partial<Record<'id' | 'name' | 'template' | 'image' | 'as', string>> &
-  Partial<Record<'path' | 'from' | 'to' | 'commandId' | 'signal', string | null>> & {
+  Partial<Record<'path' | 'from' | 'to' | 'commandId' | 'signal', string | number | null>> & {
     port?: number;
     public?: boolean;
     count?: number;

@@ -41,6 +41,7 @@ function requireScope(principal: Principal, scope: Scope, what: string): void {
 /** Refuses what the key may never do, whatever the request says. */
 export function permit(principal: Principal, name: string, rule: Rule): void {
   requireScope(principal, rule.scope, name);
+  if (rule.also) requireScope(principal, rule.also, name);
   if (principal.sandboxId !== null && !rule.narrow) {
     const message = `this key reaches sandbox ${principal.sandboxId} alone, and cannot use ${name}`;
     throw new Denial('permission_denied', message);

@@ -2,6 +2,8 @@ import type { AuditKind, OperationName, Scope, streamRoutes } from '@offshoot/co
 
 export interface Rule {
   scope: Scope;
+  /** A second scope that it needs. */
+  also?: Scope;
   /** The kind of entry that it leaves in the audit log. */
   audit?: AuditKind;
   /** Its `id` is a sandbox, and it touches nothing else: a key for that sandbox alone may call it. */
@@ -43,10 +45,15 @@ export const RULES: Record<OperationName, Rule> = {
   'history.get': inGuest,
   'history.export': inGuest,
   'history.record': changesGuest,
-  ...{
-    'history.diff': { scope: 'exec', starts: true },
-    'sandbox.grade': { scope: 'sandboxes', audit: 'resource', starts: true },
-  },
+  'history.diff': { scope: 'exec', starts: true },
+  'history.patch': { scope: 'exec', starts: true },
+  'sandbox.grade': { scope: 'sandboxes', also: 'exec', audit: 'resource', starts: true },
+  'group.create': addsSandboxes,
+  'group.get': read,
+  'group.list': read,
+  'group.update': { scope: 'sandboxes', audit: 'resource' },
+  'group.delete': { scope: 'sandboxes', audit: 'resource' },
+  'group.exec': { scope: 'exec', audit: 'guest' },
   'port.set': changesSandbox,
   'port.url': changesGuest,
 

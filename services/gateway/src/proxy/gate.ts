@@ -27,8 +27,8 @@ export interface Pass {
   /** Names what it rests on, which `isValid` checks again. */
   permission: string;
   isValid(): Promise<boolean>;
-  /** Throws if the sandbox does not run. */
-  nodeUrl(): Promise<string | null>;
+  /** Throws if the sandbox does not run. With `anew`, what was known of it is not trusted. */
+  nodeUrl(anew?: boolean): Promise<string | null>;
 }
 
 interface Parts {
@@ -82,9 +82,9 @@ export class PortGate {
     const { id, port } = visit;
     const { good, problem, keyId = null } = await this.judge(visit);
     if (found && (good || isPublic(found.sandbox, port))) {
-      const { project, state, ingress } = found.sandbox;
-      const nodeUrl = async () => {
-        if (state === 'running' && found.nodeUrl !== null) return found.nodeUrl;
+      const { project, state, ingress, group } = found.sandbox;
+      const nodeUrl = async (anew = false) => {
+        if (state === 'running' && found.nodeUrl !== null && !group && !anew) return found.nodeUrl;
         if (state === 'deleted') throw stateError({ ...found.sandbox, cause: null }, 'running');
         // The reason is the project's business, and a visitor may be anybody.
         return router.locateRunning(project, id).then(

@@ -2,7 +2,7 @@ import { ServerResponse, type IncomingMessage } from 'node:http';
 import type { Duplex } from 'node:stream';
 import { connect as connectSecurely } from 'node:tls';
 import { logFailure } from '@offshoot/bus';
-import { PROXY_NAMES, streamRoutes } from '@offshoot/contracts';
+import { hasCode, PROXY_NAMES, streamRoutes } from '@offshoot/contracts';
 import type { Exchange, Relay } from '@offshoot/http-relay';
 import { counter, type Logger } from '@offshoot/telemetry';
 import type { Leashes } from '../access/leashes';
@@ -60,10 +60,16 @@ export function visitsAt(url: URL, { gate, leashes, upstream, log }: VisitParts)
       return void redirect(client, visit, pass.token);
     }
     const { id, port, path } = visit;
-    const nodeUrl = await pass.nodeUrl();
-    if (nodeUrl === null) throw unreachable();
-    const route = `${nodeUrl}${streamRoutes.tunnel.path}?id=${id}&port=${port}`;
-    const tunnel = await upstream.tunnel({ url: route, project: pass.project, client });
+    const dig = (nodeUrl: string | null) => {
+      if (nodeUrl === null) throw unreachable();
+      const route = `${nodeUrl}${streamRoutes.tunnel.path}?id=${id}&port=${port}`;
+      return upstream.tunnel({ url: route, project: pass.project, client });
+    };
+    const tunnel = await dig(await pass.nodeUrl()).catch(async (error: unknown) => {
+      // It may have been parked since it was looked up.
+      if (!hasCode(error, 'unavailable')) throw error;
+      return dig(await pass.nodeUrl(true));
+    });
     leashes.hold(pass.permission, () => pass.isValid(), client);
     visits.add(1, { outcome: 'passed' });
     const { tlsPorts, host } = pass.ingress;

@@ -1,9 +1,18 @@
-import { parseQuery, parseRequest, PROJECT_HEADER, streamRoutes, token } from '@offshoot/contracts';
+import { createReadStream } from 'node:fs';
+import { pipeline } from 'node:stream/promises';
+import {
+  parseQuery,
+  parseRequest,
+  PROJECT_HEADER,
+  streamRoutes,
+  token,
+  uploadReadRoute,
+} from '@offshoot/contracts';
 import { requireClusterToken } from '@offshoot/service';
 import type { Express } from 'express';
 import { MAX_SILENCE_MS, type Uploads } from './uploads';
 
-/** Serves the streamed uploads that the gateway relays. */
+/** Serves the streamed uploads that the gateway relays, and gives it those that a grade needs. */
 export function serveUploads(app: Express, uploads: Uploads, clusterToken: string): void {
   const { path, query } = streamRoutes.uploadByDigest;
   app.put(path, requireClusterToken(clusterToken), async (request, response) => {
@@ -20,5 +29,11 @@ export function serveUploads(app: Express, uploads: Uploads, clusterToken: strin
     } finally {
       request.resume();
     }
+  });
+
+  app.get(uploadReadRoute.path, requireClusterToken(clusterToken), async (request, response) => {
+    const project = parseRequest(token, request.get(PROJECT_HEADER));
+    const { digest } = parseQuery(uploadReadRoute.query, request.url);
+    await uploads.use(project, digest, (file) => pipeline(createReadStream(file), response));
   });
 }

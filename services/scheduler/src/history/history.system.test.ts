@@ -1,35 +1,9 @@
-import { MAX_STEPS, OffshootError, randomId, schedulerCalls } from '@offshoot/contracts';
+import { MAX_STEPS, OffshootError } from '@offshoot/contracts';
 import { untilAvailable } from '@offshoot/service';
-import { Simulation, waitFor } from '@offshoot/testing';
-import { test as base } from 'vitest';
+import { waitFor } from '@offshoot/testing';
 import { keys } from '../keys';
-import { hold, verbsOf } from '../test-rig';
+import { hold, test } from '../test-rig';
 
-// Each test has its own Redis, NATS and real replica, among fake nodes.
-async function openRig() {
-  const sim = await Simulation.open({ OFFSHOOT_LEASE_MS: '4000' });
-  const [replica, node] = [await sim.addReplica(), await sim.addNode()];
-  const verbs = verbsOf(sim);
-  const steps = async (id: string) => (await sim.call('history.list', { id })).steps;
-  return {
-    ...{ sim, replica, node, steps, ...verbs },
-    add: (id: string, more: object = {}) =>
-      sim.bus.call(schedulerCalls.addStep, {
-        ...{ project: 'default', id, key: randomId(), command: null, sinceMs: 0, refusal: null },
-        ...more,
-      }),
-    /** Its snapshots, oldest first. */
-    held: (id: string) => sim.catalogue.of(id).map(({ manifest }) => manifest.id),
-  };
-}
-const test = base.extend<{ rig: Awaited<ReturnType<typeof openRig>> }>({
-  // eslint-disable-next-line no-empty-pattern -- Vitest reads a fixture's needs from this pattern.
-  async rig({}, use) {
-    const rig = await openRig();
-    await use(rig);
-    await rig.sim.close();
-  },
-}).concurrent;
 const fail = () => Promise.reject(new OffshootError('no_space', 'the disk is full'));
 
 test('a checkpoint that fails leaves a step with no state, or no sandbox if it is the first', async ({

@@ -18,6 +18,7 @@ import {
 } from '@offshoot/service';
 import type { Logger } from '@offshoot/telemetry';
 import type { Express } from 'express';
+import type { Machine } from '../machine/machine';
 import type { GuestAccess } from './access';
 import { upload } from './upload';
 
@@ -34,7 +35,7 @@ export function serveStreams({ app, server, access, clusterToken, log }: StreamR
   async function inGuest(
     request: IncomingMessage,
     id: string,
-    work: (guest: GuestClient) => Promise<void>,
+    work: (guest: GuestClient, machine: Machine) => Promise<void>,
   ) {
     if (isAbsence(await access(String(request.headers[PROJECT_HEADER]), id, work))) {
       throw new OffshootError('unavailable', `sandbox ${id} stopped during the transfer`);
@@ -71,9 +72,12 @@ export function serveStreams({ app, server, access, clusterToken, log }: StreamR
       throw new OffshootError('unauthenticated', 'the cluster token is wrong');
     }
     const { id, port } = parseQuery(streamRoutes.tunnel.query, request.url ?? '');
-    await inGuest(request, id, async (guest) =>
-      upgradeToTunnel(socket, early, await openTunnel(guest, port)),
-    );
+    await inGuest(request, id, async (guest, { attendance }) => {
+      const connection = await openTunnel(guest, port);
+      // A pause would break it.
+      connection.once('close', attendance.begin());
+      upgradeToTunnel(socket, early, connection);
+    });
   }
   server.on('upgrade', (request, socket, early) => {
     socket.on('error', () => socket.destroy());

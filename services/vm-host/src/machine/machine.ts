@@ -12,10 +12,17 @@ import {
   type SnapshotManifest,
   type VmmIdentity,
 } from '@offshoot/contracts';
-import { AGENT_PROTOCOL, greet, GuestClient, type Identity } from '@offshoot/guest-client';
+import {
+  AGENT_PROTOCOL,
+  greet,
+  GuestClient,
+  type Identity,
+  type Params,
+} from '@offshoot/guest-client';
 import { inSpan } from '@offshoot/telemetry';
 import type { RestoreSpec, Vm } from '@offshoot/vmm';
 import { isBlockdAway, lapsed, VmmEnded } from '../failures';
+import { Attendance } from '../idle/attendance';
 import type { BlobFaults } from '../storage/blob-faults';
 import { Disk } from '../storage/disk';
 import { LayerStack, type Storage } from '../storage/layer-stack';
@@ -29,8 +36,19 @@ import type { VmPool } from './vm-pool';
 const CORRUPT = 'a layer failed its checksum';
 /** The first that has a network, volumes and `usage`. */
 export const VOLUMES_PROTOCOL = 3;
+/** The first that tells what its programs do, and that can be graded and compared. */
+export const EPISODES_PROTOCOL = 5;
 /** Those of a guest that is no sandbox. */
 const NO_TERMS: Terms = { sandboxId: '', confines: UNCONFINED };
+
+export function requireEpisodes(agentProtocol: number): void {
+  if (agentProtocol >= EPISODES_PROTOCOL) return;
+  const why = "the sandbox's guest agent is from before grading and diffs";
+  throw new OffshootError(
+    'unsupported',
+    `${why}; a disk-only pause and a resume give it a new one`,
+  );
+}
 
 /** What every guest on this node is made from. */
 export interface Host extends Storage, Pick<SnapshotManifest, 'nodeId' | 'vmm'> {
@@ -64,6 +82,8 @@ export type Launch = (vm: Vm, served: Omit<RestoreSpec, 'deviceState'>) => Promi
 
 export interface Arrival {
   identity?: Identity;
+  /** None of the snapshot's processes runs again. */
+  stopProcesses?: true;
   terms?: Terms;
   /** What the guest's memory and device state are from, unless it boots. */
   from?: Pick<SnapshotManifest, 'agentProtocol' | 'volumes' | 'throttled'>;
@@ -104,6 +124,7 @@ export class Machine {
   readonly confinement: Confinement;
   readonly exportIds: { disk: string; memory: string; volumes: string[] };
   readonly diskErrors: DiskErrors;
+  readonly attendance = new Attendance();
   readonly startedMs = performance.now();
   agentProtocol = 0;
   isAdopted = false;
@@ -137,7 +158,7 @@ export class Machine {
 
   /** Returns once the guest has answered. A failure leaves nothing behind. */
   static async start(host: Host, spec: MachineSpec, launch: Launch, arrival: Arrival = {}) {
-    const { identity, terms = NO_TERMS, from } = arrival;
+    const { identity, stopProcesses, terms = NO_TERMS, from } = arrival;
     const checkLease = host.pledge();
     const undo = new Undo();
     const exportIds: string[] = [];
@@ -172,7 +193,7 @@ export class Machine {
       const machine = new Machine(host, { ...parts, mapped: mapped.served });
       const hasNetwork = (from?.agentProtocol ?? AGENT_PROTOCOL) >= VOLUMES_PROTOCOL;
       const connected = hasNetwork ? confinement.slot !== undefined : undefined;
-      await inSpan('guest hello', () => machine.hello(identity, connected));
+      await inSpan('guest hello', () => machine.hello({ identity, connected, stopProcesses }));
       mapped.answered();
       if (mounts.all.length > known) {
         await inSpan('mount volumes', () => mounts.mount(vm, machine.guest, known));
@@ -261,8 +282,8 @@ export class Machine {
   }
 
   /** Sets the guest's clock, and its identity if given, and then lets its programs run. */
-  async hello(identity?: Identity, connected?: boolean): Promise<void> {
-    const greeting = await greet(this.guest, { identity, connected }, this.host.timeoutScale);
+  async hello(params: Params<'hello'> = {}): Promise<void> {
+    const greeting = await greet(this.guest, params, this.host.timeoutScale);
     this.agentProtocol = greeting.protocol;
   }
 

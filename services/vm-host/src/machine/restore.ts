@@ -3,12 +3,13 @@ import { inSpan } from '@offshoot/telemetry';
 import type { Snapshot } from '../storage/device-state';
 import type { Terms } from './confinement';
 import { newIdentity } from './identity';
-import { Machine, VOLUMES_PROTOCOL, type Host, type Launch } from './machine';
+import { Machine, requireEpisodes, VOLUMES_PROTOCOL, type Host, type Launch } from './machine';
 
 /** A guest that is new gets an identity, and `env` on top of its snapshot's. */
 export interface Clone {
   sandboxId: string;
   env: Record<string, string>;
+  stopProcesses?: boolean;
 }
 
 export interface Extras {
@@ -45,11 +46,13 @@ export function restore(
   if (agentProtocol < VOLUMES_PROTOCOL && volumes?.length) {
     throw new OffshootError('unsupported', 'volumes: the snapshot is from before there were any');
   }
+  const stopProcesses = clone?.stopProcesses || undefined;
+  if (stopProcesses) requireEpisodes(agentProtocol);
   const fromTemplate = origin.kind === 'boot' || origin.kind === 'named';
   const bootKey = origin.kind === 'boot' ? origin.key : manifest.bootKey;
   const spec = { ...manifest, defaults, volumes, bootKey, parentId: manifest.id, fromTemplate };
   const launch: Launch = (vm, served) =>
     inSpan('restore guest', () => vm.restore({ deviceState, ...served }));
   const identity = clone ? newIdentity(clone.sandboxId, defaults) : undefined;
-  return Machine.start(host, spec, launch, { identity, terms, from: manifest });
+  return Machine.start(host, spec, launch, { identity, stopProcesses, terms, from: manifest });
 }

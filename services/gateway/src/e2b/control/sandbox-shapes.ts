@@ -6,13 +6,16 @@ const MIB = 2 ** 20;
 const NEVER = '9999-12-31T00:00:00.000Z';
 
 /** E2B knows two states. To its SDKs, a sandbox in neither is gone. */
-export const STATES: Partial<Record<SandboxState, 'running' | 'paused'>> = {
+const STATES: Partial<Record<SandboxState, 'running' | 'paused'>> = {
   starting: 'running',
   running: 'running',
   pausing: 'running',
   paused: 'paused',
   resuming: 'running',
 };
+
+/** A parked sandbox answers every request, so to them it runs. */
+export const stateOf = ({ state, parked }: Sandbox) => (parked ? 'running' : STATES[state]);
 
 export const namesOf = ({ id, template, nodeId }: Sandbox) => ({
   sandboxID: id,
@@ -24,10 +27,10 @@ export const namesOf = ({ id, template, nodeId }: Sandbox) => ({
 
 export const listedOf = (sandbox: Sandbox) => ({
   ...namesOf(sandbox),
-  state: STATES[sandbox.state],
+  state: stateOf(sandbox),
   metadata: sandbox.labels,
   startedAt: sandbox.createdAt,
-  endAt: sandbox.deadline ?? (sandbox.state === 'paused' ? sandbox.updatedAt : NEVER),
+  endAt: sandbox.deadline ?? (stateOf(sandbox) === 'paused' ? sandbox.updatedAt : NEVER),
   cpuCount: sandbox.vcpus,
   memoryMB: sandbox.memoryMib,
   diskSizeMB: sandbox.diskMib,
@@ -44,7 +47,7 @@ export const infoOf = (sandbox: Sandbox) => ({
     onTimeout: sandbox.onTimeout === 'pause' ? 'pause' : 'kill',
     autoResume: sandbox.autoResume,
   },
-  ...(sandbox.state === 'paused' && { pauseMode: sandbox.diskOnly ? 'filesystem' : 'full' }),
+  ...(stateOf(sandbox) === 'paused' && { pauseMode: sandbox.diskOnly ? 'filesystem' : 'full' }),
 });
 
 /** Nothing for a sample that lacks the guest's own figures, since E2B's has no way to say so. */

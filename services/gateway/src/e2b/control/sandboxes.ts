@@ -13,7 +13,7 @@ import type { E2bParts } from '../parts';
 import { ourName } from '../wire';
 import { egressFields, headersOf, ingressOf, networkFields, policyOf } from './network';
 import { paging, refused, wholeNumber, type Asked, type Handler, type Routes } from './route';
-import { infoOf, listedOf, metricOf, namesOf, STATES } from './sandbox-shapes';
+import { infoOf, listedOf, metricOf, namesOf, stateOf } from './sandbox-shapes';
 
 /** The SDKs would fall back to E2B's own domain, and send a sandbox's traffic there. */
 const NO_DOMAIN = 'no-port-proxy.invalid';
@@ -74,7 +74,7 @@ const metadataFilter = z.string().transform((form, context) => {
 /** Throws as for a sandbox that is not there, unless E2B has a word for its state. */
 async function get({ call, id }: Asked): Promise<Sandbox> {
   const sandbox = await call('sandbox.get', { id });
-  if (STATES[sandbox.state]) return sandbox;
+  if (stateOf(sandbox)) return sandbox;
   throw new OffshootError('not_found', stateError(sandbox, 'running or paused').message);
 }
 
@@ -92,11 +92,16 @@ const list: Handler = async ({ call, query }) => {
     ...paging,
   });
   const { sandboxes, next } = await call('sandbox.list', {
-    ...{ state: state?.length === 1 ? state[0] : undefined, labels: metadata, limit },
+    ...{
+      state: state?.includes('running') === false ? 'paused' : undefined,
+      labels: metadata,
+      limit,
+    },
     ...{ template: template && ourName(template), createdSince: startedAfter },
     ...{ newestFirst: order === 'desc', after: nextToken },
   });
-  return [200, sandboxes.filter((each) => STATES[each.state]).map(listedOf), next];
+  const isWanted = (of: ReturnType<typeof stateOf>) => of && (state?.includes(of) ?? true);
+  return [200, sandboxes.filter((each) => isWanted(stateOf(each))).map(listedOf), next];
 };
 
 export function sandboxRoutes(parts: E2bParts, envdTokens: EnvdTokens): Routes {
@@ -135,7 +140,7 @@ export function sandboxRoutes(parts: E2bParts, envdTokens: EnvdTokens): Routes {
     const { call, id } = asked;
     const { timeout: timeoutMs, memory } = await asked.body(connection);
     let sandbox = await get(asked);
-    if (sandbox.state !== 'running') {
+    if (sandbox.state !== 'running' && !sandbox.parked) {
       try {
         const hasMemory = !sandbox.diskOnly;
         sandbox = await call('sandbox.resume', { id, timeoutMs });

@@ -52,6 +52,7 @@ export function serveEnvd(parts: E2bParts, envdTokens: EnvdTokens) {
   async function isRunning(id: string, wakes = false): Promise<boolean> {
     const sandbox = plainName.safeParse(id).success ? (await gate.find(id))?.sandbox : undefined;
     if (!sandbox || sandbox.state === 'running') return sandbox !== undefined;
+    if (sandbox.parked) return true;
     return router.locateRunning(sandbox.project, id, wakes).then(
       () => true,
       (error: unknown) => (mayMeanGone(error) ? false : Promise.reject(error as Error)),

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { headOf } from './history';
+import { headOf } from './exec-results';
 
 test("a step's text is cut to its size in JSON, and never within a character", () => {
   const text = 'a"é\u0001😀b';

@@ -1,3 +1,0 @@
-import type { Kit } from '../kit';
-
-export const diffOperations = (_kit: Kit) => ({});

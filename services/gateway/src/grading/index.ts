@@ -1,3 +1,0 @@
-import type { Kit } from '../kit';
-
-export const gradingOperations = (_kit: Kit) => ({});
