@@ -8,7 +8,7 @@ import { quiet, type Bench, type Row } from './measure';
 const CLONES = 50;
 const IDLE_MS = 10_000 * TIMEOUT_SCALE;
 /** All that the machine holds beside file pages: every process's own memory, and the kernel's. */
-const PRIVATE = [
+export const PRIVATE = [
   'AnonPages',
   'Shmem',
   'PageTables',
@@ -18,7 +18,7 @@ const PRIVATE = [
   'Percpu',
 ];
 
-function mibOf(file: string, fields: string[]): number {
+export function mibOf(file: string, fields: string[]): number {
   const text = readFileSync(file, 'utf8');
   const kib = (field: string) =>
     Number(new RegExp(`^${field}:\\s+(\\d+)`, 'm').exec(text)?.[1] ?? 0);

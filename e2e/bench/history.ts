@@ -1,5 +1,4 @@
-import { waitFor } from '@offshoot/testing';
-import { compare, median, quiet, timed, type Bench, type Row } from './measure';
+import { compare, median, quiet, timed, uploaded, type Bench, type Row } from './measure';
 import { Profile } from './profile';
 
 const [EARLY, LATE] = [5, 200];
@@ -15,12 +14,6 @@ async function before({ stack }: Bench, step: number): Promise<string> {
   for (let number = 1; number < step; number++) await stack.sh(id, work(number));
   return id;
 }
-
-const uploaded = ({ stack }: Bench) =>
-  waitFor(async () => {
-    const { nodes } = await stack.client.call('node.list', {});
-    return nodes.every(({ pendingUploads }) => pendingUploads === 0);
-  });
 
 /** Around each of the two steps, so that one history gives five samples. */
 export async function historyStep(bench: Bench): Promise<Row> {

@@ -20,8 +20,9 @@ import { herdBytes, lazyBytes, lazyStart } from './images/lazy';
 import { Site } from './images/site';
 import { interpreterWarm } from './interpreter-warm';
 import type { Row } from './measure';
+import { parkedMemory, wake } from './parking';
 import { scheduleScale } from './schedule-scale';
-import { create, fork, resume } from './starts';
+import { create, fork, group, resume } from './starts';
 import { sharedBoots } from './stored';
 
 const OF_BASE = [
@@ -33,6 +34,9 @@ const OF_BASE = [
   { name: 'clone-memory', atMost: 0.12, run: cloneMemory },
   { name: 'history-step', atMost: 1.3, run: historyStep },
   { name: 'history-restore', atMost: 1.3, run: historyRestore },
+  { name: 'group-32', atMost: 1.5, run: group },
+  { name: 'wake', atMost: 1.1, run: wake },
+  { name: 'parked-memory', atMost: 0.02, run: parkedMemory },
 ];
 /** In this order, each row leaves what the next one needs. */
 const OF_IMAGE = [

@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Stack, TraceCollector } from '@offshoot/testing';
+import { waitFor, type Stack, type TraceCollector } from '@offshoot/testing';
 import type { Floor } from './floor/floor';
 
 const QUIET_WINDOW_MS = 150;
@@ -39,6 +39,13 @@ export async function quiet(): Promise<void> {
     if (after.busy - before.busy <= 0.15 * (after.all - before.all)) return;
   }
 }
+
+/** Waits until the object store has all that the nodes have made. */
+export const uploaded = ({ stack }: Bench) =>
+  waitFor(async () => {
+    const { nodes } = await stack.client.call('node.list', {});
+    return nodes.every(({ pendingUploads }) => pendingUploads === 0);
+  });
 
 /** Times `work` on an idle machine. */
 export async function timed<T>(work: () => Promise<T>): Promise<{ ms: number; result: T }> {

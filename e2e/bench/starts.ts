@@ -7,6 +7,8 @@ import { Profile } from './profile';
 
 const START_STEPS = ['expose layers', 'take VMM', 'restore guest', 'guest hello', 'record running'];
 const CHILDREN = 8;
+const MEMBERS = 32;
+const MAX_GROUP_ROUNDS = 9;
 /** What a guest writes to its memory before it is captured. */
 const DIRTY_CHUNKS = 8;
 const DIRTY_PATH = '/dev/shm/dirty';
@@ -101,10 +103,10 @@ export async function resume(bench: Bench): Promise<Row> {
   };
 }
 
-async function bareFork(floor: Floor): Promise<number> {
+async function bareFork(floor: Floor, count: number): Promise<number> {
   const [template, captured] = [await floor.flatten(), await floor.flatten()];
   const parent = await floor.spawn(template, captured.memory);
-  const children = await Promise.all(Array.from({ length: CHILDREN }, () => floor.spawn(captured)));
+  const children = await Promise.all(Array.from({ length: count }, () => floor.spawn(captured)));
   try {
     await parent.restore(template.deviceState);
     await hello(parent, true);
@@ -134,9 +136,28 @@ export async function fork(bench: Bench): Promise<Row> {
     await stack.deleteAll();
     return ms;
   };
-  const row = await compare(rounds, ours, () => bareFork(floor));
+  const row = await compare(rounds, ours, () => bareFork(floor, CHILDREN));
   return {
     ...row,
     notes: [...row.notes, profile.describe(['vm-host.fork-point', 'guest stall', ...START_STEPS])],
   };
+}
+
+export async function group(bench: Bench): Promise<Row> {
+  const { stack, floor, traces, rounds } = bench;
+  const profile = new Profile(traces);
+  const ours = async () => {
+    const from = await stack.create();
+    await dirtySandbox(bench, from);
+    const { ms, result } = await timed(() =>
+      stack.client.call('group.create', { from, count: MEMBERS }, profile.next()),
+    );
+    await stack.client.call('group.delete', { id: result.id });
+    await stack.deleteAll();
+    return ms;
+  };
+  const row = await compare(Math.min(rounds, MAX_GROUP_ROUNDS), ours, () =>
+    bareFork(floor, MEMBERS),
+  );
+  return { ...row, notes: [...row.notes, profile.describe(['vm-host.snapshot', ...START_STEPS])] };
 }
