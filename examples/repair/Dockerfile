@@ -1,0 +1,4 @@
+FROM python:3.12
+RUN pip install pytest
+COPY repo /repo
+WORKDIR /repo
