@@ -19,7 +19,7 @@ const REWARD = '"$OFFSHOOT_REWARD_FILE"';
 beforeAll(async () => {
   stack = await startStack({ env: { OFFSHOOT_POOL_SIZE: '2' } });
   id = await stack.create({ memoryMib: 256 });
-  await stack.sh(id, 'mkdir /repo; echo 42 >/repo/answer');
+  await call('file.write', { id, path: '/repo/answer', data: '42\n' });
 });
 afterEach(async () => expect(await others()).toEqual([]));
 afterAll(() => stack?.stop());
@@ -53,7 +53,7 @@ test('with no reward file the exit code decides, and a timeout or a lack of memo
   expect(await stack.cli('grade', id, '--', 'false')).toBe('0\n');
   const slow = await grade(`echo 1 >${REWARD}; sleep 1000`, { timeoutMs: 500 });
   expect(slow).toMatchObject({ outcome: 'timeout', reward: 0 });
-  const greedy = await grade(`echo 1 >${REWARD}; dd if=/dev/zero of=/dev/null bs=240M count=1`);
+  const greedy = await grade(`echo 1 >${REWARD}; tail /dev/zero`);
   expect(greedy).toMatchObject({ outcome: 'out_of_memory', reward: 0 });
 });
 
@@ -83,6 +83,7 @@ test('a fresh sandbox gets the chosen paths alone, even from a paused sandbox', 
   await stack.sh(
     id,
     'ln -sf true /usr/bin/false; echo mine >/note; rm /etc/issue; ln -s answer /repo/link',
+    { user: 'root' },
   );
   await call('sandbox.pause', { id });
   const paths = ['/repo/', '/note', '/etc/issue'];
@@ -94,13 +95,13 @@ test('a fresh sandbox gets the chosen paths alone, even from a paused sandbox', 
 
 test('the copy has no network, and its loss gives no reward but a cause', async () => {
   const grading = grade(': >/tmp/began; sleep 1000');
-  const copy = await waitFor(async () => (await others())[0]);
+  const copy = await waitFor(async () => (await others())[0] ?? false);
   await waitFor(() => call('file.stat', { id: copy.id, path: '/tmp/began' }));
   expect(copy).toMatchObject({ parentId: id, network: { mode: 'off' }, onTimeout: 'delete' });
   process.kill(vmmOf(stack, copy.id), 'SIGKILL');
   expect(await grading).toMatchObject({
     ...{ outcome: 'sandbox_lost', exitCode: null, reward: null },
-    cause: expect.stringContaining('SIGKILL'),
+    cause: expect.stringContaining('the VMM'),
   });
 });
 
@@ -108,7 +109,7 @@ test("a retry after the gateway's death finds the same verifier", async () => {
   const script = 'echo ran >>/tmp/runs; until [ -e /tmp/go ]; do sleep 0.2; done; cat /tmp/runs';
   await using patient = await stack.connect('http', 120_000);
   const grading = patient.call('sandbox.grade', { id, script, files: [{ path: 'a', data: '' }] });
-  const copy = await waitFor(async () => (await others())[0]);
+  const copy = await waitFor(async () => (await others())[0] ?? false);
   await waitFor(() => call('file.stat', { id: copy.id, path: '/tmp/runs' }));
   await stack.restart('gateway');
   await waitFor(() => call('file.write', { id: copy.id, path: '/tmp/go', data: '' }));

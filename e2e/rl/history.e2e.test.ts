@@ -87,7 +87,7 @@ test('a fork of any step runs on any node, with a history of its own', async () 
 });
 
 test('a diff lists what changed between any two steps, and its patch applies', async () => {
-  expect(await stack.cli('diff', id, '--from', '2', '--to', '3')).toBe('M /root/log\n');
+  expect(await stack.cli('diff', id, '--from', '2', '--to', '3')).toBe('M /home/user/log\n');
 
   const sandbox = await Offshoot.from(stack.client).sandbox.create({
     template: 'base',
@@ -105,12 +105,14 @@ test('a diff lists what changed between any two steps, and its patch applies', a
     for (const script of scripts.slice(0, at + 1))
       execFileSync('sh', ['-ec', script], { cwd: dir });
   }
-  const between = { from: 1, to: 2, path: '/root/repo/', exclude: ['*.pyc'] };
+  const between = { from: 1, to: 2, path: '/home/user/repo/', exclude: ['*.pyc'] };
   const { changes } = await sandbox.history.diff(between);
-  expect(changes.map(({ change, path }) => `${change} ${path.slice(11)}`)).toEqual([
-    ...['removed .git/x', 'modified edited', 'added empty', 'removed gone', 'modified link'],
-    ...['added new ü', 'added new ü/a "b', 'modified tool'],
-  ]);
+  expect(changes.map(({ change, path }) => `${change} ${path.slice(between.path.length)}`)).toEqual(
+    [
+      ...['removed .git/x', 'modified edited', 'added empty', 'removed gone', 'modified link'],
+      ...['added new ü', 'added new ü/a "b', 'modified tool'],
+    ],
+  );
   const input = await sandbox.history.patch(between);
   execFileSync('git', ['apply'], {
     cwd: join(applied!, 'repo'),
@@ -121,9 +123,7 @@ test('a diff lists what changed between any two steps, and its patch applies', a
     execFileSync(
       'sh',
       ['-c', 'rm -rf .git skip.pyc; ls -RF; find . -type f -print0 | sort -z | xargs -0 cksum'],
-      {
-        ...{ cwd: join(dir, 'repo'), encoding: 'utf8' },
-      },
+      { cwd: join(dir, 'repo'), encoding: 'utf8' },
     );
   expect(listing(applied!)).toBe(listing(expected!));
   await sandbox.delete();

@@ -99,10 +99,10 @@ test('work in the background, an awaited sleep and an open connection are not id
   await stack.sh(working!, 'while date >>log; do sleep 0.2; done >/dev/null 2>&1 &');
   const { commandId } = await call('command.start', { id: sleeping!, argv: ['sleep', '1000'] });
   const follower = call('command.read', { id: sleeping!, commandId, waitMs: 60_000 });
-  const listener = 'import socket as s, signal; it = s.create_server(("", 80)); signal.pause()';
+  const listener = 'import socket as s, signal; it = s.create_server(("", 8000)); signal.pause()';
   await call('command.start', { id: connected!, argv: ['python3', '-c', listener] });
   await using patient = await stack.connect('http', 60_000 * TIMEOUT_SCALE);
-  const socket = await patient.tunnel({ id: connected!, port: 80 });
+  const socket = await patient.tunnel({ id: connected!, port: 8000 });
   const busy = [working!, sleeping!, connected!];
   for (const id of [...busy, control!]) await call('sandbox.update', { id, idleMs: 1000 });
 

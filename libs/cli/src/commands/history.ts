@@ -1,4 +1,5 @@
 import { MAX_KEPT_STEPS, USUAL_HISTORY, type Step } from '@offshoot/contracts';
+import { Offshoot } from '@offshoot/sdk';
 import { Option, type Command } from 'commander';
 import { openClient } from '../client';
 import { jsonFlag, wholeNumber } from '../flags';
@@ -42,14 +43,11 @@ interface ListFlags extends JsonFlag {
 }
 
 async function exportLines(id: string, { step, all: allBranches }: ListFlags) {
-  const client = await openClient();
-  let after: string | undefined;
-  do {
-    const page = await client.call('history.export', { id, step, allBranches, after });
+  const offshoot = Offshoot.from(await openClient());
+  for await (const text of offshoot.history.export({ id, step, allBranches })) {
     // Each line is made harmless to a terminal, and parses to the same value.
-    printResult({}, undefined, page.text.split('\n').slice(0, -1));
-    after = page.next ?? undefined;
-  } while (after !== undefined);
+    printResult({}, undefined, text.split('\n').slice(0, -1));
+  }
 }
 
 async function history(id: string, flags: ListFlags) {

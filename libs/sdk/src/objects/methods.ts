@@ -18,11 +18,11 @@ export type Input<
   ? CallOptions
   : Omit<RequestOf<Name>, Bound> & Omit<CallOptions, keyof RequestOf<Name>>;
 
-type ItemOf<Page> = {
-  [Key in keyof Page]: Page[Key] extends (infer Item)[] ? Item : never;
-}[keyof Page];
+type ItemOf<Page> = Page extends { text: string }
+  ? string
+  : { [Key in keyof Page]: Page[Key] extends (infer Item)[] ? Item : never }[keyof Page];
 
-/** `await` gives the first page, and `for await` the items of every page. */
+/** `await` gives the first page, and `for await` the items, or the text, of every page. */
 export type Paged<Page> = Promise<Page> & AsyncIterable<ItemOf<Page>>;
 
 type Output<Name extends OperationName> =
@@ -78,7 +78,8 @@ function paged(ask: (input?: Fields) => Promise<Fields>, input?: Fields) {
   return Object.assign(first, {
     async *[Symbol.asyncIterator]() {
       for (let page = await first; ; page = await ask({ ...input, after: page.next })) {
-        yield* Object.values(page).find((value): value is unknown[] => Array.isArray(value)) ?? [];
+        const list = Object.values(page).find((value): value is unknown[] => Array.isArray(value));
+        yield* list ?? [page.text];
         if (page.next === null) return;
       }
     },

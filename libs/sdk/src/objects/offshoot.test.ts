@@ -15,7 +15,7 @@ const operations = Object.entries(api);
 
 describe('an operation of the contracts', () => {
   it.each(operations)('%s is a method, and takes a signal', async (name, { request }) => {
-    const { offshoot, call } = fakeClient(() => fakeSandbox());
+    const { offshoot, call } = fakeClient(() => ({ ...fakeSandbox(), members: [] }));
     const [resource, verb] = name.split('.');
     await offshoot[resource][verb]({
       traceparent: 'parent',
@@ -50,12 +50,12 @@ describe('an operation of the contracts', () => {
     await expect(offshoot.sandbox.get('s' as never)).rejects.toThrow('takes an object');
   });
 
-  it('has one list and a cursor in its result if, and only if, it takes `after`', () => {
+  it('has one list or text, and a cursor, in its result if, and only if, it takes `after`', () => {
     for (const [name, { request, result }] of operations) {
       const lists = Object.values(result.shape).filter((field) => field.type === 'array');
       const hasCursor = result.shape.next?.safeParse(null).success ?? false;
       expect([name, hasCursor]).toEqual([name, 'after' in request.shape]);
-      if (hasCursor) expect(lists, name).toHaveLength(1);
+      if (hasCursor) expect(lists, name).toHaveLength('text' in result.shape ? 0 : 1);
     }
   });
 });

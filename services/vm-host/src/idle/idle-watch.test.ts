@@ -10,7 +10,7 @@ afterEach(() => void vi.useRealTimers());
 function fakeGuest(
   sandboxId: string,
   idleMs: number | null,
-  doing = (_atMs: number): Partial<Reading> => ({}),
+  doing: (atMs: number) => Partial<Reading> = () => ({}),
 ): Watched {
   const still = { cpuMs: 0, busyCpuShare: 0.01, writtenBytes: 0, processes: 0, connected: false };
   const probe = async () => {
@@ -21,7 +21,11 @@ function fakeGuest(
 }
 
 /** Gives the ids in the order of their parking. */
-async function watch(guests: Watched[], forMs: number, isShort = (_parked: string[]) => false) {
+async function watch(
+  guests: Watched[],
+  forMs: number,
+  isShort: (parked: string[]) => boolean = () => false,
+) {
   const parked: string[] = [];
   const watching = new IdleWatch({
     guests: () => guests.filter(({ sandboxId }) => !parked.includes(sandboxId)),
