@@ -45,7 +45,15 @@ export default defineConfig({
           ...patient,
         },
       },
-      { extends: true, test: { name: 'e2e', include: ['e2e/**/*.e2e.test.ts'], ...patient } },
+      {
+        extends: true,
+        test: {
+          name: 'e2e',
+          include: ['e2e/**/*.e2e.test.ts'],
+          globalSetup: 'e2e/boot-base.ts',
+          ...patient,
+        },
+      },
       {
         extends: true,
         test: { name: 'deploy', include: ['e2e/**/*.deploy.test.ts'], ...patient },

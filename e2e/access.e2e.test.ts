@@ -37,7 +37,11 @@ async function projectWith(quota = {}) {
 }
 
 beforeAll(async () => {
-  stack = await startStack({ replicas: 2, env: { OFFSHOOT_STORAGE_SAMPLE_MS: '500' } });
+  stack = await startStack({
+    booted: true,
+    replicas: 2,
+    env: { OFFSHOOT_STORAGE_SAMPLE_MS: '500' },
+  });
   root = stack.client;
 });
 afterEach(async () => {

@@ -34,7 +34,10 @@ async function forkOf(id: string): Promise<string> {
 }
 
 beforeAll(async () => {
-  stack = await startStack({ env: { OFFSHOOT_POOL_SIZE: '1', OFFSHOOT_LEASE_MS: '10000' } });
+  stack = await startStack({
+    booted: true,
+    env: { OFFSHOOT_POOL_SIZE: '1', OFFSHOOT_LEASE_MS: '10000' },
+  });
   await create();
   await waitFor(() => readdirSync(join(stack.home, 'store/boots')).length > 0);
   await expectAtRest(stack, 1);

@@ -66,7 +66,7 @@ async function everyPid() {
 }
 
 beforeAll(async () => {
-  stack = await startStack();
+  stack = await startStack({ booted: true });
   id = await out('create', 'base', '--label', 'note=\x1b[2Jx', '--env', 'FROM=create');
 });
 

@@ -63,7 +63,7 @@ async function forgetCaches(node: number) {
 /** After each test, a node must hold nothing but its cache. */
 function expectNoLeaks(options: () => Parameters<typeof startStack>[0]) {
   beforeAll(async () => {
-    stack = await startStack(options());
+    stack = await startStack({ booted: true, ...options() });
     await call('sandbox.delete', { id: await stack.create() });
     await sharedBoot();
     await expectAtRest(stack);
@@ -374,7 +374,11 @@ describe.runIf(isRoot)('when the disk fills', () => {
 
 describe('when one of two nodes goes silent', () => {
   beforeAll(async () => {
-    stack = await startStack({ nodes: 2, env: { ...env, OFFSHOOT_LEASE_MS: '8000' } });
+    stack = await startStack({
+      booted: true,
+      nodes: 2,
+      env: { ...env, OFFSHOOT_LEASE_MS: '8000' },
+    });
   });
   afterAll(() => stack?.stop());
 

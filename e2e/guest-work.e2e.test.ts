@@ -12,7 +12,7 @@ const call: Stack['client']['call'] = (...args) => stack.client.call(...args);
 const md5 = (bytes: Buffer) => createHash('md5').update(bytes).digest('hex');
 
 beforeAll(async () => {
-  stack = await startStack({ env: { OFFSHOOT_POOL_SIZE: '2' } });
+  stack = await startStack({ booted: true, env: { OFFSHOOT_POOL_SIZE: '2' } });
   id = await stack.create();
 });
 afterAll(() => stack?.stop());

@@ -238,7 +238,7 @@ async function holdings() {
 }
 
 beforeAll(async () => {
-  stack = await startStack();
+  stack = await startStack({ booted: true });
   const scopes = SCOPES.filter((scope) => scope !== 'operator');
   const [key, other] = await Promise.all(
     ['alpha', 'beta'].map(async (name) => {

@@ -73,6 +73,7 @@ beforeAll(async () => {
   const port = await freePort();
   const env = { OFFSHOOT_PROXY_PORT: `${port}`, OFFSHOOT_PROXY_URL: `https://guests.test:${port}` };
   stack = await startStack({
+    booted: true,
     env,
     async prepare(home) {
       const { dir } = await initCluster(join(home, 'cluster'), { proxy: 'guests.test' });

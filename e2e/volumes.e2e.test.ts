@@ -29,7 +29,7 @@ async function newVolume() {
 
 beforeAll(async () => {
   const env = { OFFSHOOT_COLLECT_GRACE_MS: '1000', OFFSHOOT_POOL_SIZE: '1' };
-  stack = await startStack({ nodes: 2, env });
+  stack = await startStack({ booted: true, nodes: 2, env });
 });
 afterEach(() => stack.deleteAll());
 afterAll(() => stack?.stop());

@@ -12,7 +12,7 @@ let offshoot: Offshoot;
 let sandbox: SandboxHandle;
 
 beforeAll(async () => {
-  stack = await startStack();
+  stack = await startStack({ booted: true });
   offshoot = Offshoot.from(stack.client);
   sandbox = await offshoot.sandbox.create({ template: 'base' });
 });

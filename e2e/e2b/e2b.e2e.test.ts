@@ -53,7 +53,7 @@ async function withMirror(options) {
 }
 
 beforeAll(async () => {
-  stack = await startStack({ env: { OFFSHOOT_SAMPLE_MS: '1000' } });
+  stack = await startStack({ booted: true, env: { OFFSHOOT_SAMPLE_MS: '1000' } });
   for (const [name, value] of Object.entries(stack.variables)) vi.stubEnv(name, value as string);
   sandbox = await Sandbox.create({ ...HOUR, envs: { WHO: 'all' }, metadata: { 'a b': 'é&=%' } });
   context = join(stack.home, 'context');

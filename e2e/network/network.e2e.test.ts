@@ -51,6 +51,7 @@ describe.skipIf(obstacle)('with a network', () => {
     internet = await Internet.start();
     await internet.echo(internet.host);
     stack = await startStack({
+      booted: true,
       namespace: internet.host,
       env: {
         ...{

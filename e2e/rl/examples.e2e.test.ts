@@ -10,7 +10,7 @@ let stack: Stack;
 const example = (path: string) => join(checkoutRoot(), 'examples', path);
 
 beforeAll(async () => {
-  stack = await startStack({ env: { OFFSHOOT_POOL_SIZE: '2' } });
+  stack = await startStack({ booted: true, env: { OFFSHOOT_POOL_SIZE: '2' } });
 });
 afterEach(async () => expect((await stack.client.call('sandbox.list', {})).sandboxes).toEqual([]));
 afterAll(() => stack?.stop());

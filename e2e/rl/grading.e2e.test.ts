@@ -17,7 +17,7 @@ const grade = (script: string, more: Partial<RequestOf<'sandbox.grade'>> = {}) =
 const REWARD = '"$OFFSHOOT_REWARD_FILE"';
 
 beforeAll(async () => {
-  stack = await startStack({ env: { OFFSHOOT_POOL_SIZE: '2' } });
+  stack = await startStack({ booted: true, env: { OFFSHOOT_POOL_SIZE: '2' } });
   id = await stack.create({ memoryMib: 256 });
   await call('file.write', { id, path: '/repo/answer', data: '42\n' });
 });

@@ -27,7 +27,7 @@ async function crash(id: string) {
 }
 
 beforeAll(async () => {
-  stack = await startStack({ nodes: 2, env: { OFFSHOOT_POOL_SIZE: '1' } });
+  stack = await startStack({ booted: true, nodes: 2, env: { OFFSHOOT_POOL_SIZE: '1' } });
   offshoot = Offshoot.from(stack.client);
 });
 afterEach(async () => {

@@ -17,7 +17,7 @@ const tree = async (of: string) =>
   (await stepsOf(of)).map(({ number, parent }) => [number, parent]);
 
 beforeAll(async () => {
-  stack = await startStack({ nodes: 2, env: { OFFSHOOT_POOL_SIZE: '1' } });
+  stack = await startStack({ booted: true, nodes: 2, env: { OFFSHOOT_POOL_SIZE: '1' } });
 });
 afterAll(() => stack?.stop());
 

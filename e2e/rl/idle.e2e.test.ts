@@ -17,7 +17,7 @@ const parked = (id: string) =>
   });
 
 beforeAll(async () => {
-  stack = await startStack({ env: { OFFSHOOT_POOL_SIZE: '1' } });
+  stack = await startStack({ booted: true, env: { OFFSHOOT_POOL_SIZE: '1' } });
 });
 afterEach(() => stack.deleteAll());
 afterAll(() => stack?.stop());

@@ -1,5 +1,5 @@
 import { execFile } from 'node:child_process';
-import { mkdir, mkdtemp, readdir, readFile, rm } from 'node:fs/promises';
+import { cp, mkdir, mkdtemp, readdir, readFile, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
@@ -12,7 +12,12 @@ const MAX_ERRORS_SHOWN = 3;
 /** Nothing listens there, and no test can be given the port by chance. */
 const CLOSED_PROXY = 'http://127.0.0.1:1';
 
+/** The variable that names an object store in which `base` has booted. */
+export const BOOTED_STORE = 'OFFSHOOT_TEST_BOOTED_STORE';
+
 export interface StackOptions {
+  /** Its object store begins as a copy of that one, which spares it the boot. */
+  booted?: boolean;
   nodes?: number;
   /** Of each service but vm-host: the processes `scheduler`, `scheduler-2`, and so on. */
   replicas?: number;
@@ -151,6 +156,11 @@ export class Stack {
 
 export async function startStack(options: StackOptions = {}): Promise<Stack> {
   const home = await mkdtemp(join(tmpdir(), 'offshoot-'));
+  if (options.booted) {
+    const store = process.env[BOOTED_STORE];
+    if (!store) throw new Error('"booted" is for the tests of the project e2e');
+    await cp(store, join(home, 'store'), { recursive: true });
+  }
   await options.prepare?.(home);
   // A developer's own `offshoot env` must not lead a test to their stack.
   const inherited = Object.entries(process.env).filter(

@@ -9,11 +9,12 @@ import type { z } from 'zod';
 import { adoptGuests, type Inheritance } from './adoption/adopt';
 import { openDaemons, type Daemons } from './adoption/daemons';
 import { TenantFiles } from './adoption/tenant-files';
+import { hostMemory } from './capacity';
 import { lockDir } from './dir-lock';
 import { openUplink, wired } from './egress/uplink';
 import { NodeLease } from './lease/node-lease';
 import type { Host } from './machine/machine';
-import { VmPool } from './machine/vm-pool';
+import { poolSizes, VmPool } from './machine/vm-pool';
 import type { settings } from './settings';
 import { openBlobPlaces, type BlobPlaces } from './sharing';
 import { BlobFaults } from './storage/blob-faults';
@@ -99,8 +100,12 @@ export async function openHost(context: Context, nodeDir: string): Promise<OpenH
     vmm: driver.identity,
     assets,
     uplink,
-    pool: new VmPool(wired(driver, uplink), settings.OFFSHOOT_POOL_SIZE, DEFAULT_SHAPE, log, () =>
-      nodeLease.holds(),
+    pool: new VmPool(
+      wired(driver, uplink),
+      poolSizes(settings.OFFSHOOT_POOL_SIZE, hostMemory().memoryTotalMib),
+      DEFAULT_SHAPE,
+      log,
+      () => nodeLease.holds(),
     ),
     memoryExports: new MemoryExports(storage),
     blobFaults: blobs.faults,

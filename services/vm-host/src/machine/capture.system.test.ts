@@ -67,7 +67,7 @@ beforeAll(async () => {
   });
   snapshots = new Snapshots(join(rig.dir, 'snapshots'), layers, log);
   const storage = { layers, blockd, log };
-  const pool = new VmPool(driver, 0, shape, log);
+  const pool = new VmPool(driver, { least: 0, most: 0 }, shape, log);
   host = {
     ...storage,
     pool,
