@@ -2,6 +2,7 @@ import { readFileSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { fileURLToPath } from 'node:url';
 import { defineConfig } from 'vitest/config';
+import { BaseSequencer, type TestSpecification } from 'vitest/node';
 
 const here = (path: string) => fileURLToPath(new URL(path, import.meta.url));
 const { compilerOptions } = JSON.parse(readFileSync(here('tsconfig.base.json'), 'utf8')) as {
@@ -24,16 +25,29 @@ const patient = {
   hookTimeout: limitMs,
 };
 
+const withStacks = { ...patient, globalSetup: 'e2e/boot-base.ts' };
+
+/** Vitest takes a large file for a slow one. These are small, and would run alone at the end. */
+const SLOW = /(ublk|agent|vmm-contract)\.system|(chaos|examples|grading|idle)\.e2e/;
+class SlowFirst extends BaseSequencer {
+  override async sort(files: TestSpecification[]) {
+    const rank = ({ moduleId }: TestSpecification) => Number(!SLOW.test(moduleId));
+    return (await super.sort(files)).sort((a, b) => rank(a) - rank(b));
+  }
+}
+
 export default defineConfig({
   resolve: { alias },
   test: {
+    sequence: { sequencer: SlowFirst },
     projects: [
       {
         extends: true,
         test: {
           name: 'unit',
           include: ['{libs,services,deploy,e2e}/**/*.test.ts'],
-          exclude: ['**/*.{system,e2e,deploy,templates}.test.ts'],
+          exclude: ['**/*.{system,e2e,faults,deploy,templates}.test.ts'],
+          maxWorkers,
           testTimeout: 60_000,
         },
       },
@@ -43,16 +57,15 @@ export default defineConfig({
           name: 'system',
           include: ['{libs,services,deploy,e2e}/**/*.system.test.ts'],
           ...patient,
+          // Most of these only wait for a server.
+          maxWorkers: maxWorkers + 1,
+          sequence: { groupOrder: 2 },
         },
       },
+      { extends: true, test: { name: 'e2e', include: ['e2e/**/*.e2e.test.ts'], ...withStacks } },
       {
         extends: true,
-        test: {
-          name: 'e2e',
-          include: ['e2e/**/*.e2e.test.ts'],
-          globalSetup: 'e2e/boot-base.ts',
-          ...patient,
-        },
+        test: { name: 'faults', include: ['e2e/**/*.faults.test.ts'], ...withStacks },
       },
       {
         extends: true,

@@ -54,8 +54,8 @@ afterEach(async () => {
 afterAll(() => stack?.stop());
 
 test('each scope opens its own operations and no others', async () => {
-  const opened = async (scope) => {
-    const client = await keyOf({ scopes: [scope] });
+  const opened = async (...scopes) => {
+    const client = await keyOf({ scopes });
     const outcomes = await Promise.all(
       Object.keys(api).map(async (name) => [name, await outcomeOf(client.call(name, { no: 1 }))]),
     );
@@ -63,14 +63,15 @@ test('each scope opens its own operations and no others', async () => {
   };
   const read = await opened('read');
   expect(read.sort()).toEqual([
-    ...['artifact.list', 'job.get', 'job.list', 'job.read', 'project.list', 'sandbox.get'],
+    ...['artifact.list', 'group.get', 'group.list'],
+    ...['job.get', 'job.list', 'job.read', 'project.list', 'sandbox.get'],
     ...['sandbox.list', 'sandbox.metrics', 'secret.list', 'template.get', 'template.list'],
     ...['trace.get', 'volume.get', 'volume.list'],
   ]);
   const all = [...read];
   for (const [scope, pattern] of Object.entries({
-    exec: /^(sandbox\.exec|port\.url|artifact\.(create|link)|(command|shell|file|watch)\..*)$/,
-    sandboxes: /^(sandbox\.(?!exec).*|port\.set|volume\..*|artifact\.delete)$/,
+    exec: /^((sandbox|group)\.exec|port\.url|artifact\.(create|link)|(command|shell|file|watch|history)\..*)$/,
+    sandboxes: /^((sandbox|group)\.(?!exec|grade).*|port\.set|volume\..*|artifact\.delete)$/,
     secrets: /^secret\./,
     templates: /^(template|upload|job)\./,
     usage: /^(usage\..*|rate\.list|quota\.get)$/,
@@ -81,7 +82,9 @@ test('each scope opens its own operations and no others', async () => {
     for (const name of more) expect(name).toMatch(pattern);
     all.push(...more);
   }
-  expect(all.sort()).toEqual(Object.keys(api).sort());
+  const withBoth = (await opened('exec', 'sandboxes')).filter((name) => !all.includes(name));
+  expect(withBoth).toEqual(['sandbox.grade']);
+  expect([...all, ...withBoth].sort()).toEqual(Object.keys(api).sort());
 });
 
 test('a key is stored only as a hash, made once for each idempotency key, and outlives a restart', async () => {

@@ -13,7 +13,7 @@ const SUITES = [
   'e2e/rl/history.e2e.test.ts',
   'e2e/rl/grading.e2e.test.ts',
   'e2e/rl/idle.e2e.test.ts',
-  'e2e/adoption.e2e.test.ts',
+  'e2e/adoption.faults.test.ts',
   'e2e/volumes.e2e.test.ts',
   'e2e/network/network.e2e.test.ts',
 ];

@@ -120,8 +120,14 @@ export class Stack {
 
   /** Waits until the process of this name is ready, and is not the process `other`. */
   ready(name: string, other?: number): Promise<{ pid: number; url: string }> {
+    let seen: string | undefined;
     return waitFor(async () => {
-      const { state, pid, url } = (await this.processes()).find((each) => each.name === name) ?? {};
+      // The CLI is slow to start, so it is asked only when the supervisor has written something new.
+      const written = await readFile(join(this.home, 'run.json'), 'utf8');
+      if (written === seen) return false;
+      const processes = await this.processes();
+      seen = written;
+      const { state, pid, url } = processes.find((each) => each.name === name) ?? {};
       return state === 'ready' && !!pid && !!url && pid !== other && { pid, url };
     });
   }
@@ -158,7 +164,7 @@ export async function startStack(options: StackOptions = {}): Promise<Stack> {
   const home = await mkdtemp(join(tmpdir(), 'offshoot-'));
   if (options.booted) {
     const store = process.env[BOOTED_STORE];
-    if (!store) throw new Error('"booted" is for the tests of the project e2e');
+    if (!store) throw new Error('"booted" is for the projects e2e and faults');
     await cp(store, join(home, 'store'), { recursive: true });
   }
   await options.prepare?.(home);

@@ -6,8 +6,8 @@ import pLimit from 'p-limit';
 import type { Storage } from './layer-stack';
 
 const FAMILIES_KEPT = 1024;
-/** More than this is a guest at work, not a guest starting. */
-const MAX_BYTES = 64 * 2 ** 20;
+/** More than this is a guest at work. A start can reach 80 MiB, since a fault in QEMU's mapping may read 4 MiB. */
+const MAX_BYTES = 128 * 2 ** 20;
 const CHUNK_BYTES = 2 ** 20;
 /** A read may wait for image-cache, and must leave some of Node's four file threads free. */
 const PARALLEL_READS = 2;
