@@ -23,11 +23,12 @@ test('@e2b/desktop types into a terminal, takes a screenshot, and streams', asyn
   expect(await desktop.getScreenSize()).toEqual(screen);
 
   await desktop.launch('xfce4-terminal');
-  // The shell sets the title along with its first prompt.
-  await waitFor(async () =>
-    (await desktop.getWindowTitle(await desktop.getCurrentWindowId())).includes('user@'),
-  );
-  await desktop.leftClick(400, 300);
+  await waitFor(async () => {
+    // This SDK does not wait for the window manager, and a window from before that has no focus.
+    await desktop.leftClick(400, 300);
+    // The shell sets the title along with its first prompt.
+    return (await desktop.getWindowTitle(await desktop.getCurrentWindowId())).includes('user@');
+  });
   expect(await desktop.getCursorPosition()).toEqual({ x: 400, y: 300 });
   await desktop.write('echo $((6*7)) >typed');
   await desktop.press('enter');
