@@ -6,6 +6,8 @@ export const jsonBytes = (value: unknown) => Buffer.byteLength(JSON.stringify(va
 export function headOf(text: string, maxBytes: number): string {
   let [fits, tooLong] = [0, Math.min(text.length, maxBytes) + 1];
   const cut = (length: number) => text.slice(0, length).replace(/\p{Surrogate}$/u, '');
+  const longest = cut(tooLong - 1);
+  if (jsonBytes(longest) <= maxBytes) return longest;
   while (tooLong - fits > 1) {
     const middle = (fits + tooLong) >>> 1;
     if (jsonBytes(cut(middle)) <= maxBytes) fits = middle;
