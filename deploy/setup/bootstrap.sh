@@ -12,13 +12,15 @@ die() {
 }
 
 for_tests=false
+for_bench=false
 previous=
 for argument; do
   case $previous/$argument in
   --template/*) ;;
   */--tests) for_tests=true ;;
+  */--bench) for_bench=true ;;
   */--firecracker | */--compose | */--deploy | */--template) ;;
-  *) die "unknown option $argument (the options are --tests, --firecracker, --compose, --deploy and --template NAME)" ;;
+  *) die "unknown option $argument (the options are --tests, --bench, --firecracker, --compose, --deploy and --template NAME)" ;;
   esac
   previous=$argument
 done

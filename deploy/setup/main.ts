@@ -77,7 +77,8 @@ async function main(): Promise<void> {
   const forTests = process.argv.includes('--tests');
   if (forTests) checkCondaProgram('minio');
   // A test's stack reaches no package index.
-  const recipes = wantedRecipes(process.argv, forTests ? ['interpreter'] : []);
+  const needsInterpreter = forTests || process.argv.includes('--bench');
+  const recipes = wantedRecipes(process.argv, needsInterpreter ? ['interpreter'] : []);
   const cache = cacheDir();
 
   const blockd = withProgress('compiling blockd and the guest agent', compile, QUIET).then(

@@ -22,6 +22,7 @@ find_missing() {
     case $needed_by in
     all) ;;
     tests) $for_tests || continue ;;
+    bench) ${for_bench:-false} || continue ;;
     non-root) [ "$uid" != 0 ] || continue ;;
     *) continue ;;
     esac

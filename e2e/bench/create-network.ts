@@ -29,7 +29,7 @@ export async function createNetwork(
     opened.push(side);
     const stack = await startStack({
       namespace: side.namespace,
-      env: { OFFSHOOT_NETWORK: network },
+      env: { OFFSHOOT_NETWORK: network, OFFSHOOT_WARM_POOL_SIZE: '0' },
     });
     side.stack = stack;
     await createMs(stack);

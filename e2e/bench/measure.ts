@@ -1,17 +1,22 @@
 import { readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { NodeStatus } from '@offshoot/contracts';
 import { waitFor, type Stack, type TraceCollector } from '@offshoot/testing';
+import type { Bar } from './chart';
 import type { Floor } from './floor/floor';
 
 const QUIET_WINDOW_MS = 150;
-const QUIET_TRIES = 40;
+const QUIET_TRIES = 400;
 
 export interface Bench {
   stack: Stack;
+  node: NodeStatus;
   floor: Floor;
   traces: TraceCollector;
   nodeDir: string;
   rounds: number;
+  /** Takes what must be closed when the row ends, however it does. */
+  onEnd: (close: () => Promise<void> | void) => void;
 }
 
 export interface Row {
@@ -20,6 +25,9 @@ export interface Row {
   unit: string;
   /** Lines to print under the row. */
   notes: string[];
+  /** Those of the value, and those of the baseline. */
+  samples?: [number[], number[]];
+  bars?: Bar[];
 }
 
 function cpuTicks(): { busy: number; all: number } {
@@ -32,16 +40,17 @@ function cpuTicks(): { busy: number; all: number } {
 
 /** Waits, for a while, until the machine is idle: the pool has refilled, and clean-up is over. */
 export async function quiet(): Promise<void> {
-  for (let tries = 0; tries < QUIET_TRIES; tries++) {
+  // Two in a row, since a pool waits a little before it refills.
+  for (let tries = 0, inRow = 0; tries < QUIET_TRIES && inRow < 2; tries++) {
     const before = cpuTicks();
     await sleep(QUIET_WINDOW_MS);
     const after = cpuTicks();
-    if (after.busy - before.busy <= 0.15 * (after.all - before.all)) return;
+    inRow = after.busy - before.busy <= 0.15 * (after.all - before.all) ? inRow + 1 : 0;
   }
 }
 
 /** Waits until the object store has all that the nodes have made. */
-export const uploaded = ({ stack }: Bench) =>
+export const uploaded = ({ stack }: Pick<Bench, 'stack'>) =>
   waitFor(async () => {
     const { nodes } = await stack.client.call('node.list', {});
     return nodes.every(({ pendingUploads }) => pendingUploads === 0);
@@ -61,6 +70,10 @@ export function median(samples: number[]): number {
   return (at(Math.floor((sorted.length - 1) / 2)) + at(Math.floor(sorted.length / 2))) / 2;
 }
 
+/** By nearest rank, so of up to 100 samples it is the largest. */
+export const p99 = (samples: number[]): number =>
+  samples.toSorted((a, b) => a - b)[Math.ceil(0.99 * samples.length) - 1] ?? Number.NaN;
+
 /** Runs the two sides in turn, after one round that warms both and is not counted, unless `cold`. */
 export async function compare(
   rounds: number,
@@ -73,8 +86,11 @@ export async function compare(
     const pair = [await ours(), await baseline()] as const;
     if (round > 0) for (const side of [0, 1] as const) samples[side].push(pair[side]);
   }
-  const range = (ms: number[]) =>
-    `${Math.min(...ms).toFixed(1)} to ${Math.max(...ms).toFixed(1)} ms`;
-  const notes = [`${rounds} rounds: value ${range(samples[0])}, baseline ${range(samples[1])}`];
-  return { value: median(samples[0]), baseline: median(samples[1]), unit: 'ms', notes };
+  return {
+    value: median(samples[0]),
+    baseline: median(samples[1]),
+    unit: 'ms',
+    notes: [],
+    samples,
+  };
 }

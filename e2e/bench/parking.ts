@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { TIMEOUT_SCALE, waitFor } from '@offshoot/testing';
 import pLimit from 'p-limit';
-import { mibOf, PRIVATE } from './clone-memory';
 import { compare, quiet, timed, uploaded, type Bench, type Row } from './measure';
+import { mibOf, PRIVATE } from './memory/gauge';
 
 const PARKED = 1000;
 const BATCH = 50;

@@ -2,28 +2,33 @@ import { randomBytes } from 'node:crypto';
 import { MAX_CHUNK_BYTES } from '@offshoot/contracts';
 import { hello } from './floor/bare-vm';
 import type { Floor, PlainSnapshot } from './floor/floor';
-import { compare, timed, type Bench, type Row } from './measure';
+import { compare, median, p99, timed, type Bench, type Row } from './measure';
 import { Profile } from './profile';
 
 const START_STEPS = ['expose layers', 'take VMM', 'restore guest', 'guest hello', 'record running'];
 const CHILDREN = 8;
 const MEMBERS = 32;
-const MAX_GROUP_ROUNDS = 9;
+const BURST = 50;
+const MAX_CROWD_ROUNDS = 9;
 /** What a guest writes to its memory before it is captured. */
 const DIRTY_CHUNKS = 8;
 const DIRTY_PATH = '/dev/shm/dirty';
 
-async function bareRestore(
-  floor: Floor,
-  snapshot: PlainSnapshot,
-  asClone: boolean,
-): Promise<number> {
-  const vm = await floor.spawn(snapshot);
-  try {
-    return (await timed(() => vm.restore(snapshot.deviceState).then(() => hello(vm, asClone)))).ms;
-  } finally {
-    await vm.end();
+/** The floor's side of a row. It keeps how long the VMM took of each restore. */
+export function bareRestores(floor: Floor, asClone: boolean) {
+  const loadsMs: number[] = [];
+  async function run(snapshot: PlainSnapshot): Promise<number> {
+    const vm = await floor.spawn(snapshot);
+    const restore = async () => {
+      const startMs = performance.now();
+      await vm.restore(snapshot.deviceState);
+      loadsMs.push(performance.now() - startMs);
+      await hello(vm, asClone);
+    };
+    return (await timed(restore).finally(() => vm.end())).ms;
   }
+  const parts = (totalMs: number) => ({ vmm: median(loadsMs), guest: totalMs - median(loadsMs) });
+  return { run, parts };
 }
 
 async function dirty(write: (offset: number, bytes: Buffer) => Promise<unknown>): Promise<void> {
@@ -53,12 +58,17 @@ export async function create({ stack, floor, traces, rounds }: Bench): Promise<R
     await stack.deleteAll();
     return ms;
   };
-  const row = await compare(rounds, ours, () => bareRestore(floor, snapshot, true));
+  const floorSide = bareRestores(floor, true);
+  const row = await compare(rounds, ours, () => floorSide.run(snapshot));
   floor.remove(snapshot.memory);
   return {
     ...row,
+    bars: [
+      { name: 'floor of create', parts: floorSide.parts(row.baseline) },
+      { name: 'create', parts: profile.parts(row.value, 'sandbox.create') },
+    ],
     notes: [
-      ...row.notes,
+      ...(await profile.pool()),
       profile.describe([
         'gateway.sandbox.create',
         'scheduler.sandbox.create',
@@ -84,19 +94,18 @@ export async function resume(bench: Bench): Promise<Row> {
     await stack.deleteAll();
     return ms;
   };
-  const baseline = () =>
-    bareRestore(floor, snapshot, false).finally(() => floor.remove(snapshot.memory));
+  const floorSide = bareRestores(floor, false);
+  const baseline = () => floorSide.run(snapshot).finally(() => floor.remove(snapshot.memory));
   const row = await compare(rounds, ours, baseline);
-  const pause = pauses.describe([
-    'gateway.sandbox.pause',
-    'guest stall',
-    'keep snapshot',
-    'end guest',
-  ]);
+  const pause = pauses.describe(['gateway.sandbox.pause', 'guest stall', 'keep snapshot']);
   return {
     ...row,
+    bars: [
+      { name: 'floor of resume', parts: floorSide.parts(row.baseline) },
+      { name: 'resume', parts: profile.parts(row.value, 'sandbox.resume') },
+    ],
     notes: [
-      ...row.notes,
+      ...(await profile.pool()),
       profile.describe(['record resuming', ...START_STEPS]),
       `the pause before it, ${pause}`,
     ],
@@ -139,7 +148,10 @@ export async function fork(bench: Bench): Promise<Row> {
   const row = await compare(rounds, ours, () => bareFork(floor, CHILDREN));
   return {
     ...row,
-    notes: [...row.notes, profile.describe(['vm-host.fork-point', 'guest stall', ...START_STEPS])],
+    notes: [
+      ...(await profile.pool()),
+      profile.describe(['vm-host.fork-point', 'guest stall', ...START_STEPS]),
+    ],
   };
 }
 
@@ -156,8 +168,38 @@ export async function group(bench: Bench): Promise<Row> {
     await stack.deleteAll();
     return ms;
   };
-  const row = await compare(Math.min(rounds, MAX_GROUP_ROUNDS), ours, () =>
+  const row = await compare(Math.min(rounds, MAX_CROWD_ROUNDS), ours, () =>
     bareFork(floor, MEMBERS),
   );
-  return { ...row, notes: [...row.notes, profile.describe(['vm-host.snapshot', ...START_STEPS])] };
+  return {
+    ...row,
+    notes: [...(await profile.pool()), profile.describe(['vm-host.snapshot', ...START_STEPS])],
+  };
+}
+
+/** The p99 of starts that all begin at one moment. */
+async function p99Of(starts: (() => Promise<unknown>)[]): Promise<number> {
+  const { result } = await timed(() => {
+    const beganMs = performance.now();
+    return Promise.all(starts.map((start) => start().then(() => performance.now() - beganMs)));
+  });
+  return p99(result);
+}
+
+export async function burst({ stack, floor, traces, rounds }: Bench): Promise<Row> {
+  const profile = new Profile(traces);
+  const snapshot = await floor.flatten();
+  const times = <T>(make: () => T) => Array.from({ length: BURST }, make);
+  const start = () => stack.client.call('sandbox.create', { template: 'base' }, profile.next());
+  const ours = () => p99Of(times(() => start)).finally(() => stack.deleteAll());
+  const baseline = async () => {
+    const vms = await Promise.all(times(() => floor.spawn(snapshot)));
+    const starts = vms.map(
+      (vm) => () => vm.restore(snapshot.deviceState).then(() => hello(vm, true)),
+    );
+    return p99Of(starts).finally(() => Promise.all(vms.map((vm) => vm.end())));
+  };
+  const row = await compare(Math.min(rounds, MAX_CROWD_ROUNDS), ours, baseline);
+  floor.remove(snapshot.memory);
+  return { ...row, notes: await profile.pool() };
 }

@@ -42,7 +42,7 @@ export async function withEngine(work: (engine: Engine) => Promise<void>): Promi
  * It has a network namespace of its own, with nothing but loopback. So its bridges and rules leave
  * the machine's alone, and no container has a way out.
  */
-async function startEngine(): Promise<Engine> {
+export async function startEngine(): Promise<Engine> {
   const dockerd = findProgram('dockerd');
   if (!dockerd || process.getuid?.() !== 0) {
     throw new Error(

@@ -9,6 +9,7 @@ const SUITES = [
   'libs/vmm/src/firecracker/firecracker.system.test.ts',
   'libs/testing/src/vmm-contract.system.test.ts',
   'e2e/lifecycle.e2e.test.ts',
+  'e2e/pools.e2e.test.ts',
   'e2e/cluster.e2e.test.ts',
   'e2e/rl/history.e2e.test.ts',
   'e2e/rl/grading.e2e.test.ts',

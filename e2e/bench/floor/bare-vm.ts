@@ -19,10 +19,12 @@ export interface BareVm {
   restore(deviceState: Buffer): Promise<void>;
   /** Stops the guest, writes its changed pages into its `captureInto` file, and lets it go on. */
   capture(): Promise<Buffer>;
+  /** Stops the guest, has the VMM write and sync a whole snapshot there, and lets it go on. */
+  saveWhole(): Promise<void>;
   end(): Promise<void>;
 }
 
-/** `captureInto` is a copy of the memory file. */
+/** For `capture`, `captureInto` is a copy of the memory file. */
 export type SpawnBare = (files: PlainFiles, captureInto?: string) => Promise<BareVm>;
 
 /** A guest that has never run, on a plain disk. */
@@ -41,10 +43,20 @@ export type SpawnBareBoot = (
 ) => Promise<Pick<BareVm, 'agent' | 'end'> & { boot(): Promise<void> }>;
 
 /** The round trip that "answers" means: it sets the clock, and a clone's identity. */
-export async function hello({ agent }: Pick<BareVm, 'agent'>, asClone: boolean): Promise<void> {
+export async function hello(
+  { agent }: Pick<BareVm, 'agent'>,
+  asClone: boolean,
+  user = 'user',
+): Promise<void> {
   const hex = (bytes: number) => randomBytes(bytes).toString('hex');
   const names = { sandboxId: hex(10), hostname: hex(10), machineId: hex(16) };
-  const identity = asClone ? { ...names, entropyHex: hex(32), env: {}, user: 'user' } : undefined;
+  // As a sandbox of `base` is given.
+  const defaults = {
+    env: { LANG: 'C.UTF-8', OFFSHOOT_SANDBOX_ID: names.sandboxId },
+    user,
+    cwd: '/home/user',
+  };
+  const identity = asClone ? { ...names, ...defaults, entropyHex: hex(32) } : undefined;
   await agent.call('hello', { identity }, { deadlineMs: 60_000 * TIMEOUT_SCALE });
 }
 

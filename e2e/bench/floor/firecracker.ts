@@ -78,8 +78,20 @@ export function bareFirecracker(binary: string): SpawnBare {
       linkSync(memory, join(dir, FILES.memory));
       if (captureInto) linkSync(captureInto, join(dir, FILES.diff));
     });
+    async function save(type: 'Diff' | 'Full') {
+      await api.call('PATCH', '/vm', { state: 'Paused' });
+      await api.call('PUT', '/snapshot/create', {
+        snapshot_type: type,
+        snapshot_path: `/${FILES.savedState}`,
+        mem_file_path: `/${FILES.diff}`,
+      });
+      await api.call('PATCH', '/vm', { state: 'Resumed' });
+      // A snapshot makes the guest forget its connections.
+      agent.reconnect();
+    }
     return {
       agent,
+      saveWhole: () => save('Full'),
       async restore(deviceState) {
         writeFileSync(join(root, FILES.loadedState), deviceState);
         await api.call('PUT', '/snapshot/load', {
@@ -90,13 +102,7 @@ export function bareFirecracker(binary: string): SpawnBare {
         });
       },
       async capture() {
-        await api.call('PATCH', '/vm', { state: 'Paused' });
-        await api.call('PUT', '/snapshot/create', {
-          snapshot_type: 'Diff',
-          snapshot_path: `/${FILES.savedState}`,
-          mem_file_path: `/${FILES.diff}`,
-        });
-        await api.call('PATCH', '/vm', { state: 'Resumed' });
+        await save('Diff');
         return readFileSync(join(root, FILES.savedState));
       },
       end,

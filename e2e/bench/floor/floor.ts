@@ -8,11 +8,12 @@ import {
   snapshotManifest,
   type LayerRef,
   type Shape,
+  type SharedBoot,
   type VmmIdentity,
 } from '@offshoot/contracts';
 import { syncPath } from '@offshoot/durable-fs';
 import { z } from 'zod';
-import { blobFile, sharedBoots } from '../stored';
+import { blobFile } from '../stored';
 import type { PlainFiles, SpawnBare, SpawnBareBoot } from './bare-vm';
 import { bareFirecracker, bareFirecrackerBoot } from './firecracker';
 import { bareQemu, bareQemuBoot } from './qemu';
@@ -35,6 +36,7 @@ export class Floor {
     private readonly home: string,
     private readonly nodeDir: string,
     vmm: VmmIdentity,
+    private readonly base?: SharedBoot,
   ) {
     this.dir = mkdtempSync(join(nodeDir, '../floor-'));
     const { firecracker } = this.assets;
@@ -44,10 +46,10 @@ export class Floor {
         : [bareQemu(vmm.accelerator), bareQemuBoot(vmm.accelerator)];
   }
 
-  /** Flattens a stored snapshot, or else the boot snapshot. Each call gives a new memory file. */
+  /** Flattens a stored snapshot, or else the boot snapshot of `base`. Each call gives a new memory file. */
   async flatten(snapshotId?: string): Promise<PlainSnapshot> {
-    const stored = snapshotId ? this.captured(snapshotId) : sharedBoots(this.home)[0];
-    if (!stored) throw new Error('the store has no boot snapshot');
+    const stored = snapshotId ? this.captured(snapshotId) : this.base;
+    if (!stored) throw new Error('this floor was given no boot snapshot');
     const { shape, disk, memory } = stored.manifest;
     const diskKey = JSON.stringify(disk);
     const plainDisk = this.disks.get(diskKey) ?? (await this.plain(disk));

@@ -1,6 +1,8 @@
 import { spawn } from 'node:child_process';
 import { closeSync, openSync, readFileSync, readSync, writeSync } from 'node:fs';
 import type { Duplex } from 'node:stream';
+import { shellWord } from '@offshoot/assets';
+import { syncPath } from '@offshoot/durable-fs';
 import { GuestClient } from '@offshoot/guest-client';
 import { bare, type VmmIdentity } from '@offshoot/vmm';
 import { kill, type PlainFiles, type SpawnBare, type SpawnBareBoot } from './bare-vm';
@@ -57,7 +59,11 @@ async function launch(
     program,
     [
       ...prefix,
-      ...bare.qemuArguments(shape, accelerator).filter((word) => word !== '--preconfig'),
+      ...bare
+        .qemuArguments(shape, accelerator)
+        .filter((word) => word !== '--preconfig')
+        // QEMU 7.2 saves to a file only through another program.
+        .map((word) => word.replace(',spawn=deny', '')),
       ...['-blockdev', JSON.stringify(root), ...more],
     ],
     { stdio: ['ignore', 'ignore', 'ignore', 'pipe', 'pipe', 'pipe'] },
@@ -113,6 +119,19 @@ export function bareQemu(accelerator: VmmIdentity['accelerator']): SpawnBare {
         copyDirtyPages(child.pid, files, captureInto);
         await qmp.execute('cont');
         return readFileSync(filename);
+      },
+      async saveWhole() {
+        if (!captureInto) throw new Error('this guest has no file to save into');
+        const capabilities = [{ capability: 'events', state: true }];
+        await Promise.all([
+          qmp.execute('stop'),
+          qmp.execute('migrate-set-capabilities', { capabilities }),
+          qmp.execute('migrate-set-parameters', { 'max-bandwidth': 2 ** 40 }),
+          qmp.event('MIGRATION completed'),
+          qmp.execute('migrate', { uri: `exec:cat >${shellWord(captureInto)}` }),
+        ]);
+        await syncPath(captureInto);
+        await qmp.execute('cont');
       },
       end: () => kill(child, agent),
     };

@@ -14,7 +14,12 @@ import type {
   FrontEnd,
   LayerInfo,
   ListedExport,
+  Opening,
+  ProcessSource,
 } from './types';
+
+/** The first that has vacant exports, marks, `prefetch` and `uncache`. */
+const REVISION = 2;
 
 export interface BlockdOptions {
   binary: string;
@@ -60,6 +65,7 @@ export class Blockd {
     readonly mountDir: string,
     private readonly daemon: DaemonProcess,
     private readonly connection: Connection,
+    private readonly revision = REVISION,
   ) {
     this.pid = daemon.pid;
     this.exited = daemon.exited;
@@ -99,8 +105,8 @@ export class Blockd {
    */
   static async adopt(options: LingeringOptions): Promise<Blockd> {
     const { socket, mountDir } = await prepare(options);
-    const { daemon, connection } = await takeOver(socket, options);
-    return new Blockd(options.frontEnd, mountDir, daemon, connection);
+    const { daemon, connection, revision } = await takeOver(socket, options);
+    return new Blockd(options.frontEnd, mountDir, daemon, connection, revision);
   }
 
   /** Every export, with its layers. */
@@ -108,13 +114,23 @@ export class Blockd {
     return (await this.connection.call<{ exports: ListedExport[] }>('list', {})).exports;
   }
 
+  /** False for one that was adopted from a release that had none. */
+  get hasVacancies(): boolean {
+    return this.revision >= REVISION;
+  }
+
+  /** Makes an export that fails every request, until it is named as the `into` of an open. */
+  openVacant(kind: ExportStats['kind'], sizeBytes: number): Promise<BlockExport> {
+    return this.connection.call('openVacant', { memory: kind === 'memory', sizeBytes });
+  }
+
   /** Exposes `layers` under a new writable layer, whose files appear with the first write. */
-  openDisk(disk: { layers: string[]; top: string; sizeBytes: number }): Promise<BlockExport> {
+  openDisk(disk: Opening & { top: string }): Promise<BlockExport> {
     return this.connection.call('openDisk', disk);
   }
 
   /** Exposes `layers` read-only; none means zeros. Clones that share it share a page cache. */
-  openMemory(memory: { layers: string[]; sizeBytes: number }): Promise<BlockExport> {
+  openMemory(memory: Opening): Promise<BlockExport> {
     return this.connection.call('openMemory', memory);
   }
 
@@ -147,6 +163,16 @@ export class Blockd {
     await this.connection.call('sync', { paths });
   }
 
+  /** Begins to bring ranges of a memory export into its page cache. */
+  async prefetch(id: string, ranges: ByteRange[]): Promise<void> {
+    if (this.revision >= REVISION) await this.connection.call('prefetch', { id, ranges });
+  }
+
+  /** Drops what is clean of layer files from the page cache. */
+  async uncache(paths: string[]): Promise<void> {
+    if (this.revision >= REVISION) await this.connection.call('uncache', { paths });
+  }
+
   /** Swaps a contiguous run of a live disk's lower layers for their compaction. */
   async rebase(id: string, swap: { replace: string[]; with: string }): Promise<void> {
     await this.connection.call('rebase', { id, ...swap });
@@ -158,8 +184,9 @@ export class Blockd {
   }
 
   /** Saves the pages that a stopped process changed in its private mapping of an export. */
-  captureProcess(source: { pid: number; mappedPath: string } & CaptureTarget): Promise<LayerInfo> {
-    return this.connection.call('captureProcess', source);
+  captureProcess(source: ProcessSource & CaptureTarget): Promise<LayerInfo> {
+    const marks = this.revision >= REVISION ? source.marks : undefined;
+    return this.connection.call('captureProcess', { ...source, marks });
   }
 
   /** Saves the pages of a sparse or full memory file that differ from `base`. */

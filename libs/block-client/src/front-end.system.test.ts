@@ -25,6 +25,12 @@ function needing(met: boolean, what: string) {
 const rootTest = needing(process.getuid!() === 0, 'root');
 const mappingTest = needing(spawnSync('python3', ['-V']).status === 0, 'python3 to map a file');
 
+/** Whether the kernel offers userfaultfd's asynchronous write protection. */
+const MARK_PROBE = `import ctypes, fcntl, struct
+fcntl.ioctl(ctypes.CDLL(None).syscall(323, 1), 0xc018aa3f, struct.pack("3Q", 0xaa, 1 << 15, 0))`;
+const canMark = spawnSync('python3', ['-c', MARK_PROBE]).status === 0;
+if (!canMark) console.warn('this kernel cannot mark pages, so captures are tested without marks');
+
 const eventually = (check: () => Promise<unknown>) => vi.waitFor(check, { timeout: 120_000 });
 const code = (name: string) => expect.objectContaining({ code: name });
 const mounts = () => fs.readFile('/proc/self/mounts', 'utf8');
@@ -61,6 +67,55 @@ describe.each(frontEnds)('%s', (frontEnd) => {
     expect((await stats(disk.disk.id)).flushes).toBeGreaterThan(0);
     expect(await (await rig.disk([base], image)).served()).toBe(digest(image));
     await expect(disk.file.write(image, 0, PAGE, 2 * MIB)).rejects.toThrow();
+  });
+
+  test('a vacant export fails every read, and once filled is like any other', async () => {
+    const { blockd } = rig;
+    const layers = [await rig.layer(image)];
+    for (const kind of ['disk', 'memory'] as const) {
+      const { id, path } = await blockd.openVacant(kind, sizeBytes);
+      const open = (change = {}) =>
+        kind === 'disk'
+          ? blockd.openDisk({ layers, sizeBytes, top: rig.path(), into: id, ...change })
+          : blockd.openMemory({ layers, sizeBytes, into: id, ...change });
+      await expect(readAt(path, 0, PAGE)).rejects.toThrow();
+      await expect(open({ sizeBytes: 2 * sizeBytes })).rejects.toEqual(code('invalid'));
+      expect(await open()).toEqual({ id, path, sizeBytes });
+      expect(digest(await readAt(path, 0, sizeBytes))).toBe(digest(image));
+      expect((await stats(id)).errors).toBe(0);
+      await expect(open()).rejects.toThrow(/not vacant/);
+    }
+  });
+
+  test('reads ahead the ranges of memory that it is asked to, and no more', async () => {
+    const { id } = await rig.blockd.openMemory({ layers: [await rig.layer(image)], sizeBytes });
+    const ranges: [number, number][] = [
+      [64 * PAGE, 80 * PAGE],
+      [200 * PAGE, PAGE],
+    ];
+    await rig.blockd.prefetch(id, [...ranges, [sizeBytes, PAGE]]);
+    // A filesystem may have read the file's first pages with its own metadata.
+    const past = async () => (await rig.blockd.servedRanges(id)).filter(([start]) => start > 0);
+    await eventually(async () => expect(await past()).toEqual(ranges));
+  });
+
+  mappingTest('passes over marked pages only if it is told to trust them', async () => {
+    const layers = [await rig.layer(image)];
+    const { path: mappedPath } = await rig.blockd.openMemory({ layers, sizeBytes });
+    const { pid, ask } = await rig.mapper(mappedPath);
+    // Against a base that lacks the earlier captures, a layer shows which pages were read.
+    const pagesRead = async (trust: boolean) => {
+      const [marks, out] = [{ trust, setFromBytes: 2 * PAGE }, rig.path()];
+      const source = { pid, mappedPath, marks, sizeBytes, base: layers, out };
+      return (await rig.blockd.captureProcess(source)).mappedBytes / PAGE;
+    };
+    await ask('put(1, 1)');
+    expect([await pagesRead(true), await pagesRead(true)]).toEqual([1, 1]);
+    await ask('put(2, 2), put(3, 3)');
+    expect(await pagesRead(true)).toBe(3);
+    await ask('put(2, 4), put(9, 9), ram[3 * 4096]');
+    const later = [await pagesRead(true), await pagesRead(true), await pagesRead(false)];
+    expect(later).toEqual(canMark ? [2, 0, 4] : [4, 4, 4]);
   });
 
   test('discards and write-zeroes hide lower data and store none', async () => {

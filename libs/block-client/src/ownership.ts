@@ -40,7 +40,8 @@ function heed(connection: Connection, silenceMs: number, onSilent: () => void): 
 }
 
 async function own(connection: Connection, { frontEnd, silenceMs }: LingeringOptions) {
-  const found = await connection.call<{ pid: number; frontEnd: string }>('own', {}, silenceMs);
+  type Found = { pid: number; frontEnd: string; revision?: number };
+  const found = await connection.call<Found>('own', {}, silenceMs);
   if (found.frontEnd !== frontEnd) {
     throw new BlockdError('invalid', `blockd serves through ${found.frontEnd}, not ${frontEnd}`);
   }
@@ -50,7 +51,7 @@ async function own(connection: Connection, { frontEnd, silenceMs }: LingeringOpt
       continue;
     throw new BlockdError('invalid', `blockd runs in another ${kind} namespace`);
   }
-  return found.pid;
+  return { pid: found.pid, revision: found.revision ?? 1 };
 }
 
 /**
@@ -61,7 +62,7 @@ export async function takeOver(
   socket: string,
   options: LingeringOptions,
   childExit?: Promise<string>,
-): Promise<{ daemon: DaemonProcess; connection: Connection }> {
+): Promise<{ daemon: DaemonProcess; connection: Connection; revision: number }> {
   const { blobs, onLog, silenceMs } = options;
   const connection = await Connection.open(socket).catch((cause: unknown) => {
     throw new BlockdError('not_found', 'blockd has ended', { cause });
@@ -77,7 +78,7 @@ export async function takeOver(
   };
 
   let logTail = '';
-  let pid: number;
+  let pid: number, revision: number;
   try {
     (await open('log')).lines.on('line', (line) => {
       logTail = `${logTail}\n${line}`.slice(-STDERR_TAIL_CHARS);
@@ -88,7 +89,7 @@ export async function takeOver(
       const { stream, lines } = await open('supply');
       supply(blobs, lines, stream, onLog);
     }
-    pid = await own(connection, options);
+    ({ pid, revision } = await own(connection, options));
   } catch (error) {
     connection.fail('it was not taken over');
     for (const stream of streams) stream.destroy();
@@ -125,5 +126,5 @@ export async function takeOver(
     await exited;
     clearTimeout(timer);
   };
-  return { daemon: { pid, exited, stop }, connection };
+  return { daemon: { pid, exited, stop }, connection, revision };
 }

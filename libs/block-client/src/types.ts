@@ -12,6 +12,13 @@ export interface ListedExport extends BlockExport {
   stack: { layers: string[]; tops: string[] };
 }
 
+export interface Opening {
+  layers: string[];
+  sizeBytes: number;
+  /** A vacant export of this kind and size, to fill in place of a new one. */
+  into?: string;
+}
+
 export type ByteRange = [start: number, length: number];
 
 export interface BlobRef {
@@ -50,6 +57,18 @@ export interface ExportStats {
   corruptReads: number;
   /** Writes that failed, which also count as errors. On ublk their writer was told they succeeded. */
   failedWrites: number;
+}
+
+export interface ProcessSource {
+  pid: number;
+  mappedPath: string;
+  /** Where the kernel can note writes to marked pages, a capture reads only those written since the last. */
+  marks?: {
+    /** The base includes the last capture of this process. */
+    trust: boolean;
+    /** Marks the pages that it reads, once a capture has had to read this much. */
+    setFromBytes?: number;
+  };
 }
 
 /** What a memory capture compares with, and where it writes. */

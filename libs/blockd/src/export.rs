@@ -6,8 +6,8 @@ use crate::layer::stack::Stack;
 use crate::served::Served;
 use crate::supply::{patiently_unless, read_patiently};
 use serde_json::{Value, json};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 /// A guest can repeat a failing request for ever, so only an export's first errors are logged.
 const LOGGED_ERRORS: u64 = 5;
@@ -40,38 +40,52 @@ struct Counters {
 pub struct Export {
     pub id: String,
     pub size_bytes: u64,
-    content: Content,
+    is_memory: bool,
+    /// Unset while it is vacant: a device and a VMM can be made for it before its layers are known.
+    content: OnceLock<Content>,
     counters: Counters,
     abandoned: AtomicBool,
 }
 
 impl Export {
-    pub fn of_disk(disk: Disk, size_bytes: u64) -> Result<Self> {
-        Self::new(Content::Disk(disk), size_bytes)
-    }
-
-    pub fn of_memory(stack: Arc<Stack>, size_bytes: u64) -> Result<Self> {
-        stack.check_size(size_bytes)?;
-        let served = Served::default();
-        Self::new(Content::Memory { stack, served }, size_bytes)
-    }
-
-    fn new(content: Content, size_bytes: u64) -> Result<Self> {
+    pub fn vacant(is_memory: bool, size_bytes: u64) -> Result<Self> {
+        Stack::default().check_size(size_bytes)?;
         Ok(Self {
             id: crate::random::name()?,
             size_bytes,
-            content,
+            is_memory,
+            content: OnceLock::new(),
             counters: Counters::default(),
             abandoned: AtomicBool::new(false),
         })
     }
 
+    pub fn fill_with_disk(&self, disk: Disk) -> Result<()> {
+        self.fill(Content::Disk(disk))
+    }
+
+    pub fn fill_with_memory(&self, stack: Arc<Stack>) -> Result<()> {
+        stack.check_size(self.size_bytes)?;
+        let served = Served::default();
+        self.fill(Content::Memory { stack, served })
+    }
+
+    fn fill(&self, content: Content) -> Result<()> {
+        let taken = |_| Error::invalid(format!("export {} is not vacant", self.id));
+        self.content.set(content).map_err(taken)
+    }
+
+    fn content(&self) -> Result<&Content> {
+        let vacant = || Error::invalid(format!("export {} is vacant", self.id));
+        self.content.get().ok_or_else(vacant)
+    }
+
     pub fn is_memory(&self) -> bool {
-        matches!(self.content, Content::Memory { .. })
+        self.is_memory
     }
 
     pub fn disk(&self) -> Result<&Disk> {
-        match &self.content {
+        match self.content()? {
             Content::Disk(disk) => Ok(disk),
             Content::Memory { .. } => Err(Error::invalid(format!(
                 "export {} is memory, not a disk",
@@ -87,7 +101,7 @@ impl Export {
 
     pub fn read(&self, start: u64, buffer: &mut [u8], wait: Wait) -> Result<()> {
         let len = buffer.len() as u64;
-        let read = |start, buffer: &mut [u8]| match &self.content {
+        let read = |start, buffer: &mut [u8]| match self.content()? {
             Content::Disk(disk) => disk.read(start, buffer),
             Content::Memory { stack, served } => {
                 stack.read(start, buffer)?;
@@ -130,7 +144,7 @@ impl Export {
 
     /// The start and length of each run of blocks that was read of the sealed layers, in order.
     pub fn served_ranges(&self) -> Result<Vec<(u64, u64)>> {
-        match &self.content {
+        match self.content()? {
             Content::Disk(disk) => disk.served_ranges(),
             Content::Memory { served, .. } => Ok(served.ranges()),
         }
@@ -138,9 +152,10 @@ impl Export {
 
     /// The paths of its sealed layers and of its tops, each from the lowest up.
     pub fn stack(&self) -> Result<Value> {
-        let (stack, tops) = match &self.content {
-            Content::Disk(disk) => disk.stack()?,
-            Content::Memory { stack, .. } => (stack.clone(), Vec::new()),
+        let (stack, tops) = match self.content.get() {
+            Some(Content::Disk(disk)) => disk.stack()?,
+            Some(Content::Memory { stack, .. }) => (stack.clone(), Vec::new()),
+            None => Default::default(),
         };
         let layers = Vec::from_iter(stack.layers.iter().map(|layer| &layer.blob.path));
         Ok(json!({ "layers": layers, "tops": tops }))
@@ -173,6 +188,8 @@ impl Export {
     }
 
     fn serve(&self, start: u64, len: u64, request: impl FnOnce() -> Result<()>) -> Result<()> {
+        // Kernels and VMMs probe a new disk. That fails, so no cache keeps it, and is nobody's fault.
+        self.content()?;
         let outcome = if start.saturating_add(len) <= self.size_bytes {
             contain(request)
         } else {

@@ -28,18 +28,20 @@ export async function makeDirDurably(path: string): Promise<void> {
 
 /**
  * Replaces a file. After a power cut it holds the old content or all of the new, and once this
- * returns, the new. If `content` throws, the old content stays.
+ * returns, the new. If `content` throws, the old content stays. So it does until `after`,
+ * which lets the syncs that must come first run beside this one.
  */
 export async function writeDurably(
   path: string,
   content: string | Uint8Array | AsyncIterable<Uint8Array>,
+  after?: () => Promise<void>,
 ): Promise<void> {
   const temporary = `${path}.${randomBytes(6).toString('hex')}${TEMPORARY_SUFFIX}`;
   const file = await open(temporary, 'wx', 0o600);
   try {
     if (typeof content === 'string' || content instanceof Uint8Array) await file.writeFile(content);
     else for await (const chunk of content) await file.writeFile(chunk);
-    await file.sync();
+    await Promise.all([file.sync(), after?.()]);
     await rename(temporary, path);
   } catch (error) {
     await rm(temporary, { force: true });

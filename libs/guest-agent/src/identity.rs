@@ -17,7 +17,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-const PROTOCOL: u32 = 5;
+const PROTOCOL: u32 = 6;
 const BOOT_ID_PATH: &str = "/proc/sys/kernel/random/boot_id";
 const STORE: &str = "/dev/.offshoot";
 const MAX_ENTROPY_BYTES: usize = 512;

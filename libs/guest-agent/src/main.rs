@@ -29,6 +29,7 @@ mod seeded;
 mod server;
 mod step;
 mod tools;
+mod trim;
 mod tunnel;
 mod usage;
 mod volumes;

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 
 /** The newest protocol. This client serves every earlier one; an agent reports its own in `hello`. */
-export const AGENT_PROTOCOL = 5;
+export const AGENT_PROTOCOL = 6;
 /** The most that one read returns (for each stream), and a good size for one write. */
 export const MAX_CHUNK_BYTES = 512 * 1024;
 
@@ -106,6 +106,7 @@ export const operations = {
     {},
     z.object({ memoryUsedBytes: count, memoryCachedBytes: count, diskUsedBytes: count }),
   ),
+  trim: repeatable({ leastBytes: count }, z.object({ dropped: z.boolean() })),
   activity: repeatable(
     {},
     z.object({

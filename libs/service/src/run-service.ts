@@ -1,3 +1,4 @@
+import { setFlagsFromString } from 'node:v8';
 import type { Bus } from '@offshoot/bus';
 import { createLogger, type Logger } from '@offshoot/telemetry';
 import type { z } from 'zod';
@@ -9,6 +10,12 @@ import { commonSettings, parseSettings, type CommonSettings } from './settings';
 /** Tells a supervisor that a restart will not help. */
 const EXIT_UNUSABLE = 78;
 const DRAIN_GRACE_MS = 5000;
+/** A request's path is long and flat, so V8 would interpret it for hundreds of requests. Start-up runs once, and is spared these. */
+const EAGER_COMPILING = [
+  '--always-sparkplug',
+  '--no-lazy-feedback-allocation',
+  '--no-flush-bytecode',
+];
 
 /** The settings or the machine rule this service out. */
 export class UnusableError extends Error {}
@@ -69,6 +76,7 @@ export async function runService<Schema extends z.ZodObject, Prepared = undefine
   const signalled = new Promise((resolve) => process.on('SIGTERM', resolve).on('SIGINT', resolve));
   // If NATS has just gone, the subscriptions reach it when it is back.
   await bus.nats.flush().catch(() => undefined);
+  for (const flag of EAGER_COMPILING) setFlagsFromString(flag);
   let draining = false;
   http.open(() => !draining && bus.connected && (running.ready?.() ?? true));
   log.info({ url }, 'ready');

@@ -97,6 +97,28 @@ describe('a VMM driver', () => {
     expect(await clone.sh('for f in a b c; do cksum </dev/shm/$f; done')).toBe(sums.join('\n'));
   });
 
+  test('loses no page that is written between the captures of a large guest', async () => {
+    const guest = await rig.restore(template);
+    // Each write lands on pages that the capture before it has read.
+    const scribble = (mib: number) =>
+      guest.sh(
+        `dd if=/dev/urandom of=/dev/shm/big bs=1M seek=${mib} count=1 conv=notrunc status=none`,
+      );
+    await guest.sh('dd if=/dev/zero of=/dev/shm/big bs=1M count=40 status=none');
+    await guest.capture();
+    await scribble(1);
+    await guest.capture();
+    await scribble(2);
+    await guest.capture({ commit: false });
+    await scribble(3);
+    await guest.capture();
+    await scribble(1);
+    const saved = await guest.capture();
+    const head = (each: Guest) => each.sh('head -c 5M /dev/shm/big | cksum');
+    expect(topBytes(saved)).toBeLessThan(6 * MIB);
+    expect(await head(await rig.restore(saved))).toBe(await head(guest));
+  });
+
   test('serves a second clone from the page cache that the first one filled', async () => {
     const saved = await (await rig.restore(template)).capture();
     const first = await rig.restore(saved);

@@ -36,10 +36,13 @@ export interface BootSpec {
   memory: BlockExport;
 }
 
-export interface RestoreSpec {
-  shape: MachineShape;
+export interface Served {
   disk: BlockExport;
   memory: BlockExport;
+}
+
+export interface RestoreSpec extends Served {
+  shape: MachineShape;
   deviceState: Buffer;
   /** What its first spare drives held. */
   spares?: BlockExport[];
@@ -49,6 +52,8 @@ export interface RestoreSpec {
 export interface MemoryCaptureSpec {
   base: string[];
   out: string;
+  /** The guest is unlikely to run again. */
+  final?: boolean;
 }
 
 export interface VmExit {
@@ -69,6 +74,8 @@ export interface Vm {
   readonly exited: Promise<VmExit>;
 
   boot(spec: BootSpec): Promise<void>;
+  /** Does ahead all of a restore onto these exports that needs no snapshot. They may be vacant. */
+  build(served: Served): Promise<void>;
   /** Loads the state and lets the guest run. */
   restore(spec: RestoreSpec): Promise<void>;
 

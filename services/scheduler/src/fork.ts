@@ -107,9 +107,10 @@ async function startChildren(
   // A child of a spread that finds its node full should not be drawn to its parent's.
   const needs = request.spread ? { ...begun.needs, originId: undefined } : begun.needs;
   const clone = { env: {}, stopProcesses: request.stopProcesses };
+  const together = Math.ceil(open.count / new Set(firstIds).size);
   const failures: unknown[] = [];
   const starts = childIds(open.operationId, open.count).map((id, n) => {
-    const start = { from, needs, quota, clone, firstId: firstIds[n], ifFork: open };
+    const start = { from, needs, quota, clone, together, firstId: firstIds[n], ifFork: open };
     const started = parts.queue.run(
       request.queueMs,
       (ticket) => launch(parts, id, () => Promise.resolve({ birth, start: { ...start, ticket } })),

@@ -69,7 +69,7 @@ await runService('scheduler', schema, async ({ settings, bus, log }) => {
   const replica = new Replica(scripts);
   await replica.start(bus, log);
 
-  const records = new Records(scripts, replica, () => outbox.soon());
+  const records = new Records(scripts, replica, () => outbox.nudge());
   const nodes = new Nodes(scripts);
   const settler = new Settler(bus, records, nodes, log);
   const placer = new Placer(bus, records, nodes, settler, new Knocks(bus, limits.outageMs));

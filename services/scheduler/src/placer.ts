@@ -27,6 +27,8 @@ export interface Start {
   ticket: Ticket;
   from: Bootable | SnapshotAt;
   clone: { env: Record<string, string>; stopProcesses?: boolean } | null;
+  /** How many guests start from this snapshot at once. */
+  together?: number;
   /** What the intent changes, besides the node. */
   intent: (before: SandboxRecord) => Change;
   /** Tried before any other is considered. */
@@ -54,7 +56,7 @@ export class Placer {
 
   /** Runs in the sandbox's turn. Fails with `NoRoom` if waiting may help. */
   async start(record: SandboxRecord, start: Start): Promise<SandboxRecord> {
-    const { from, clone, leftId } = start;
+    const { from, clone, together, leftId } = start;
     const tried = new Set<string>();
     const faults: OffshootError[] = [];
     for (;;) {
@@ -67,7 +69,16 @@ export class Placer {
         continue;
       }
       const confines = confinesOf(intent.sandbox);
-      const request = { ...leaseOf(intent), incarnation, project, from, clone, confines, volumes };
+      const request = {
+        ...leaseOf(intent),
+        incarnation,
+        project,
+        from,
+        clone,
+        together,
+        confines,
+        volumes,
+      };
       const attributes = { 'offshoot.sandbox.id': id, 'offshoot.node.id': nodeId };
       try {
         await inSpan('start on node', () => this.bus.call(vmHostCalls.start, request, nodeId), {

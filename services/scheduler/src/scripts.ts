@@ -41,9 +41,12 @@ local function aheadOf(ticket)
 end
 `;
 
+let defined = 0;
+
 /** Runs Lua scripts, each atomically. The client resends after a reconnect, so each may run twice. */
 export class Scripts {
   private readonly prelude: string;
+  private readonly names = new Map<string, string>();
 
   constructor(
     readonly redis: Redis,
@@ -54,7 +57,14 @@ export class Scripts {
 
   /** The script gets `input` as a table, without its undefined fields, and `texts` from ARGV[2] on. */
   run<Result>(source: string, input: object = {}, ...texts: string[]): Promise<Result> {
-    const reply = this.redis.eval(this.prelude + source, 0, JSON.stringify(input), ...texts);
-    return viaRedis(reply as Promise<Result>);
+    let name = this.names.get(source);
+    if (name === undefined) {
+      name = `script${++defined}`;
+      // The client sends its text once on each connection, and its hash from then on.
+      this.redis.defineCommand(name, { numberOfKeys: 0, lua: this.prelude + source });
+      this.names.set(source, name);
+    }
+    const script = Reflect.get(this.redis, name) as (...words: string[]) => Promise<Result>;
+    return viaRedis(script.call(this.redis, JSON.stringify(input), ...texts));
   }
 }

@@ -12,6 +12,11 @@ export function hostMemory(): { memoryTotalMib: number; memoryAvailableMib: numb
   return { memoryTotalMib: mib('MemTotal'), memoryAvailableMib: mib('MemAvailable') };
 }
 
+/** Tells whether less than `belowMib` is available, by default a tenth of all memory. */
+export function memoryShortage(belowMib = hostMemory().memoryTotalMib / 10): () => boolean {
+  return () => hostMemory().memoryAvailableMib < belowMib;
+}
+
 /** The last minute's load average, for each processor. */
 export const hostLoad = (): number =>
   Math.round((100 * (loadavg()[0] ?? 0)) / availableParallelism()) / 100;

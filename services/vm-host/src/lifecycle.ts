@@ -23,8 +23,10 @@ import type { NodeLease } from './lease/node-lease';
 import { capture } from './machine/capture';
 import { captureDisks } from './machine/capture-disks';
 import { requireMeans } from './machine/confinement';
-import type { Host, Machine } from './machine/machine';
+import type { Host, Machine, MachineSpec } from './machine/machine';
 import { restore } from './machine/restore';
+import type { Berths } from './pool/berths';
+import type { WarmGuests } from './pool/warm-guests';
 import type { Roster, Tenant } from './roster';
 import type { Sharing } from './sharing';
 import type { Snapshot } from './storage/device-state';
@@ -53,6 +55,8 @@ export interface LifecycleParts {
   sharing: Sharing;
   volumes: Volumes;
   warmImages: WarmImages;
+  berths: Berths;
+  warmGuests: WarmGuests;
   /** The authority that a sandbox with secrets must trust. */
   authorityOf(sandboxId: string): Promise<string>;
 }
@@ -128,7 +132,7 @@ export class Lifecycle {
       });
       if (!taken) return { state: 'running' };
       const status = pausedStatus(taken.manifest, new Date().toISOString());
-      await inSpan('end guest', () => roster.end(tenant, status));
+      void roster.end(tenant, status);
       sharing.uploader.add(id);
       return status;
     });
@@ -181,9 +185,9 @@ export class Lifecycle {
 
   destroy(lease: Lease): Promise<void> {
     const { roster } = this.parts;
-    return roster.turns.run(lease.sandboxId, async () => {
+    return roster.turns.run(lease.sandboxId, () => {
       const tenant = roster.find(lease.sandboxId);
-      if (tenant && tenant.epoch <= lease.epoch) await roster.end(tenant, 'it was deleted');
+      if (tenant && tenant.epoch <= lease.epoch) void roster.end(tenant, 'it was deleted');
       roster.fence(lease, { state: 'gone', cause: 'it was deleted', at: null });
     });
   }
@@ -223,7 +227,7 @@ export class Lifecycle {
   }
 
   private async restore(request: StartRequest, snapshot: Snapshot, checkLease: () => void) {
-    const { host, roster, warmImages, tenantFiles } = this.parts;
+    const { host, roster, warmImages, tenantFiles, berths, warmGuests } = this.parts;
     const { sandboxId, epoch, project, clone, confines } = request;
     const { manifest } = snapshot;
     // A fork's child has its parent's files and variables.
@@ -235,8 +239,11 @@ export class Lifecycle {
     ]);
     const env = { ...(needsTrust && TRUST_VARIABLES), ...clone?.env };
     checkLease();
-    const extras = { terms: { sandboxId, confines }, volumes };
-    const machine = await restore(host, snapshot, clone && { ...clone, sandboxId, env }, extras);
+    const [terms, named] = [{ sandboxId, confines }, clone && { ...clone, sandboxId, env }];
+    const berthFor = (spec: MachineSpec) => berths.take(spec, request.together);
+    const machine =
+      (named && volumes.length === 0 ? await warmGuests.take(snapshot, named, terms) : undefined) ??
+      (await restore(host, snapshot, named, { terms, volumes, berthFor }));
     const tenant = { sandboxId, epoch, project, machine };
     try {
       if (authority) await inSpan('trust authority', () => trust(machine.guest, authority));

@@ -9,7 +9,7 @@ import {
 } from '@offshoot/contracts';
 import { repeat, runService } from '@offshoot/service';
 import { serveImageWork } from './boot/serve';
-import { Capacity, hostLoad, hostMemory } from './capacity';
+import { Capacity, hostLoad, hostMemory, memoryShortage } from './capacity';
 import { Catalogue } from './catalogue';
 import { explain } from './failures';
 import { guestAccess } from './guest/access';
@@ -17,11 +17,14 @@ import { exportPath } from './guest/export-path';
 import { serveGrading } from './guest/grading';
 import { guestHandlers } from './guest/handlers';
 import { serveStreams } from './guest/stream-routes';
-import { parkIdle } from './idle';
+import { parkIdle, trimQuiet } from './idle';
 import { Fencing } from './lease/fencing';
 import { Lifecycle } from './lifecycle';
 import { measureNode } from './measures';
 import { openHost } from './open-host';
+import { Berths } from './pool/berths';
+import { measurePool } from './pool/measures';
+import { WarmGuests } from './pool/warm-guests';
 import { Reporter } from './reporter';
 import { gone, Roster } from './roster';
 import { Sampler } from './sampler';
@@ -72,6 +75,14 @@ await runService('vm-host', schema, async (context) => {
   const volumes = new Volumes(bus, sharing);
   // Without the lease, its volumes may have another writer by now.
   roster.salvage = async (tenant) => void (nodeLease.holds() && (await volumes.salvage(tenant)));
+  const sampler = new Sampler(bus, host, roster);
+  const isMemoryShort = memoryShortage(settings.OFFSHOOT_PARK_BELOW_MIB);
+  const atMost = (size: number) => () => (isMemoryShort() ? 0 : size);
+  const berths = new Berths(host, atMost(opened.poolSizes.built));
+  const warmGuests = new WarmGuests(host, atMost(opened.poolSizes.warm), (machine) =>
+    sampler.exempt(machine),
+  );
+  measurePool({ warm: warmGuests.rack, built: berths.rack, empty: host.pool.empties });
   const incarnation = randomId();
   const lifecycle = new Lifecycle({
     host,
@@ -87,6 +98,8 @@ await runService('vm-host', schema, async (context) => {
     sharing,
     volumes,
     warmImages,
+    berths,
+    warmGuests,
     authorityOf: async (sandboxId) =>
       (await bus.call(gatewayCalls.bindings, { sandboxId })).authority,
   });
@@ -122,11 +135,11 @@ await runService('vm-host', schema, async (context) => {
   );
   serveGrading(bus, access, nodeId);
   serveStreams({ app, server, access, clusterToken, log });
-  const sampler = new Sampler(bus, host, roster);
   const sampling = repeat('sampling guests', settings.OFFSHOOT_SAMPLE_MS, log, () =>
     sampler.round(),
   );
-  const parking = parkIdle(bus, roster, settings.OFFSHOOT_PARK_BELOW_MIB, log);
+  const parking = parkIdle(bus, roster, isMemoryShort, log);
+  const trimming = settings.OFFSHOOT_TRIM === 'on' ? trimQuiet(roster, log) : undefined;
 
   const describe = (state: NodeStatus['state']): Heartbeat => ({
     incarnation,
@@ -149,7 +162,10 @@ await runService('vm-host', schema, async (context) => {
     },
   });
   measureNode(() => describe('ready').status, cache);
-  const loseAll = (cause: string) => Promise.all(roster.all().map((t) => roster.evict(t, cause)));
+  const loseAll = async (cause: string) => {
+    await Promise.all(roster.all().map((tenant) => roster.evict(tenant, cause)));
+    await roster.cleared();
+  };
 
   let stopping = false;
   void host.blockd.exited.then(async (cause) => {
@@ -177,6 +193,7 @@ await runService('vm-host', schema, async (context) => {
     async drain() {
       void sampling.stop();
       void parking.stop();
+      void trimming?.stop();
       const pausing = lifecycle.pauseAll(reporter.report);
       reporter.soon();
       const closing = Promise.all([host.pool.close(), imageWork.close(true)]);

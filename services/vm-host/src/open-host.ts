@@ -14,7 +14,8 @@ import { lockDir } from './dir-lock';
 import { openUplink, wired } from './egress/uplink';
 import { NodeLease } from './lease/node-lease';
 import type { Host } from './machine/machine';
-import { poolSizes, VmPool } from './machine/vm-pool';
+import { poolSizes, type PoolSizes } from './pool/sizes';
+import { VmPool } from './pool/vm-pool';
 import type { settings } from './settings';
 import { openBlobPlaces, type BlobPlaces } from './sharing';
 import { BlobFaults } from './storage/blob-faults';
@@ -38,6 +39,7 @@ export interface OpenHost {
   nodeLease: NodeLease;
   tenantFiles: TenantFiles;
   inheritance: Inheritance;
+  poolSizes: PoolSizes;
 }
 
 async function choose({ settings }: Context): Promise<{ assets: Assets; selection: Selection }> {
@@ -93,6 +95,8 @@ export async function openHost(context: Context, nodeDir: string): Promise<OpenH
   const allKnown = await snapshots.load();
   const nodeLease = new NodeLease(daemons.warden, log, timeoutScale);
 
+  const { OFFSHOOT_POOL_SIZE: fixed, OFFSHOOT_WARM_POOL_SIZE: warm } = settings;
+  const sizes = poolSizes({ fixed, warm }, hostMemory().memoryTotalMib);
   const storage = { layers, blockd, log };
   const host = {
     ...storage,
@@ -100,22 +104,14 @@ export async function openHost(context: Context, nodeDir: string): Promise<OpenH
     vmm: driver.identity,
     assets,
     uplink,
-    pool: new VmPool(
-      wired(driver, uplink),
-      poolSizes(settings.OFFSHOOT_POOL_SIZE, hostMemory().memoryTotalMib),
-      DEFAULT_SHAPE,
-      log,
-      () => nodeLease.holds(),
+    pool: new VmPool(wired(driver, uplink), sizes.empty, DEFAULT_SHAPE, log, () =>
+      nodeLease.holds(),
     ),
     memoryExports: new MemoryExports(storage),
     blobFaults: blobs.faults,
     timeoutScale,
     pledge: () => nodeLease.pledge(),
   };
-  // An exit waits for file reads in progress, and one of a blob would wait for this very process.
-  process.once('exit', () => {
-    if (host.memoryExports.workingSets.isReading) process.kill(process.pid, 'SIGKILL');
-  });
   const heir = { host, driver, runDir, snapshots, tenantFiles, obstacle: daemons.obstacle };
   const inheritance = await adoptGuests(heir, left);
   if (allKnown) await layers.startCollecting();
@@ -128,6 +124,7 @@ export async function openHost(context: Context, nodeDir: string): Promise<OpenH
     cache: blobs.cache,
     places: blobs.places,
     publisher,
+    poolSizes: sizes,
     ...{ driver, daemons, nodeLease, tenantFiles, inheritance },
   };
 }

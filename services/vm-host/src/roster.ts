@@ -36,6 +36,7 @@ export class Roster {
   /** Changes to one sandbox take turns here. */
   readonly turns = new KeyedQueue();
   private readonly tenants = new Map<string, Tenant>();
+  private readonly clearing = new Set<Promise<void>>();
   private readonly endings = new LRUCache<string, Ending>({ max: ENDINGS_KEPT });
   /** The epoch in which each poll had nothing to read when its guest was parked. */
   private readonly quiet = new LRUCache<string, number>({ max: ENDINGS_KEPT });
@@ -81,12 +82,22 @@ export class Roster {
     detached(() => this.watch(tenant));
   }
 
-  /** Ends a tenant, in its turn. `status` is what the scheduler is told when it asks. */
+  /**
+   * Ends a tenant, in its turn. `status` is what the scheduler is told when it asks. The VMM is killed
+   * at once, so a reply need not wait until all that it held is free.
+   */
   async end(tenant: Tenant, status: MachineStatus | string): Promise<void> {
     if (this.tenants.get(tenant.sandboxId) !== tenant) return;
     this.tenants.delete(tenant.sandboxId);
     this.fence(tenant, typeof status === 'string' ? gone(status) : status);
-    await tenant.machine.destroy();
+    const clearing = tenant.machine.destroy().finally(() => this.clearing.delete(clearing));
+    this.clearing.add(clearing);
+    await clearing;
+  }
+
+  /** Waits until all that ended tenants held is free. */
+  async cleared(): Promise<void> {
+    await Promise.all(this.clearing);
   }
 
   /** Ends a tenant that nobody asked to end. */

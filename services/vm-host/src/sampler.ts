@@ -1,36 +1,26 @@
-import { readFile } from 'node:fs/promises';
+import type { ExportStats } from '@offshoot/block-client';
 import type { Bus } from '@offshoot/bus';
 import { schedulerCalls, type Sample } from '@offshoot/contracts';
 import { untilAborted } from '@offshoot/service';
 import pLimit from 'p-limit';
 import { VOLUMES_PROTOCOL, type Host, type Machine } from './machine/machine';
+import { cpuMsOf, privateBytesOf } from './process-usage';
 import type { Roster } from './roster';
 
 const AT_ONCE = 8;
 const BATCH = 1000;
 const GUEST_WAIT_MS = 1000;
-/** /proc counts processor time in hundredths of a second. */
-const TICK_MS = 10;
 const SILENT = { memoryUsedBytes: null, memoryCachedBytes: null, diskUsedBytes: null };
 
 type Totals = Awaited<ReturnType<typeof totalsOf>>;
-type Exports = Map<string, { readBytes: number; writtenBytes: number }>;
+type Exports = Map<string, ExportStats>;
 
-/** The processor time that a process has had. */
-export async function cpuMsOf(pid: number): Promise<number> {
-  const stat = await readFile(`/proc/${pid}/stat`, 'utf8');
-  const [user = 0, system = 0] = stat
-    .slice(stat.lastIndexOf(')'))
-    .split(' ')
-    .slice(12, 14)
-    .map(Number);
-  return (user + system) * TICK_MS;
-}
+const byId = (exports: ExportStats[]): Exports => new Map(exports.map((each) => [each.id, each]));
 
 async function totalsOf({ vm, disks, confinement }: Machine, exports: Exports) {
-  const [cpuMs, status, traffic] = await Promise.all([
+  const [cpuMs, hostMemoryBytes, traffic] = await Promise.all([
     cpuMsOf(vm.pid),
-    readFile(`/proc/${vm.pid}/status`, 'utf8'),
+    privateBytesOf(vm.pid),
     confinement.slot?.traffic(),
   ]);
   const sum = (field: 'readBytes' | 'writtenBytes') =>
@@ -42,7 +32,7 @@ async function totalsOf({ vm, disks, confinement }: Machine, exports: Exports) {
       networkReceivedBytes: traffic?.receivedBytes ?? 0,
       networkSentBytes: traffic?.sentBytes ?? 0,
     },
-    hostMemoryBytes: 1024 * Number(/^RssAnon:\s*(\d+)/m.exec(status)?.[1] ?? 0),
+    hostMemoryBytes,
   };
 }
 
@@ -56,12 +46,16 @@ export class Sampler {
     private readonly roster: Roster,
   ) {}
 
+  /** What a guest has used so far is not its sandbox's. */
+  async exempt(machine: Machine): Promise<void> {
+    const { exports } = await this.host.blockd.stats(machine.exportIds.disk);
+    this.last.set(machine, await totalsOf(machine, byId(exports)));
+  }
+
   async round(): Promise<void> {
     const tenants = this.roster.all();
     if (tenants.length === 0) return;
-    const exports = new Map(
-      (await this.host.blockd.stats()).exports.map((each) => [each.id, each]),
-    );
+    const exports = byId((await this.host.blockd.stats()).exports);
     const taken = await pLimit(AT_ONCE).map(tenants, async ({ sandboxId, machine }) => {
       // Its guest may have ended meanwhile.
       const sample = await this.take(machine, exports).catch(() => undefined);
@@ -78,7 +72,7 @@ export class Sampler {
     // An adopted guest's totals count from a time that this process does not know.
     if (!before && machine.isAdopted) return undefined;
     const since = (field: keyof Totals) => Math.max(0, now[field] - (before?.[field] ?? 0));
-    const intervalMs = Math.ceil(now.atMs - (before?.atMs ?? machine.startedMs));
+    const intervalMs = Math.ceil(now.atMs - Math.max(before?.atMs ?? 0, machine.startedMs));
     return {
       ...{ at: new Date().toISOString(), intervalMs, hostMemoryBytes: now.hostMemoryBytes },
       cpuPercent: Math.round((1000 * since('cpuMs')) / intervalMs) / 10,

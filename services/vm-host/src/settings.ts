@@ -26,8 +26,12 @@ export const settings = z.object({
   OFFSHOOT_DNS_SERVERS: listOf(dnsServer).optional(),
   /** Between two samples of each sandbox's metrics. */
   OFFSHOOT_SAMPLE_MS: wholeNumber(100, 3600_000).default(10_000),
-  /** Empty VMM processes kept ready, for each of the two sizes of guest that were used last. By default it follows demand. */
+  /** Empty VMM processes kept ready, for each of the two sizes of guest that were used last. Setting it ends what is made ahead by demand. */
   OFFSHOOT_POOL_SIZE: wholeNumber(0, 1000).optional(),
+  /** The most guests that wait, restored and warm, for a create. */
+  OFFSHOOT_WARM_POOL_SIZE: wholeNumber(0, 1000).optional(),
+  /** Whether quiet guests drop their file cache. */
+  OFFSHOOT_TRIM: oneOf(['on', 'off']).default('on'),
   /** The disk space for blocks of images and boot snapshots, which can all be fetched again. */
   OFFSHOOT_NODE_CACHE_MIB: wholeNumber(16, 2 ** 30).default(20_480),
   OFFSHOOT_MAX_SANDBOXES: wholeNumber(1, 100_000).default(1000),

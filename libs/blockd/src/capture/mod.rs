@@ -4,9 +4,12 @@
 //! leaves nothing behind that the next depends on. A page whose base only the supplier has is
 //! stored without comparing, so an outage never holds up or fails a capture.
 
+mod inject;
 mod process;
+mod watch;
 
-pub use process::capture_process;
+pub use process::{Marks, capture_process};
+pub use watch::CAN_WATCH;
 
 use crate::error::{Context, Error, Result};
 use crate::layer::stack::{Known, Stack};

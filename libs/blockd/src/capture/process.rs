@@ -1,20 +1,34 @@
 //! Finds and reads the pages that a process has copied on write in a private file mapping.
 
 use super::Diff;
+use super::watch::{CAN_WATCH, Watch};
 use crate::bytes::u64_at;
-use crate::error::{Code, Context, Error, Result};
+use crate::error::{Code, Context, Error, Result, log_failure};
 use crate::layer::stack::Stack;
 use crate::layer::{CHUNK, LayerInfo};
 use crate::{BLOCK, BLOCK_BYTES};
+use serde::Deserialize;
 use std::fs::{self, File};
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 const PRESENT: u64 = 1 << 63;
 const SWAPPED: u64 = 1 << 62;
 const FILE_BACKED: u64 = 1 << 61;
+const MARKED: u64 = 1 << 57;
 const PAGEMAP_BATCH_PAGES: usize = 8192;
+
+/// Lets a capture pass over the pages that have not been written since the one before.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Marks {
+    /// The base includes the last capture of this process.
+    pub trust: bool,
+    /// Marks the pages that it reads, once a capture has had to read this much.
+    pub set_from_bytes: Option<u64>,
+}
 
 /// A range of the file, and the address at which the process has it.
 #[derive(Clone, Copy)]
@@ -31,8 +45,11 @@ pub fn capture_process(
     size_bytes: u64,
     base: Option<&Stack>,
     out: &Path,
+    marks: Marks,
 ) -> Result<LayerInfo> {
     let regions = find_regions(pid, mapped, size_bytes)?;
+    let passed_over = FILE_BACKED | if marks.trust { MARKED } else { 0 };
+    let mut read: Vec<Range<u64>> = Vec::new();
     let pagemap_path = Path::new("/proc").join(pid.to_string()).join("pagemap");
     let pagemap = File::open(&pagemap_path).on("open", &pagemap_path)?;
     let mut diff = Diff::create(base, size_bytes, out)?;
@@ -44,7 +61,7 @@ pub fn capture_process(
     };
     let mut entries = vec![0; 8 * PAGEMAP_BATCH_PAGES];
 
-    for region in regions {
+    for region in &regions {
         for first in (0..region.len).step_by(PAGEMAP_BATCH_PAGES * BLOCK) {
             let count = PAGEMAP_BATCH_PAGES.min((region.len - first) as usize / BLOCK);
             let entries = &mut entries[..8 * count];
@@ -54,8 +71,13 @@ pub fn capture_process(
                 .on("read", &pagemap_path)?;
             for (within, entry) in (first..).step_by(BLOCK).zip(entries.chunks_exact(8)) {
                 let flags = u64_at(entry, 0);
-                if flags & (PRESENT | SWAPPED) != 0 && flags & FILE_BACKED == 0 {
-                    batch.push(region.offset + within, region.address + within);
+                if flags & (PRESENT | SWAPPED) != 0 && flags & passed_over == 0 {
+                    let address = region.address + within;
+                    match read.last_mut() {
+                        Some(run) if run.end == address => run.end += BLOCK_BYTES,
+                        _ => read.push(address..address + BLOCK_BYTES),
+                    }
+                    batch.push(region.offset + within, address);
                     if batch.len == CHUNK {
                         batch.drain_into(&mut diff)?;
                     }
@@ -64,7 +86,24 @@ pub fn capture_process(
         }
     }
     batch.drain_into(&mut diff)?;
-    diff.finish()
+    let layer = diff.finish()?;
+    if let Some(least_bytes) = marks.set_from_bytes.filter(|_| *CAN_WATCH) {
+        // A page with no mark is only compared once more.
+        log_failure(mark(pid, &regions, read, least_bytes).context("mark captured pages"));
+    }
+    Ok(layer)
+}
+
+fn mark(pid: i32, regions: &[Region], read: Vec<Range<u64>>, least_bytes: u64) -> io::Result<()> {
+    let mappings = regions.iter().map(|it| it.address..it.address + it.len);
+    let watch = match Watch::find(pid)? {
+        Some(watch) => watch,
+        None if read.iter().map(|run| run.end - run.start).sum::<u64>() < least_bytes => {
+            return Ok(());
+        }
+        None => Watch::begin(pid, mappings)?,
+    };
+    read.into_iter().try_for_each(|run| watch.mark(run))
 }
 
 /// The process's mappings of the file, in file order.

@@ -2,6 +2,7 @@
 
 mod node;
 mod owners;
+mod prefetch;
 pub mod protocol;
 mod socket;
 
@@ -59,6 +60,7 @@ pub fn serve(
     )
     .context("raise the limit on open files")?;
 
+    let prefetcher = prefetch::Prefetcher::start()?;
     let (socket, mount) = (resolve(socket)?, resolve(mount)?);
     let _claim = address::claim(&socket)?;
     let listener = address::bind(&socket)?;
@@ -68,7 +70,7 @@ pub fn serve(
     let outcome = front.and_then(|front| {
         let (supplier, notices) = blobs.map(Supplier::new).unzip();
         let cache = supplier.clone().map(Cache::with_blobs).unwrap_or_default();
-        let node = Arc::new(Node::new(front, cache));
+        let node = Arc::new(Node::new(front, cache, prefetcher));
         let owners = Arc::new(Owners::new(node.clone(), front_end, supplier.clone()));
         let is_forsaken = |linger| {
             let alone = owners.alone_for();

@@ -1,5 +1,6 @@
 //! A node's exports, and what each request does to them.
 
+use super::prefetch::Prefetcher;
 use super::protocol::Request;
 use crate::capture::{capture_file, capture_process};
 use crate::convert::compact;
@@ -37,6 +38,7 @@ impl Served {
 pub struct Node {
     pub cache: Cache,
     pub front: Box<dyn FrontEnd>,
+    prefetcher: Prefetcher,
     exports: Mutex<HashMap<String, Served>>,
     /// The export that owns each unfinished top. Their files appear late, so the filesystem
     /// cannot tell that a path is taken.
@@ -44,8 +46,9 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn new(front: Box<dyn FrontEnd>, cache: Cache) -> Self {
+    pub fn new(front: Box<dyn FrontEnd>, cache: Cache, prefetcher: Prefetcher) -> Self {
         Self {
+            prefetcher,
             cache,
             front,
             exports: Mutex::default(),
@@ -59,19 +62,35 @@ impl Node {
         match request {
             Request::Own {} | Request::Ping {} => Ok(json!({})),
             Request::List {} => self.list(),
+            Request::OpenVacant { memory, size_bytes } => {
+                self.open(memory, size_bytes, None, |_| Ok(()))
+            }
             Request::OpenDisk {
                 layers,
                 top,
                 size_bytes,
+                into,
             } => {
                 let disk = Disk::open(self.cache.open(&layers)?, &top, size_bytes)?;
-                let export = Arc::new(Export::of_disk(disk, size_bytes)?);
-                self.claim(&top, &export)?;
-                self.publish(export).inspect_err(|_| self.release(&top))
+                let mut claimed = false;
+                let opened = self.open(false, size_bytes, into, |export| {
+                    self.claim(&top, export)?;
+                    claimed = true;
+                    export.fill_with_disk(disk)
+                });
+                if claimed && opened.is_err() {
+                    self.release(&top);
+                }
+                opened
             }
-            Request::OpenMemory { layers, size_bytes } => self.publish(Arc::new(
-                Export::of_memory(self.cache.open(&layers)?, size_bytes)?,
-            )),
+            Request::OpenMemory {
+                layers,
+                size_bytes,
+                into,
+            } => {
+                let stack = self.cache.open(&layers)?;
+                self.open(true, size_bytes, into, |it| it.fill_with_memory(stack))
+            }
             Request::Close { id } => self.close(&id).map(done),
             Request::Flush { id } => {
                 let Served { export, device } = self.find(&id)?;
@@ -84,6 +103,7 @@ impl Node {
                 paths.iter().try_for_each(|path| self.check_not_top(path))?;
                 files::sync(&paths).map(done)
             }
+            Request::Uncache { paths } => paths.iter().try_for_each(files::uncache).map(done),
             Request::Rebase { id, replace, with } => self
                 .find(&id)?
                 .export
@@ -101,6 +121,7 @@ impl Node {
             Request::CaptureProcess {
                 pid,
                 mapped_path,
+                marks,
                 size_bytes,
                 base,
                 out,
@@ -112,6 +133,7 @@ impl Node {
                     size_bytes,
                     self.cache.open_at_hand(&base)?.as_deref(),
                     &out,
+                    marks,
                 )
                 .map(layer)
             }
@@ -136,6 +158,12 @@ impl Node {
             }
             Request::Attach { id, pid, path, uid } => {
                 attach(&*self.find(&id)?.device, pid, &path, uid).map(done)
+            }
+            Request::Prefetch { id, mut ranges } => {
+                let Served { export, device } = self.find(&id)?;
+                ranges.retain(|&(start, len)| start.saturating_add(len) <= export.size_bytes);
+                self.prefetcher.order(device.path().into(), ranges);
+                Ok(json!({}))
             }
             Request::ServedRanges { id } => {
                 Ok(json!({ "ranges": self.find(&id)?.export.served_ranges()? }))
@@ -180,7 +208,26 @@ impl Node {
         served.ok_or_else(|| Error::new(Code::NotFound, format!("there is no export {id}")))
     }
 
-    fn publish(&self, export: Arc<Export>) -> Result<Value> {
+    /// Has `fill` give content to the vacant export `into`, or else to a new one.
+    fn open(
+        &self,
+        memory: bool,
+        size_bytes: u64,
+        into: Option<String>,
+        fill: impl FnOnce(&Arc<Export>) -> Result<()>,
+    ) -> Result<Value> {
+        if let Some(id) = into {
+            let served = self.find(&id)?;
+            if (served.export.is_memory(), served.export.size_bytes) != (memory, size_bytes) {
+                let why = format!("export {id} is of another kind or size");
+                return Err(Error::invalid(why));
+            }
+            fill(&served.export)?;
+            // A close may have come in between, and found nothing to free.
+            return self.find(&id).map(|served| served.describe());
+        }
+        let export = Arc::new(Export::vacant(memory, size_bytes)?);
+        fill(&export)?;
         let device = self.front.publish(export.clone())?;
         let served = Served { export, device };
         let reply = served.describe();

@@ -5,7 +5,7 @@
 //! they run on, and what they made is removed.
 
 use super::node::Node;
-use super::protocol::Request;
+use super::protocol::{REVISION, Request};
 use crate::error::{Code, Context, Error, Result, log_failure};
 use crate::layer::files;
 use crate::locks::{exclusive, lock, shared};
@@ -82,11 +82,15 @@ impl Owners {
         );
         let _altering = alters.then(|| shared(&self.altering));
         self.check(number)?;
-        let opens = matches!(request, OpenDisk { .. } | OpenMemory { .. });
+        let opens = matches!(
+            request,
+            OpenVacant { .. } | OpenDisk { .. } | OpenMemory { .. }
+        );
         let out = match &request {
             Own {} => {
                 drop(exclusive(&self.altering));
-                return Ok(json!({ "pid": std::process::id(), "frontEnd": self.front_end }));
+                let (pid, front_end) = (std::process::id(), &self.front_end);
+                return Ok(json!({ "pid": pid, "frontEnd": front_end, "revision": REVISION }));
             }
             Compact { out, .. } | CaptureProcess { out, .. } | CaptureFile { out, .. } => {
                 Some(out.clone())

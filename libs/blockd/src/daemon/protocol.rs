@@ -1,11 +1,14 @@
 //! The socket's messages: one JSON object a line, each way.
 
+use crate::capture::Marks;
 use crate::error::{Error, Result};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::path::PathBuf;
 
 pub const VERSION: u64 = 1;
+/// Rises with each addition, since an owner may adopt a blockd that is older than itself.
+pub const REVISION: u64 = 2;
 
 #[derive(Debug, Deserialize)]
 #[serde(tag = "op", content = "args", deny_unknown_fields)]
@@ -14,14 +17,20 @@ pub enum Request {
     Own {},
     Ping {},
     List {},
+    OpenVacant {
+        memory: bool,
+        size_bytes: u64,
+    },
     OpenDisk {
         layers: Vec<PathBuf>,
         top: PathBuf,
         size_bytes: u64,
+        into: Option<String>,
     },
     OpenMemory {
         layers: Vec<PathBuf>,
         size_bytes: u64,
+        into: Option<String>,
     },
     Close {
         id: String,
@@ -39,6 +48,9 @@ pub enum Request {
     Sync {
         paths: Vec<PathBuf>,
     },
+    Uncache {
+        paths: Vec<PathBuf>,
+    },
     Rebase {
         id: String,
         replace: Vec<PathBuf>,
@@ -52,6 +64,8 @@ pub enum Request {
     CaptureProcess {
         pid: i32,
         mapped_path: PathBuf,
+        #[serde(default)]
+        marks: Marks,
         size_bytes: u64,
         base: Vec<PathBuf>,
         out: PathBuf,
@@ -70,6 +84,10 @@ pub enum Request {
         pid: i32,
         path: PathBuf,
         uid: u32,
+    },
+    Prefetch {
+        id: String,
+        ranges: Vec<(u64, u64)>,
     },
     ServedRanges {
         id: String,

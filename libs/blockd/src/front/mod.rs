@@ -90,7 +90,9 @@ fn probe_fuse() -> Result<()> {
 
 fn try_out(front: &dyn FrontEnd) -> Result<()> {
     let serve = || {
-        let device = front.publish(Arc::new(Export::of_memory(Arc::default(), BLOCK_BYTES)?))?;
+        let export = Export::vacant(true, BLOCK_BYTES)?;
+        export.fill_with_memory(Arc::default())?;
+        let device = front.publish(Arc::new(export))?;
         let page = fs::read(device.path()).on("read", device.path())?;
         if page == [0; BLOCK] {
             Ok(())

@@ -77,6 +77,13 @@ pub fn remove_if_present(path: &Path) -> Result<()> {
     }
 }
 
+/// Drops a layer's clean pages from the page cache.
+pub fn uncache(layer: impl AsRef<Path>) -> Result<()> {
+    let layer = layer.as_ref();
+    let (file, _) = open_regular(layer, 0)?;
+    rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed).on("uncache", layer)
+}
+
 pub fn sync_path(path: &Path) -> Result<()> {
     File::open(path)
         .and_then(|file| file.sync_all())

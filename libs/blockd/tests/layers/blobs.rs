@@ -83,9 +83,10 @@ fn a_read_that_lacks_very_many_chunks_is_done_in_parts() {
     let paths = store.paths();
     let stack = store.serve(honest, |cache| cache.open(&paths).unwrap()).0;
     let (export, mut read) = (
-        Export::of_memory(stack, image.len() as u64).unwrap(),
+        Export::vacant(true, image.len() as u64).unwrap(),
         vec![0; image.len()],
     );
+    export.fill_with_memory(stack).unwrap();
     // Giving up on the first wait shows how much was asked for at once.
     let given_up = export.read(0, &mut read, Wait::Unless(&|| true));
     assert_eq!(code(given_up), Some(Code::Unavailable));

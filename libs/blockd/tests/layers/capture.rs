@@ -1,7 +1,7 @@
 //! Memory captures, from a diff file and from a process (this one).
 
 use crate::rig::{PAGE, Random, Rig, code, read_stack};
-use blockd::capture::{capture_file, capture_process};
+use blockd::capture::{Marks, capture_file, capture_process};
 use blockd::error::Code;
 use blockd::layer::stack::Stack;
 use rustix::fs::{CWD, FileType, Mode, mknodat};
@@ -131,6 +131,7 @@ fn a_process_gives_exactly_the_changed_pages_of_a_split_mapping() {
             SIZE as u64,
             Some(&base),
             &rig.path(),
+            Marks::default(),
         )
     };
 

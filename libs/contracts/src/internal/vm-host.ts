@@ -53,6 +53,8 @@ export const vmHostCalls = {
       confines: confines.prefault({}),
       /** Those that its snapshot does not have are mounted. */
       volumes: z.array(mount).default([]),
+      /** How many guests may be starting here from this snapshot, this one included. A hint. */
+      together: z.int().min(1).default(1),
     }),
     nothing,
   ),

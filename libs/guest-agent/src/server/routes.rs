@@ -7,7 +7,7 @@ use crate::identity::{Hello, Identity};
 use crate::step::{Reply, Step};
 use crate::tunnel::Tunnels;
 use crate::watch::Watches;
-use crate::{activity, files, grading, usage, volumes};
+use crate::{activity, files, grading, trim, usage, volumes};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -68,6 +68,7 @@ impl Routes {
                     activity::activity(guest, running)
                 })
             }
+            "trim" => self.on_files(params, |_, wanted| trim::trim(wanted)),
             "grade.begin" => self.on_files(params, grading::begin),
             "grade.seal" => self.on_files(params, |guest, Nothing {}| grading::seal(guest)),
             "grade.reward" => self.on_files(params, |guest, Nothing {}| grading::reward(guest)),

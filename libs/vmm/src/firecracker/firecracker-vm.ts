@@ -8,6 +8,7 @@ import type {
   FrozenState,
   MemoryCaptureSpec,
   RestoreSpec,
+  Served,
   Vm,
   VmExit,
 } from '../driver';
@@ -31,6 +32,7 @@ export class FirecrackerVm implements Vm {
   readonly pid: number;
   readonly exited: Promise<VmExit>;
   private hasGuest: boolean;
+  private isBuilt = false;
   /** Undefined after an adoption, until Firecracker has been asked. */
   private stopped: boolean | undefined;
   /** A snapshot failed, perhaps after clearing dirty bits, so the next must write every page. */
@@ -67,13 +69,19 @@ export class FirecrackerVm implements Vm {
     this.hasGuest = true;
   }
 
+  async build({ disk, memory }: Served): Promise<void> {
+    this.isBuilt = true;
+    await this.step('attaching the exports', () =>
+      Promise.all([this.attach(disk, FILES.disk), this.attach(memory, FILES.memory)]),
+    );
+  }
+
   async restore({ disk, memory, deviceState, spares = [] }: RestoreSpec): Promise<void> {
     const { root, api } = this.process;
     await this.step('restore', async () => {
       await Promise.all([
         root.create(FILES.loadedState, deviceState),
-        this.attach(disk, FILES.disk),
-        this.attach(memory, FILES.memory),
+        this.isBuilt || this.build({ disk, memory }),
         ...spares.map((served, drive) => this.attach(served, `${FILES.inserted}${drive}`)),
       ]);
       await api.call('PUT', '/snapshot/load', {

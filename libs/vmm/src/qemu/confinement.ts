@@ -9,6 +9,8 @@ export const WORK_DIR = '/work';
 export const BLOCKS_DIR = '/blocks';
 /** bubblewrap reports QEMU's process id here. */
 export const INFO_FD = 6;
+/** It reads a seccomp filter from here. */
+export const FILTER_FD = 7;
 
 /** glibc reads these before it gives its heap huge pages. */
 const HUGE_PAGE_SETTINGS = '/sys/kernel/mm/transparent_hugepage';
@@ -47,7 +49,7 @@ export function confine({ workDir, blocksDir, uid, kvmDevice, tunDevice }: Confi
     tunDevice
       ? ['--perms', '0755', '--dir', '/dev/net', '--dev-bind', tunDevice, '/dev/net/tun']
       : ['--unshare-net'],
-    ['--info-fd', `${INFO_FD}`],
+    ['--info-fd', `${INFO_FD}`, '--seccomp', `${FILTER_FD}`],
     ['--bind', workDir, WORK_DIR, '--bind', blocksDir, BLOCKS_DIR],
     kvmDevice ? ['--dev-bind', kvmDevice, '/dev/kvm'] : [],
     ['--remount-ro', '/'],

@@ -20,8 +20,9 @@ import {
   SOCKETS,
   STATE_FD,
 } from './command-line';
-import { confine, INFO_FD, probeQemu, WORK_DIR } from './confinement';
+import { confine, FILTER_FD, INFO_FD, probeQemu, WORK_DIR } from './confinement';
 import { QemuVm } from './qemu-vm';
+import { smallPagesFilter } from './small-pages';
 import { greet, listening, monitorsReady } from './sockets';
 
 const STEP_TIMEOUT_MS = 120_000;
@@ -65,11 +66,12 @@ async function start(
       // A QEMU that waits for state loads no firmware, so it cannot boot.
       ...(purpose === 'restore' ? ['-incoming', 'defer'] : []),
     ],
-    4,
+    5,
   );
   // A socket breaks only when QEMU ends, which `watch` reports.
   const socket = (fd: number) => (child.stdio.at(fd) as Duplex).on('error', () => undefined);
   socket(AGENT_FD).destroy();
+  socket(FILTER_FD).end(smallPagesFilter(shape.memoryMib * 2 ** 20));
   const inherited = socket(QMP_FD);
   const stateSocket = socket(STATE_FD);
   const info = json(socket(INFO_FD));

@@ -9,6 +9,7 @@ import type {
   MemoryCaptureSpec,
   Purpose,
   RestoreSpec,
+  Served,
   Vm,
   VmExit,
   VmmIdentity,
@@ -25,6 +26,8 @@ import type { Qmp } from './qmp';
 import { greet } from './sockets';
 
 const MAX_DEVICE_STATE_BYTES = 4 << 20;
+/** Fewer private pages are compared again in less time than the guest would lose to their marks. */
+const MARK_FROM_BYTES = 32 << 20;
 
 export interface QemuProcess {
   pid: number;
@@ -57,6 +60,9 @@ export class QemuVm implements Vm {
   private agentSocket: Duplex | undefined;
   private memory: BlockExport | undefined;
   private stopped: boolean;
+  /** Whether the next capture's base includes the last one. */
+  private isCommitted = false;
+  private latestCapture = 0;
 
   /** It is given `memory` if it is adopted. Its guest may then be stopped, for all we know. */
   constructor(
@@ -102,11 +108,15 @@ export class QemuVm implements Vm {
       Promise.all([
         ...Object.keys(files).map((name) => this.setMachine(name, join(WORK_DIR, name))),
         this.setMachine('append', append),
-        this.build(spec),
+        this.assemble(spec),
         qmp.execute('cont'),
       ]),
     );
     await Promise.all(Object.keys(files).map((name) => rm(join(workDir, name))));
+  }
+
+  async build(served: Served): Promise<void> {
+    await this.process.watch.during('building the machine', this.assemble(served));
   }
 
   async restore(spec: RestoreSpec): Promise<void> {
@@ -117,7 +127,7 @@ export class QemuVm implements Vm {
       'restore',
       Promise.all([
         qmp.event('RESUME'),
-        this.build(spec),
+        this.memory ?? this.assemble(spec),
         ...(spec.spares ?? []).map((served, drive) => swapIn(qmp, drive, served)),
         qmp.execute('migrate-incoming', { uri: `fd:${STATE_FD}` }),
       ]),
@@ -155,7 +165,7 @@ export class QemuVm implements Vm {
     return this.agentSocket;
   }
 
-  async freeze({ base, out }: MemoryCaptureSpec): Promise<FrozenState> {
+  async freeze({ base, out, final }: MemoryCaptureSpec): Promise<FrozenState> {
     const { watch, work } = this.process;
     const qmp = await this.monitor();
     const { memory } = this;
@@ -170,10 +180,15 @@ export class QemuVm implements Vm {
     );
     const deviceState = await work.read('state', MAX_DEVICE_STATE_BYTES);
     const { path: mappedPath, sizeBytes } = memory;
-    await this.blockd.captureProcess({ pid: this.pid, mappedPath, sizeBytes, base, out });
-    // Each capture is compared with its base, so there is nothing to finish or to remember.
-    const done = () => Promise.resolve();
-    return { deviceState, finishMemory: done, commit: done };
+    const marks = { trust: this.isCommitted, setFromBytes: final ? undefined : MARK_FROM_BYTES };
+    const capture = ++this.latestCapture;
+    this.isCommitted = false;
+    await this.blockd.captureProcess({ pid: this.pid, mappedPath, marks, sizeBytes, base, out });
+    const commit = () => {
+      this.isCommitted ||= capture === this.latestCapture;
+      return Promise.resolve();
+    };
+    return { deviceState, finishMemory: () => Promise.resolve(), commit };
   }
 
   async resume(): Promise<void> {
@@ -214,7 +229,7 @@ export class QemuVm implements Vm {
     return this.requireEmpty().qmp.execute('qom-set', { path: '/machine', property, value });
   }
 
-  private async build({ disk, memory }: { disk: BlockExport; memory: BlockExport }): Promise<void> {
+  private async assemble({ disk, memory }: Served): Promise<void> {
     const { qmp } = this.requireEmpty();
     this.memory = memory;
     await Promise.all([

@@ -8,6 +8,7 @@ const MAX_LINE_BYTES = 1 << 20;
 const message = z.object({
   id: z.number().optional(),
   event: z.string().optional(),
+  data: z.object({ status: z.string().optional().catch(undefined) }).optional(),
   error: z.object({ desc: z.string() }).optional(),
 });
 
@@ -32,7 +33,7 @@ export class Qmp {
     if (refusal !== undefined) throw new Error(`QEMU refused ${command}: ${refusal}`);
   }
 
-  /** Resolves at the next event of this name. */
+  /** Resolves at the next event of this name, which is followed by its status if it has one. */
   async event(name: string): Promise<void> {
     await once(this.arrivals, `event ${name}`);
   }
@@ -43,9 +44,10 @@ export class Qmp {
     try {
       if (this.partial.length > MAX_LINE_BYTES) throw new Error('QMP line too long');
       for (const line of lines) {
-        const { id, event, error } = message.parse(JSON.parse(line));
+        const { id, event, data, error } = message.parse(JSON.parse(line));
         if (id !== undefined) this.arrivals.emit(`reply ${id}`, error?.desc);
-        else if (event !== undefined) this.arrivals.emit(`event ${event}`);
+        else if (event !== undefined)
+          this.arrivals.emit(['event', event, data?.status].filter(Boolean).join(' '));
       }
     } catch (error) {
       this.socket.destroy(error as Error);

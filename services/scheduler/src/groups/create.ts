@@ -53,7 +53,12 @@ async function startMembers(parts: Parts, { record, birth }: Plan, open: OpenFor
   const failures: unknown[] = [];
   const startOne = (id: string, index: number) => {
     const place = { id: group.id, index, seed: seedOf(group, index), replaced: 0 };
-    const start = { ...startOf(record, index), quota: caller.quota, ifFork: open };
+    const start = {
+      ...startOf(record, index),
+      together: group.count,
+      quota: caller.quota,
+      ifFork: open,
+    };
     return parts.queue.run(
       MEMBER_QUEUE_MS,
       (ticket) => {

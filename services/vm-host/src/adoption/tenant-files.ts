@@ -6,6 +6,7 @@ import { z } from 'zod';
 import type { Tenant } from '../roster';
 
 const NAME = 'tenant';
+const DRAFT = '.new';
 
 /** A stored format. */
 const tenantFile = z.object({
@@ -51,11 +52,15 @@ export class TenantFiles {
   /** Writes a new tenant's file, and keeps it up to date. */
   enter(tenant: Tenant): Promise<void> {
     this.follow(tenant);
-    return this.write(tenant, tenant.machine.memory.refs);
+    // Half a file is as good as none, since the start has not been acknowledged.
+    return this.write(tenant, tenant.machine.memory.refs, '');
   }
 
   follow(tenant: Tenant): void {
-    tenant.machine.note = (memory) => this.write(tenant, memory);
+    tenant.machine.note = async (memory) => {
+      await this.write(tenant, memory, DRAFT);
+      await rename(this.pathOf(tenant) + DRAFT, this.pathOf(tenant));
+    };
   }
 
   /** A jail with no file that this release can read holds no sandbox that it could adopt. */
@@ -72,7 +77,12 @@ export class TenantFiles {
     return records;
   }
 
-  private async write({ machine, ...tenant }: Tenant, memory: LayerRef[]): Promise<void> {
+  private pathOf({ machine }: Tenant): string {
+    return join(this.jailsDir, machine.vm.id, NAME);
+  }
+
+  private write(whole: Tenant, memory: LayerRef[], suffix: string): Promise<void> {
+    const { machine, ...tenant } = whole;
     const { vm, vmm, exportIds, spec, agentProtocol, confinement } = machine;
     const file = {
       ...{ version: 1, ...tenant, pid: vm.pid, vmm, exportIds, spec, memory },
@@ -82,9 +92,8 @@ export class TenantFiles {
         hasNetwork: confinement.slot !== undefined,
       },
     };
-    const path = join(this.jailsDir, vm.id, NAME);
-    await writeFile(`${path}.new`, JSON.stringify(tenantFile.parse(file)), { mode: 0o600 });
-    await rename(`${path}.new`, path);
+    const text = JSON.stringify(tenantFile.parse(file));
+    return writeFile(this.pathOf(whole) + suffix, text, { mode: 0o600 });
   }
 }
 

@@ -25,6 +25,9 @@ const SHARED_KEPT = 512;
 const SHARED_TRUSTED_MS = 5 * 60_000;
 /** Snapshots that could not be shared, and so take up this node's disk. */
 const UNSHARED_KEPT = 4;
+const UNPACKED_KEPT = 32;
+/** The cache is unlikely to lose in this time what it was just asked for. */
+const PREFETCH_EVERY_MS = 10_000;
 const PARALLEL_SHARES = 2;
 /** No boot begins while this many snapshots wait on this node's disk to be shared. */
 const MAX_SHARING = 8;
@@ -54,6 +57,9 @@ export class BootSnapshots {
     ttl: SHARED_TRUSTED_MS,
     updateAgeOnGet: true,
     updateAgeOnHas: true,
+  });
+  private readonly used = new LRUCache<SharedBoot, { snapshot: Snapshot; prefetchedMs: number }>({
+    max: UNPACKED_KEPT,
   });
   private readonly local = new Map<string, Local>();
   private readonly lookups = new Map<string, Promise<void>>();
@@ -171,10 +177,15 @@ export class BootSnapshots {
     const local = this.local.get(key);
     const boot = this.shared.get(key);
     if (boot) {
+      const used = this.used.get(boot) ?? { snapshot: unpacked(boot), prefetchedMs: -Infinity };
+      this.used.set(boot, used);
       return host.layers.whileHeld(layersOf(boot.manifest), () =>
         withCacheCounts(cache, boot.manifest, () => {
-          if (boot.startup) void cache.prefetch(boot.startup.pack);
-          return work(unpacked(boot));
+          if (boot.startup && performance.now() - used.prefetchedMs > PREFETCH_EVERY_MS) {
+            used.prefetchedMs = performance.now();
+            void cache.prefetch(boot.startup.pack);
+          }
+          return work(used.snapshot);
         }),
       );
     }

@@ -6,8 +6,8 @@ import { booting, restore } from '../machine/restore';
 import { layerOf } from '../storage/layers';
 import type { Snapshot } from '../storage/device-state';
 
-/** The hostname of a guest that is no sandbox. */
-const NAME = 'template';
+/** The identity of a guest that is no sandbox. */
+export const ERRAND = { sandboxId: 'template', env: {} };
 
 /** Guests that are not sandboxes: they boot an image, run a build, or try a snapshot. */
 export class Errands {
@@ -27,13 +27,13 @@ export class Errands {
     };
     return this.track(() =>
       Machine.start(this.host, spec, booting(this.host.assets), {
-        identity: newIdentity(NAME, defaults),
+        identity: newIdentity(ERRAND.sandboxId, defaults),
       }),
     );
   }
 
   restore(snapshot: Snapshot): Promise<Machine> {
-    return this.track(() => restore(this.host, snapshot, { sandboxId: NAME, env: {} }));
+    return this.track(() => restore(this.host, snapshot, ERRAND));
   }
 
   /** Ends them all, and starts no more. */

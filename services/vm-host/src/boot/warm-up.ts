@@ -11,6 +11,8 @@ const OUTPUT_BYTES = 8192;
 
 type Program = { argv: string[] } | { script: string };
 
+const NO_OP = { script: '/bin/true' };
+
 const failed = (what: string, output: string) =>
   new OffshootError('build_failed', output.trim() ? `${what}:\n${output.trimEnd()}` : what);
 
@@ -44,11 +46,17 @@ function runToEnd(machine: Machine, program: Program, limitMs = WARM_UP_MS) {
 }
 
 /** The least that a first command does. An image with no shell still takes the agent's path. */
-export async function firstCommand(machine: Machine): Promise<void> {
+export async function firstCommand(machine: Machine, program: Program = NO_OP): Promise<void> {
   // A default user that the image lacks is an error for the commands that rely on it, not here.
-  await runToEnd(machine, { script: '/bin/true' }).catch((error: unknown) => {
+  await runToEnd(machine, program).catch((error: unknown) => {
     if (!(error instanceof OffshootError)) throw error;
   });
+}
+
+/** Takes a new VMM through what a first command does: it faults pages in, and an emulator translates code. */
+export async function rehearse(machine: Machine): Promise<void> {
+  await firstCommand(machine);
+  await firstCommand(machine, { argv: ['bash', '-c', 'true'] });
 }
 
 /** How a command stands, and the end of each of its streams. */

@@ -1,5 +1,5 @@
 import { EPISODES_PROTOCOL, type Machine } from '../machine/machine';
-import { cpuMsOf } from '../sampler';
+import { cpuMsOf } from '../process-usage';
 
 const ANSWER_MS = 5000;
 /** Of one processor. An idle server's own housekeeping stays below these. */

@@ -14,7 +14,7 @@ import { capture } from './capture';
 import { newIdentity } from './identity';
 import { BlobFaults } from '../storage/blob-faults';
 import { Machine, type Host } from './machine';
-import { VmPool } from './vm-pool';
+import { VmPool } from '../pool/vm-pool';
 
 // Real guests and a real blockd, with one step at a time made to fail.
 const shape = { vcpus: 1, memoryMib: 256 };
@@ -67,7 +67,7 @@ beforeAll(async () => {
   });
   snapshots = new Snapshots(join(rig.dir, 'snapshots'), layers, log);
   const storage = { layers, blockd, log };
-  const pool = new VmPool(driver, { least: 0, most: 0 }, shape, log);
+  const pool = new VmPool(driver, 0, shape, log);
   host = {
     ...storage,
     pool,

@@ -77,7 +77,7 @@ export async function capture(machine: Machine, plan: CapturePlan): Promise<Snap
       guest.suspend();
       await freezePrograms(machine, plan);
       await syncVolumes();
-      const state = await vm.freeze({ base: memory.paths, out });
+      const state = await vm.freeze({ base: memory.paths, out, final: plan.final });
       for (const disk of disks) await disk.seal();
       if (!plan.final) await (released = release(machine));
       return state;

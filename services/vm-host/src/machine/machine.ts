@@ -23,21 +23,25 @@ import { inSpan } from '@offshoot/telemetry';
 import type { RestoreSpec, Vm } from '@offshoot/vmm';
 import { isBlockdAway, lapsed, VmmEnded } from '../failures';
 import { Attendance } from '../idle/attendance';
+import type { Berth } from '../pool/berths';
+import { noteTaken } from '../pool/measures';
+import type { VmPool } from '../pool/vm-pool';
 import type { BlobFaults } from '../storage/blob-faults';
 import { Disk } from '../storage/disk';
 import { LayerStack, type Storage } from '../storage/layer-stack';
 import type { MemoryExports } from '../storage/memory-exports';
 import { Confinement, type Terms, type Uplink } from './confinement';
 import { DiskErrors } from './disk-errors';
+import { newIdentity } from './identity';
 import { Mounts } from './mounts';
 import { Undo } from './undo';
-import type { VmPool } from './vm-pool';
 
 const CORRUPT = 'a layer failed its checksum';
 /** The first that has a network, volumes and `usage`. */
 export const VOLUMES_PROTOCOL = 3;
 /** The first that tells what its programs do, and that can be graded and compared. */
 export const EPISODES_PROTOCOL = 5;
+export const TRIM_PROTOCOL = 6;
 /** Those of a guest that is no sandbox. */
 const NO_TERMS: Terms = { sandboxId: '', confines: UNCONFINED };
 
@@ -85,6 +89,8 @@ export interface Arrival {
   /** None of the snapshot's processes runs again. */
   stopProcesses?: true;
   terms?: Terms;
+  /** Gives a machine that was built ahead, if there is one. */
+  berthFor?: (spec: MachineSpec) => Berth | undefined;
   /** What the guest's memory and device state are from, unless it boots. */
   from?: Pick<SnapshotManifest, 'agentProtocol' | 'volumes' | 'throttled'>;
 }
@@ -110,7 +116,7 @@ type Parts = { undo: Undo } & Pick<
 
 /** One guest, and all that it holds on this node. */
 export class Machine {
-  readonly spec: MachineSpec;
+  spec: MachineSpec;
   readonly vm: Vm;
   /** An adopted guest's may be older than the node's. */
   readonly vmm: VmmIdentity;
@@ -125,7 +131,7 @@ export class Machine {
   readonly exportIds: { disk: string; memory: string; volumes: string[] };
   readonly diskErrors: DiskErrors;
   readonly attendance = new Attendance();
-  readonly startedMs = performance.now();
+  startedMs = performance.now();
   agentProtocol = 0;
   isAdopted = false;
   /** Tells a later process which memory stack this guest's next capture builds on. */
@@ -165,20 +171,26 @@ export class Machine {
     const startedMs = performance.now();
     let exitCause: string | undefined;
     try {
+      const berth = arrival.berthFor?.(spec);
+      undo.add(() => berth?.destroy());
       const memory = new LayerStack(host, spec.memory);
       undo.add(() => memory.release());
       const mounts = new Mounts(host);
       undo.add(() => mounts.close());
       const { disk, mapped } = await inSpan('expose layers', async () => {
-        const mapped = await host.memoryExports.acquire(spec, spec.fromTemplate);
-        undo.add(() => mapped.release());
-        const disk = await Disk.open(host, spec.disk, spec.diskBytes);
-        undo.add(() => disk.close());
+        const [mapped, disk] = await Promise.all([
+          undo.keep(host.memoryExports.acquire(spec, spec.fromTemplate), (it) => it.release()),
+          undo.keep(Disk.open(host, spec.disk, spec.diskBytes, berth?.disk), (it) => it.close()),
+        ]);
         await mounts.open(spec.volumes ?? []);
         return { disk, mapped };
       });
       exportIds.push(...[disk, mapped, ...mounts.disks].map(({ served }) => served.id));
-      const vm = await host.pool.take(spec.shape, spec.parentId === null ? 'boot' : 'restore');
+      const vm = await inSpan('take VMM', async () => {
+        if (!berth) return host.pool.take(spec.shape, spec.parentId === null ? 'boot' : 'restore');
+        noteTaken('built');
+        return berth.vm;
+      });
       undo.add(() => vm.destroy());
       void vm.exited.then(({ cause }) => (exitCause = cause));
       const pristine = { cpu: true, drives: !from?.throttled };
@@ -224,7 +236,9 @@ export class Machine {
       undo.add(() => memory.release());
       const disk = await Disk.adopt(host, legacy.disk, spec.disk);
       undo.add(() => disk.close());
-      const mapped = await host.memoryExports.acquire(spec, spec.fromTemplate, legacy.mapped);
+      const mapped = await host.memoryExports.acquire(spec, spec.fromTemplate, {
+        open: legacy.mapped,
+      });
       undo.add(() => mapped.release());
       const mounts = new Mounts(host);
       undo.add(() => mounts.close());
@@ -242,6 +256,18 @@ export class Machine {
       await undo.run();
       throw error;
     }
+  }
+
+  /** Makes a sandbox's guest of one that was started for none, and whose programs are frozen. */
+  async assign(defaults: CommandDefaults, terms: Terms): Promise<void> {
+    const checkLease = this.host.pledge();
+    this.spec = { ...this.spec, defaults };
+    this.startedMs = performance.now();
+    this.attendance.touch();
+    await this.confinement.enforceNetwork(terms);
+    checkLease();
+    await this.hello({ identity: newIdentity(terms.sandboxId, defaults) });
+    await this.confinement.enforceLimits(terms);
   }
 
   /** Stops the VMM where it is. Whatever waits for it or for its guest waits on. */

@@ -3,7 +3,14 @@ import { inSpan } from '@offshoot/telemetry';
 import type { Snapshot } from '../storage/device-state';
 import type { Terms } from './confinement';
 import { newIdentity } from './identity';
-import { Machine, requireEpisodes, VOLUMES_PROTOCOL, type Host, type Launch } from './machine';
+import {
+  Machine,
+  requireEpisodes,
+  VOLUMES_PROTOCOL,
+  type Arrival,
+  type Host,
+  type Launch,
+} from './machine';
 
 /** A guest that is new gets an identity, and `env` on top of its snapshot's. */
 export interface Clone {
@@ -16,7 +23,13 @@ export interface Extras {
   terms?: Terms;
   /** Those of the snapshot, and then any new ones. */
   volumes?: MountedVolume[];
+  berthFor?: Arrival['berthFor'];
 }
+
+export const defaultsOf = ({ defaults }: Snapshot['manifest'], clone: Clone | null) => ({
+  ...defaults,
+  env: { ...defaults.env, ...clone?.env },
+});
 
 export const booting =
   ({ kernel, initramfs }: Host['assets']): Launch =>
@@ -30,10 +43,10 @@ export function restore(
   host: Host,
   { manifest, deviceState }: Snapshot,
   clone: Clone | null,
-  { terms, volumes = manifest.volumes }: Extras = {},
+  { terms, volumes = manifest.volumes, berthFor }: Extras = {},
 ): Promise<Machine> {
   const { origin, agentProtocol } = manifest;
-  const defaults = { ...manifest.defaults, env: { ...manifest.defaults.env, ...clone?.env } };
+  const defaults = defaultsOf(manifest, clone);
   if (manifest.diskOnly && origin.kind !== 'boot') {
     const kernel = host.assets.kernel.version;
     const spec = { ...manifest, defaults, volumes, kernel, parentId: null, fromTemplate: false };
@@ -54,5 +67,6 @@ export function restore(
   const launch: Launch = (vm, served) =>
     inSpan('restore guest', () => vm.restore({ deviceState, ...served }));
   const identity = clone ? newIdentity(clone.sandboxId, defaults) : undefined;
-  return Machine.start(host, spec, launch, { identity, stopProcesses, terms, from: manifest });
+  const arrival = { identity, stopProcesses, terms, berthFor, from: manifest };
+  return Machine.start(host, spec, launch, arrival);
 }

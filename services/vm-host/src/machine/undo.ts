@@ -7,6 +7,12 @@ export class Undo {
     this.steps.push(step);
   }
 
+  /** Adds the release of what is still being opened. If that fails, there is nothing to release. */
+  keep<T>(opening: Promise<T>, release: (opened: T) => Promise<void>): Promise<T> {
+    this.add(() => opening.then(release, () => undefined));
+    return opening;
+  }
+
   run(): Promise<void> {
     return (this.running ??= (async () => {
       const failures = [];

@@ -14,7 +14,12 @@ export class Disk {
     private readonly unfinished: { id: string }[] = [],
   ) {}
 
-  static async open(storage: Storage, lower: LayerRef[], sizeBytes: number): Promise<Disk> {
+  static async open(
+    storage: Storage,
+    lower: LayerRef[],
+    sizeBytes: number,
+    vacant?: BlockExport,
+  ): Promise<Disk> {
     const { blockd, layers } = storage;
     const stack = new LayerStack(storage, lower);
     const top = layers.reserve();
@@ -23,6 +28,7 @@ export class Disk {
         layers: stack.paths,
         top: layers.pathOf(top),
         sizeBytes,
+        into: vacant?.id,
       });
       return new Disk(storage, served, stack, top);
     } catch (error) {

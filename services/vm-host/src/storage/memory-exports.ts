@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { BlockExport } from '@offshoot/block-client';
 import type { LayerRef, Shape } from '@offshoot/contracts';
 import type { Storage } from './layer-stack';
@@ -6,17 +7,20 @@ import { WorkingSets } from './working-sets';
 
 /** Templates whose pages stay cached although no clone of them runs. */
 const MAX_IDLE = 32;
+/** By then the export's own cache has what its guests need, and the layers' would be a second copy. */
+const UNCACHE_AFTER_MS = 5000;
 
 interface Shared {
   key: string;
+  serial: number;
   layers: LayerRef[];
   served: Promise<BlockExport>;
-  prefetch: AbortController;
+  closing: AbortController;
   users: number;
   linger: boolean;
 }
 
-interface MemoryStack {
+export interface MemoryStack {
   memory: LayerRef[];
   shape: Shape;
 }
@@ -28,13 +32,21 @@ export interface MemoryLease {
   release(): Promise<void>;
 }
 
-const keyOf = ({ memory, shape }: MemoryStack) =>
-  [shape.memoryMib, ...memory.map(({ id }) => id)].join();
+/** An export to use: the stack's own that an earlier process opened, or one to fill. */
+interface Given {
+  open?: BlockExport;
+  vacant?: BlockExport;
+}
+
+type Listener = (serial: number | undefined, key: string) => void;
 
 /** One export for each memory stack, however many guests map it: they share its page cache. */
 export class MemoryExports {
   /** Least recently used first. */
   private readonly open = new Map<string, Shared>();
+
+  private readonly listeners: Listener[] = [];
+  private opened = 0;
 
   readonly workingSets: WorkingSets;
 
@@ -42,18 +54,24 @@ export class MemoryExports {
     this.workingSets = new WorkingSets(storage);
   }
 
-  /**
-   * With `linger`, the export outlives its last guest, for the next one. `inherited` is the stack's
-   * export that an earlier process opened.
-   */
-  async acquire(
-    stack: MemoryStack,
-    linger: boolean,
-    inherited?: BlockExport,
-  ): Promise<MemoryLease> {
+  keyOf({ memory, shape }: MemoryStack): string {
+    return [shape.memoryMib, ...memory.map(({ id }) => id)].join();
+  }
+
+  /** Tells the stack's export from any that it had before. Undefined if it has none. */
+  serialOf(stack: MemoryStack): number | undefined {
+    return this.open.get(this.keyOf(stack))?.serial;
+  }
+
+  onForgotten(listener: Listener): void {
+    this.listeners.push(listener);
+  }
+
+  /** With `linger`, the export outlives its last guest, for the next one. */
+  async acquire(stack: MemoryStack, linger: boolean, given: Given = {}): Promise<MemoryLease> {
     const { layers } = this.storage;
-    const key = keyOf(stack);
-    const shared = this.open.get(key) ?? this.create(key, stack, inherited);
+    const key = this.keyOf(stack);
+    const shared = this.open.get(key) ?? this.create(key, stack, given);
     // The guest reads these for as long as it runs, even once its own stack has merged them away.
     layers.hold(stack.memory);
     this.open.delete(key);
@@ -77,25 +95,38 @@ export class MemoryExports {
 
   /** No more guests will come for this stack. */
   forget(stack: MemoryStack): Promise<void> {
-    const shared = this.open.get(keyOf(stack));
+    const key = this.keyOf(stack);
+    const shared = this.open.get(key);
     if (shared) shared.linger = false;
+    for (const listener of this.listeners) listener(shared?.serial, key);
     return this.closeIdle();
   }
 
-  private create(key: string, { memory, shape }: MemoryStack, inherited?: BlockExport): Shared {
+  private create(key: string, { memory, shape }: MemoryStack, given: Given): Shared {
     const { blockd, layers } = this.storage;
     // Its guests hold the blobs. Idle, it must not keep a deleted template's from being collected.
     const files = filesAmong(memory);
     layers.hold(files);
-    const prefetch = new AbortController();
+    const closing = new AbortController();
     const open = async () => {
       const sizeBytes = shape.memoryMib * 2 ** 20;
-      const opened = await blockd.openMemory({ layers: memory.map(layers.pathOf), sizeBytes });
-      void this.workingSets.prefetch(memory, opened, prefetch.signal);
+      const into = given.vacant?.id;
+      const opened = await blockd.openMemory({
+        layers: memory.map(layers.pathOf),
+        sizeBytes,
+        into,
+      });
+      void this.workingSets.prefetch(memory, opened);
       return opened;
     };
-    const served = inherited ? Promise.resolve(inherited) : open();
-    return { key, layers: files, served, prefetch, users: 0, linger: false };
+    const served = given.open ? Promise.resolve(given.open) : open();
+    if (files.length > 0) {
+      // A cache that stays costs only memory that the kernel can take back.
+      sleep(UNCACHE_AFTER_MS, undefined, { signal: closing.signal, ref: false })
+        .then(() => blockd.uncache(files.map(layers.pathOf)))
+        .catch(() => undefined);
+    }
+    return { key, serial: ++this.opened, layers: files, served, closing, users: 0, linger: false };
   }
 
   private async closeIdle(): Promise<void> {
@@ -104,10 +135,9 @@ export class MemoryExports {
     await Promise.all(idle.filter((each) => !kept.has(each)).map((each) => this.close(each)));
   }
 
-  private async close({ key, layers, served, prefetch }: Shared): Promise<void> {
+  private async close({ key, layers, served, closing }: Shared): Promise<void> {
     this.open.delete(key);
-    // Not awaited: its read may be behind another export's, which waits for image-cache.
-    prefetch.abort();
+    closing.abort();
     try {
       // An export that never opened has already failed the guest that asked for it.
       const opened = await served.catch(() => undefined);

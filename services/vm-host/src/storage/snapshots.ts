@@ -124,13 +124,15 @@ export class Snapshots {
       const expiry = setTimeout(() => void this.drop(id), FORK_POINT_IDLE_MS).unref();
       this.forkPoints.set(id, { deviceState, expiry });
     } else {
-      await this.layers.sync(layersOf(manifest));
+      const layersSynced = () => this.layers.sync(layersOf(manifest));
       const file = { version: 1, manifest, deviceState: deviceState.toString('base64') };
-      await writeDurably(this.pathOf(id), JSON.stringify(file)).catch(async (error: unknown) => {
-        // The last step syncs the folder, so the file may be in place although the write failed.
-        await rm(this.pathOf(id), { force: true });
-        throw error;
-      });
+      await writeDurably(this.pathOf(id), JSON.stringify(file), layersSynced).catch(
+        async (error: unknown) => {
+          // The last step syncs the folder, so the file may be in place although the write failed.
+          await rm(this.pathOf(id), { force: true });
+          throw error;
+        },
+      );
       this.states.set(id, deviceState);
     }
     this.enter(manifest);

@@ -31,6 +31,8 @@ const FALLOCATE: u32 = 43;
 const FEATURES: u32 = 1 | (1 << 5) | (1 << 18) | (1 << 22);
 /// Shared by all exports, so readahead that waits for the supplier must not be able to use it up.
 const MAX_BACKGROUND: u16 = 8192;
+/// What a fault in guest memory brings in. A guest's pages are scattered, and each export has its own cache.
+const READ_AROUND: u32 = 32 << 10;
 const OPEN_DIRECT_IO: u32 = 1;
 const OPEN_KEEP_CACHE: u32 = 1 << 1;
 const SETATTR_SIZE: u32 = 1 << 3;
@@ -100,7 +102,7 @@ fn init(args: &[u8]) -> Vec<u8> {
     let mut reply = vec![0; 64];
     put(&mut reply, 0, 7u32.to_le_bytes());
     put(&mut reply, 4, 31u32.to_le_bytes());
-    put(&mut reply, 8, &args[8..12]); // the kernel's own readahead
+    put(&mut reply, 8, READ_AROUND.to_le_bytes());
     put(&mut reply, 12, (u32_at(args, 12) & FEATURES).to_le_bytes());
     put(&mut reply, 16, MAX_BACKGROUND.to_le_bytes());
     put(&mut reply, 18, MAX_BACKGROUND.to_le_bytes()); // congestion threshold

@@ -1,0 +1,21 @@
+import { readFile } from 'node:fs/promises';
+
+/** /proc counts processor time in hundredths of a second. */
+const TICK_MS = 10;
+
+/** The processor time that a process has had. */
+export async function cpuMsOf(pid: number): Promise<number> {
+  const stat = await readFile(`/proc/${pid}/stat`, 'utf8');
+  const [user = 0, system = 0] = stat
+    .slice(stat.lastIndexOf(')'))
+    .split(' ')
+    .slice(12, 14)
+    .map(Number);
+  return (user + system) * TICK_MS;
+}
+
+/** The memory that a process shares with no file. */
+export async function privateBytesOf(pid: number): Promise<number> {
+  const status = await readFile(`/proc/${pid}/status`, 'utf8');
+  return 1024 * Number(/^RssAnon:\s*(\d+)/m.exec(status)?.[1] ?? 0);
+}
