@@ -58,6 +58,7 @@ x-node: &node
     <<: *settings
     OFFSHOOT_NODE_DIR: /data
     OFFSHOOT_POOL_SIZE:
+    OFFSHOOT_WARM_POOL_SIZE:
     OFFSHOOT_NETWORK:
   # FUSE, namespaces and cgroups; then a uid for each VM, with its files and its end.
   cap_add:

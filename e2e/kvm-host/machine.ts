@@ -71,7 +71,7 @@ function qemuArguments({ kernelPath, memoryMib }: MachineSpec): string[] {
   const kernelArguments = [
     'console=ttyS0 quiet panic=-1 tsc=reliable no_timer_check nosoftlockup',
     // These only cost time under emulation.
-    'mitigations=off cryptomgr.notests audit=0',
+    'mitigations=off norandmaps cryptomgr.notests audit=0',
     // virtiofsd fills pages behind QEMU's back, and QEMU would go on running the code that they
     // held before. Zeroing each new page first makes it forget that code.
     'init_on_alloc=1',

@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { DEFAULT_SHAPE } from '@offshoot/contracts';
 import { TIMEOUT_SCALE } from '@offshoot/testing';
 import pLimit from 'p-limit';
-import { median, quiet, timed, uploaded, type Bench, type Row } from '../measure';
+import { median, timed, type Bench, type Row } from '../measure';
 import { dirtySandbox } from '../starts';
 import { startGauge } from './gauge';
 
@@ -13,7 +13,7 @@ const SETTLE_MS = 30_000;
 const CYCLES = 3;
 const REREADS = 5;
 
-const ALLOCATE = `python3 -c 'b"x" * (200 << 20)'`;
+const ALLOCATE = 'dd if=/dev/zero of=/dev/null bs=200M count=1 status=none';
 /** The largest files first, until they make 100 MiB. */
 const LIST = `find /usr -type f -readable -printf '%s %p\\n' | sort -rn |
   awk 'total < 100 * 2^20 { total += $1; print $2 } END { if (total < 100 * 2^20) exit 1 }'`;
@@ -37,8 +37,9 @@ async function measure(bench: Bench, count: number, waitMs: number, work?: Work)
   }
   if (work) await pLimit(availableParallelism()).map(ids, work);
   await sleep(waitMs);
-  const { value, note } = read(count);
-  return { ids, row: { value, baseline: DEFAULT_SHAPE.memoryMib, unit: 'MiB', notes: [note] } };
+  const { value, notes } = read(count);
+  const row = { value, baseline: DEFAULT_SHAPE.memoryMib, unit: 'MiB', notes };
+  return { ids, row, again: () => read(count).value };
 }
 
 export const cloneMemory = async (bench: Bench): Promise<Row> =>
@@ -64,17 +65,15 @@ export async function divergedMemory(bench: Bench): Promise<Row> {
 
 export async function resumedMemory(bench: Bench): Promise<Row> {
   const { stack } = bench;
-  const { row } = await measure(bench, WORKING_CLONES, SETTLE_MS, async (id) => {
+  const { ids, row, again } = await measure(bench, WORKING_CLONES, SETTLE_MS, async (id) => {
     for (let cycle = 0; cycle < CYCLES; cycle++) {
       await stack.sh(id, `python3 -c 'import os; open("work", "ab").write(os.urandom(1 << 20))'`);
       await dirtySandbox(bench, id);
       await stack.client.call('sandbox.pause', { id });
       await stack.client.call('sandbox.resume', { id });
     }
-    // A clone that has only been resumed would have touched next to nothing.
-    await stack.sh(id, 'python3 -c pass');
   });
-  await uploaded(bench);
-  await quiet();
-  return row;
+  await pLimit(availableParallelism()).map(ids, (id) => stack.sh(id, 'python3 -c pass'));
+  const note = `once each has run Python again: ${again().toFixed(1)} MiB`;
+  return { ...row, notes: [...row.notes, note] };
 }

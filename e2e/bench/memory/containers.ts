@@ -32,7 +32,7 @@ export async function versusContainers(bench: Bench): Promise<Row> {
     offshoot.sandbox.create({ template: TEMPLATE, timeoutMs: null }),
   );
   await settle();
-  const { value, note } = read(COUNT);
+  const { value, notes } = read(COUNT);
   await pLimit(availableParallelism()).map(sandboxes, (sandbox) => runCell(sandbox));
   await settle();
   const used = `once each has run a cell: ${read(COUNT).value.toFixed(1)} MiB`;
@@ -48,5 +48,5 @@ export async function versusContainers(bench: Bench): Promise<Row> {
   await settle();
   const baseline = (machineMib() - before) / COUNT;
   await docker.run('rm', '--force', ...ids);
-  return { value, baseline, unit: 'MiB', notes: [note, used] };
+  return { value, baseline, unit: 'MiB', notes: [...notes, used] };
 }

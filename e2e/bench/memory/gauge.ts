@@ -2,7 +2,7 @@ import { execFileSync } from 'node:child_process';
 import { readdirSync, readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { nodeResources } from '@offshoot/testing';
-import { quiet, type Bench } from '../measure';
+import { median, quiet, type Bench } from '../measure';
 
 /** All that the machine holds beside file pages: every process's own memory, and the kernel's. */
 export const PRIVATE = [
@@ -25,6 +25,8 @@ export function mibOf(file: string, fields: string[]): number {
 /** With the cache of block devices, which a drive on ublk has. */
 export const machineMib = () => mibOf('/proc/meminfo', [...PRIVATE, 'Buffers']);
 
+const GUEST_MEMORY = / (\/blocks\/\w+|\/memory)$/m;
+
 const sum = (amounts: number[]) => amounts.reduce((total, each) => total + each, 0);
 
 function cachedMib(files: string[]): number {
@@ -36,12 +38,19 @@ function cachedMib(files: string[]): number {
 /** Each file that is a guest's memory, once, by a path that works from outside a jail. */
 function memoryFiles(vmmPids: number[]): string[] {
   const files = vmmPids.flatMap((pid) => {
-    const path = / (\/blocks\/\w+|\/memory)$/m.exec(readFileSync(`/proc/${pid}/maps`, 'utf8'))?.[1];
+    const path = GUEST_MEMORY.exec(readFileSync(`/proc/${pid}/maps`, 'utf8'))?.[1];
     return path ? [`/proc/${pid}/root${path}`] : [];
   });
   if (files.length === 0) throw new Error('no VMM maps a memory file');
   const identify = (path: string) => `${statSync(path).dev} ${statSync(path).ino}`;
   return [...new Map(files.map((path) => [identify(path), path])).values()];
+}
+
+/** What a VMM holds alone beside its guest's memory. An emulator's is mostly translated code. */
+function ownMib(pid: number): number {
+  const mappings = readFileSync(`/proc/${pid}/smaps`, 'utf8').split(/^(?=[0-9a-f]+-)/m);
+  const own = mappings.filter((text) => !GUEST_MEMORY.test(text));
+  return sum(own.map((text) => Number(/^Anonymous:\s+(\d+)/m.exec(text)?.[1] ?? 0))) / 1024;
 }
 
 /**
@@ -55,7 +64,7 @@ export async function startGauge({ stack, nodeDir }: Bench) {
   const blockdMib = sum(blockdPids.map((each) => mibOf(`/proc/${each}/status`, ['VmRSS'])));
   const before = machineMib();
 
-  return (count: number): { value: number; note: string } => {
+  return (count: number): { value: number; notes: string[] } => {
     const added = machineMib() - before;
     const { vmmPids, layerFiles } = nodeResources(nodeDir, pid);
     const chunkFiles = readdirSync(join(nodeDir, 'cache'), { recursive: true, encoding: 'utf8' })
@@ -72,6 +81,7 @@ export async function startGauge({ stack, nodeDir }: Bench) {
     };
     const each = Object.entries(parts).map(([name, mib]) => `${name} ${(mib / count).toFixed(1)}`);
     const note = `for each of ${count}: ${each.join(', ')} MiB`;
-    return { value: sum(Object.values(parts)) / count, note };
+    const own = `the median VMM holds ${median(vmmPids.map(ownMib)).toFixed(1)} MiB beside its guest's memory`;
+    return { value: sum(Object.values(parts)) / count, notes: [note, own] };
   };
 }

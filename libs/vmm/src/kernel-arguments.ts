@@ -18,8 +18,8 @@ export function kernelArguments(channel: 'serial' | 'vsock', extra: string[]): s
 /**
  * What a guest on KVM needs if its host is itself emulated. KVM there never learns which
  * registers a guest has enabled for XSAVE, so a guest that uses it loses its SSE state.
- * Mitigations protect nothing there.
+ * Mitigations and random addresses protect nothing there, and cost much.
  */
 export function kvmArguments(): string[] {
-  return cpus()[0]?.model.startsWith('QEMU TCG') ? ['noxsave', 'mitigations=off'] : [];
+  return cpus()[0]?.model.startsWith('QEMU TCG') ? ['noxsave', 'mitigations=off norandmaps'] : [];
 }

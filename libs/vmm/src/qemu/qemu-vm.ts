@@ -96,6 +96,8 @@ export class QemuVm implements Vm {
       // instruction all the time, and an interrupt straight after it then panics the guest.
       'clearcpuid=cx16',
       'mitigations=off',
+      // QEMU keeps translated code by its address, so at random ones each process would translate its libraries anew.
+      'norandmaps',
       // Self-checks and patching that no guest needs, and that take a quarter of an emulated boot.
       'initcall_blacklist=ftrace_check_for_weak_functions,trace_eval_init,jent_mod_init noreplace-smp',
     ];

@@ -1,0 +1,88 @@
+// `npm run bench:counts`: what a node does between a request and its reply. Counts hold on any machine.
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { readdirSync, readFileSync, rmSync } from 'node:fs';
+import { join } from 'node:path';
+import { nodeResources, startStack, waitFor } from '@offshoot/testing';
+import { isolate, networking } from './isolate';
+import { quiet, uploaded } from './measure';
+import { dirtySandbox } from './starts';
+
+const CALLS =
+  'write,writev,pwrite64,sendto,sendmsg,fsync,fdatasync,execve,mount,move_mount,fsmount';
+const COUNTED = {
+  'VMM calls': /"(PUT|PATCH|GET) \/|\{\\"execute\\"/,
+  'blockd calls': /\\"op\\":\\"(?!ping)\w+\\",\\"args\\"/,
+  'guest calls': /\{\\"session\\":\\"\w+\\",\\"id\\":\d+,\\"op\\"/,
+  fsyncs: /^f(data)?sync\(/,
+  programs: /^execve\(/,
+  mounts: /^(move_mount|fsmount|mount)\(/,
+};
+const FILE_WRITE = /^p?write(?:64|v)?\(\d+<\/(?!dev\/(?:fuse|null)|proc\/|.*\/log>).* = (\d+)$/;
+
+await isolate();
+const stack = await startStack({ env: { ...networking, OFFSHOOT_WARM_POOL_SIZE: '0' } });
+const { client } = stack;
+
+/** Traces vm-host, blockd and every VMM during `work`, and prints what they did. */
+async function count<T>(name: string, work: () => Promise<T>): Promise<T> {
+  await uploaded({ stack });
+  await quiet();
+  const { pid } = await stack.ready('vm-host-1');
+  const { vmmPids, blockdPids } = nodeResources(join(stack.home, 'nodes/node-1'), pid);
+  const pids = [pid, ...blockdPids, ...vmmPids];
+  const prefix = join(stack.home, 'traced');
+  const words = ['-qq', '-ff', '-ttt', '-y', '-s100', `-etrace=${CALLS}`, `-o${prefix}`];
+  const strace = spawn('strace', [...words, ...pids.map((each) => `-p${each}`)], {
+    stdio: 'inherit',
+  });
+  const ended = once(strace, 'exit');
+  const isTraced = (each: number) =>
+    !/TracerPid:\s+0/.test(readFileSync(`/proc/${each}/status`, 'utf8'));
+  await waitFor(() => pids.every(isTraced));
+  const beganMs = Date.now();
+  const result = await work();
+  const endedMs = Date.now();
+  strace.kill('SIGINT');
+  await ended;
+
+  const calls = readdirSync(stack.home)
+    .filter((file) => file.startsWith('traced.'))
+    .flatMap((file) => {
+      const lines = readFileSync(join(stack.home, file), 'utf8').split('\n');
+      rmSync(join(stack.home, file));
+      const isDuring = (ms: number) => ms >= beganMs && ms <= endedMs;
+      return lines
+        .filter((line) => isDuring(1000 * Number.parseFloat(line)))
+        .map((line) => line.replace(/^\S+ /, ''));
+    });
+  const counts = Object.entries(COUNTED).map(
+    ([what, pattern]) => `${calls.filter((it) => pattern.test(it)).length} ${what}`,
+  );
+  const bytes = calls.reduce((sum, call) => sum + Number(FILE_WRITE.exec(call)?.[1] ?? 0), 0);
+  console.log(`${name}: ${counts.join(', ')}, ${Math.round(bytes / 1024)} KiB written to files`);
+  return result;
+}
+
+try {
+  const [node] = (await client.call('node.list', {})).nodes;
+  console.log(
+    `${node?.vmm.name} ${node?.vmm.version} on ${node?.vmm.accelerator} with ${node?.frontEnd}`,
+  );
+  await client.call('template.prepare', { images: ['base'], waitMs: 3600_000 });
+  // The first round finds only empty VMMs. It and the second show the pool what to build.
+  for (const pool of ['empty VMM', undefined, 'built machine']) {
+    const step = <T>(name: string, work: () => Promise<T>) =>
+      pool ? count(`${name}, ${pool}`, work) : work();
+    const id = await step('create', () => stack.create({ timeoutMs: null }));
+    await dirtySandbox({ stack }, id);
+    await step('pause', () => client.call('sandbox.pause', { id }));
+    await step('resume', () => client.call('sandbox.resume', { id }));
+    await dirtySandbox({ stack }, id);
+    await step('fork', () => client.call('sandbox.fork', { id }));
+    if (!pool) await stack.create();
+    await stack.deleteAll();
+  }
+} finally {
+  await stack.stop();
+}
