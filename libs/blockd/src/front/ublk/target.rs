@@ -93,6 +93,10 @@ impl Target for Contents {
         let prefix = self.prefix.get(start as usize..).unwrap_or_default();
         let (head, rest) = buffer.split_at_mut(prefix.len().min(buffer.len()));
         head.copy_from_slice(&prefix[..head.len()]);
+        // A vacant export is mounted too, and would fail even an empty read.
+        if rest.is_empty() {
+            return Ok(());
+        }
         self.export
             .read(start.saturating_sub(self.prefix.len() as u64), rest, wait)
     }
