@@ -1,9 +1,11 @@
 // Two projects, and every subject and route: the second names all that the first has, and gets none of it.
 import { randomBytes } from 'node:crypto';
+import { once } from 'node:events';
 import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { buffer } from 'node:stream/consumers';
+import { buffer, json } from 'node:stream/consumers';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { WebSocket } from 'ws';
 import { checkoutRoot } from '@offshoot/assets';
 import { api, SCOPES, streamRoutes } from '@offshoot/contracts';
 import { uploadSourceOf } from '@offshoot/sdk';
@@ -12,7 +14,7 @@ import { startStack, waitFor } from '@offshoot/testing';
 
 const hex = (bytes) => randomBytes(bytes).toString('hex');
 const archive = dockerArchive({ 'a:1': makeImage({ layers: [busybox()] }) });
-let stack, alpha, theirs, before, ownLink;
+let stack, alpha, theirs, before, ownLink, betaKey;
 const beta = {};
 
 /** Names of the same shapes that belong to nobody. */
@@ -181,6 +183,15 @@ const ROUTES = {
   download: [HIDDEN, ({ id }) => beta.http.download({ id, path: '/tmp/file' })],
   upload: [HIDDEN, ({ id }) => beta.http.upload({ id, path: '/tmp/file' }, 'theirs no more')],
   tunnel: [HIDDEN, ({ id }) => beta.http.tunnel({ id, port: 8000 })],
+  desktop: [
+    HIDDEN,
+    async ({ id }) => {
+      const url = `${stack.variables.OFFSHOOT_URL}/console/desktop?id=${id}`;
+      const socket = new WebSocket(url, ['vnc', `key.${Buffer.from(betaKey).toString('hex')}`]);
+      const [, response] = await once(socket, 'unexpected-response');
+      throw (await json(response)).error;
+    },
+  ],
   // Knowing a digest is not having the file.
   uploadByDigest: [
     'invalid_request',
@@ -246,6 +257,7 @@ beforeAll(async () => {
       return stack.client.call('key.create', { project: name, scopes });
     }),
   );
+  betaKey = other.secret;
   alpha = await stack.connect('http', 0, key.secret);
   for (const door of ['nats', 'http']) beta[door] = await stack.connect(door, 0, other.secret);
 
@@ -299,7 +311,9 @@ afterAll(async () => {
 
 test('the tables leave out no subject and no route', () => {
   expect(Object.keys(OPERATIONS).sort()).toEqual(Object.keys(api).sort());
-  expect(Object.keys(ROUTES).sort()).toEqual(['artifact', ...Object.keys(streamRoutes)].sort());
+  expect(Object.keys(ROUTES).sort()).toEqual(
+    ['artifact', 'desktop', ...Object.keys(streamRoutes)].sort(),
+  );
   const dir = join(checkoutRoot(), 'services/gateway/src');
   const routes = readdirSync(dir, { recursive: true })
     .filter((name) => /(?<!\.test)\.ts$/.test(name))
@@ -316,6 +330,10 @@ test('the tables leave out no subject and no route', () => {
     // e2e/e2b has the table of its routes.
     expect.stringMatching(/^door\)/),
     "'/v1/:resource/:verb'",
+    "'/console/events'",
+    // The console's files, which hold no data.
+    "'/console'",
+    "'/'",
   ]);
 });
 
@@ -331,6 +349,23 @@ describe.each(['nats', 'http'])('over %s', (door) => {
 test.each(Object.keys(ROUTES))("the route %s gives nothing of another project's", (name) =>
   expectHidden(...ROUTES[name]),
 );
+
+test("the console's events hold none of another project's", async () => {
+  const { body } = await fetch(`${stack.variables.OFFSHOOT_URL}/console/events`, {
+    headers: { authorization: `Bearer ${betaKey}` },
+  });
+  const ids: string[] = [];
+  for (const client of [alpha, beta.http]) {
+    const { id } = await client.call('sandbox.create', { template: 'base' });
+    await client.call('sandbox.delete', { id });
+    ids.push(id);
+  }
+  let heard = '';
+  for await (const text of body.pipeThrough(new TextDecoderStream())) {
+    if ((heard += text).includes('"deleted"') && heard.includes(ids[1])) break;
+  }
+  expect(ids.map((id) => heard.includes(id))).toEqual([false, true]);
+});
 
 test('names and idempotency keys are each project’s own, and the root key is of the default project', async () => {
   const own = await beta.nats.call(

@@ -1,9 +1,10 @@
-// Bundles the CLI and each service into one file under dist/, so that each starts quickly.
+// Bundles the CLI and each service into one file under dist/, so that each starts quickly, and the console.
 import { mkdir, readdir, rename, writeFile } from 'node:fs/promises';
 import { existsSync } from 'node:fs';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { checkoutRoot } from '@offshoot/assets';
 import { build } from 'esbuild';
+import { noticesOf } from './notices';
 
 const root = checkoutRoot();
 const services = await readdir(join(root, 'services'));
@@ -11,10 +12,12 @@ const programs = [
   { out: 'cli', in: 'libs/cli/src/main.ts' },
   // Apart from the CLI, whose every command would otherwise have to parse it.
   { out: 'mcp', in: 'libs/cli/src/mcp/main.ts' },
+  // For an installed package, which has no source.
+  { out: 'setup', in: 'deploy/setup/main.ts' },
   ...services.map((name) => ({ out: name, in: `services/${name}/src/main.ts` })),
 ].filter((program) => existsSync(join(root, program.in)));
 
-const { outputFiles } = await build({
+const forNode = build({
   absWorkingDir: root,
   entryPoints: programs,
   outdir: 'dist',
@@ -23,6 +26,7 @@ const { outputFiles } = await build({
   target: 'node20',
   format: 'esm',
   write: false,
+  metafile: true,
   // The two are one API. Through the longer name, a bundle would use zod before it had run.
   alias: { 'zod/v4': 'zod' },
   // Bundled CommonJS packages still call require() for Node's own modules.
@@ -31,9 +35,23 @@ const { outputFiles } = await build({
   },
 });
 
+const forBrowsers = build({
+  absWorkingDir: root,
+  entryPoints: ['libs/console/src/main.tsx', 'libs/console/src/index.html'],
+  outdir: 'dist/console',
+  loader: { '.html': 'copy' },
+  // The terminal and the desktop are loaded when they are opened.
+  ...{ bundle: true, splitting: true, minify: true, format: 'esm', target: 'es2022' },
+  write: false,
+  metafile: true,
+});
+
+const builds = await Promise.all([forNode, forBrowsers]);
 // A running stack may restart a service at any moment, so each file appears whole.
-await mkdir(join(root, 'dist'), { recursive: true });
-for (const { path, contents } of outputFiles) {
+for (const { path, contents } of builds.flatMap((it) => it.outputFiles)) {
+  await mkdir(dirname(path), { recursive: true });
   await writeFile(`${path}.${process.pid}`, contents);
   await rename(`${path}.${process.pid}`, path);
 }
+const inputs = builds.flatMap(({ metafile }) => Object.keys(metafile.inputs));
+await writeFile(join(root, 'dist/NOTICES.txt'), noticesOf(root, inputs));

@@ -7,6 +7,7 @@ import { afterAll, beforeAll, expect, test } from 'vitest';
 import { Offshoot, type SandboxHandle } from '@offshoot/sdk';
 import { startStack, waitFor, type Stack } from '@offshoot/testing';
 import { PATIENCE_MS, startMcp } from '../clients/programs';
+import { openConsole, shoot } from '../console/browser';
 import { sizeOfPng } from './png';
 import { sizeOfView } from './vnc';
 
@@ -125,4 +126,20 @@ test('the live view serves the screen to whoever has the token', async () => {
   expect((await fetch(`${proxyUrl}/vnc.html`, { headers: named })).status).toBe(401);
   expect(await (await fetch(`${proxyUrl}/vnc.html`, { headers })).text()).toContain('noVNC');
   expect(await sizeOfView(proxyUrl, headers)).toEqual(SCREEN);
+});
+
+test('the console shows the screen, and types on it once asked to', async () => {
+  const { page, faults, close } = await openConsole(stack);
+  try {
+    await page.evaluate(`location.hash = '/sandboxes/${sandbox.id}/desktop'`);
+    await page.getByText('F6 leaves the desktop.').waitFor();
+    expect(await page.locator('canvas').getAttribute('width')).toBe(`${SCREEN.width}`);
+    await page.getByRole('checkbox').check();
+    await page.keyboard.type('!');
+    await withPage(sandbox.id, (inGuest) => expectText(inGuest, 'unsaved!'));
+    await shoot(page, 'desktop');
+    expect(faults).toEqual([]);
+  } finally {
+    await close();
+  }
 });

@@ -1,8 +1,17 @@
-import { existsSync } from 'node:fs';
+import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { z } from 'zod';
 import { locateFirecracker, type FirecrackerInstall } from './firecracker';
-import { blockdBinary, cacheDir, checkoutRoot, layersDirIn, type Environment } from './folders';
+import {
+  blockdBinary,
+  cacheDir,
+  checkoutRoot,
+  isPackage,
+  layersDirIn,
+  PACKAGE_STAMP,
+  setupCommand,
+  type Environment,
+} from './folders';
 import { readJsonFile } from './json-file';
 
 const blobFile = z.object({ path: z.string(), digest: z.string(), sizeBytes: z.number() });
@@ -36,8 +45,10 @@ const assetsManifestSchema = z.object({
 /** The content of dist/assets.json. It leaves out blockd, which moves with the checkout. */
 export type AssetsManifest = z.infer<typeof assetsManifestSchema>;
 
-export function assetsManifestPath(): string {
-  return join(checkoutRoot(), 'dist/assets.json');
+export function assetsManifestPath(env: Environment = process.env): string {
+  if (!isPackage()) return join(checkoutRoot(), 'dist/assets.json');
+  const build = readFileSync(join(checkoutRoot(), PACKAGE_STAMP), 'utf8');
+  return join(cacheDir(env), 'packages', `${build}.json`);
 }
 
 /** Set-up has not run, or something that it made is gone. */
@@ -45,14 +56,14 @@ export class SetupNeededError extends Error {
   override name = 'SetupNeededError';
 
   constructor(fault: string, options?: ErrorOptions) {
-    super(`${fault}: run \`npm run setup\``, options);
+    super(`${fault}: run \`${setupCommand()}\``, options);
   }
 }
 
 /** Reads what set-up recorded. `OFFSHOOT_FIRECRACKER` replaces the Firecracker it names. */
 export function loadAssets(
   env: Environment = process.env,
-  manifestPath = assetsManifestPath(),
+  manifestPath = assetsManifestPath(env),
 ): Assets {
   let manifest: AssetsManifest;
   try {

@@ -5,7 +5,7 @@ import { fileURLToPath } from 'node:url';
 
 export type Environment = Readonly<Record<string, string | undefined>>;
 
-/** The folder with the root package.json, whether this code runs from source or from dist/. */
+/** The folder with the root package.json, whether this code runs from source, from dist/ or from a package. */
 export function checkoutRoot(): string {
   const start = dirname(fileURLToPath(import.meta.url));
   for (let dir = start; dir !== dirname(dir); dir = dirname(dir)) {
@@ -13,6 +13,15 @@ export function checkoutRoot(): string {
   }
   throw new Error(`${start} is not inside an Offshoot checkout`);
 }
+
+/** Names the build that a package holds. */
+export const PACKAGE_STAMP = 'dist/package.stamp';
+
+/** Whether this is an installed package: it has no source, and its folder may be read-only. */
+export const isPackage = (): boolean =>
+  existsSync(join(checkoutRoot(), PACKAGE_STAMP)) && !existsSync(join(checkoutRoot(), 'libs'));
+
+export const setupCommand = (): string => (isPackage() ? 'offshoot setup' : 'npm run setup');
 
 /** Where `cargo build --release` leaves one of the checkout's programs. */
 export function releaseBinary(name: 'blockd' | 'guest-agent'): string {

@@ -13,6 +13,9 @@ export {
   blockdBinary,
   cacheDir,
   checkoutRoot,
+  isPackage,
+  PACKAGE_STAMP,
+  setupCommand,
   homeDir,
   layersDirIn,
   releaseBinary,
@@ -22,3 +25,4 @@ export { imageManifestSchema, readImageDir, type ImageManifest } from './image-d
 export { readJsonFile } from './json-file';
 export { archiveAccess, DEBIAN_SUITE, shellWord } from './mmdebstrap';
 export { run, succeeds } from './run';
+export { findProgram, testProgramDir } from './test-programs';

@@ -55,6 +55,7 @@ const useBucket = (bucket: string, stream = `KV_${bucket}`) => [
 
 function streamSubjects(service: Service, user: string): Subjects {
   const { events, buckets = [] } = RIGHTS[service];
+  if (events === 'watches') return { publish: [], subscribe: [`${EVENT_SUBJECT_PREFIX}>`] };
   const publish = buckets.flatMap((bucket) => useBucket(bucket));
   if (events) publish.push(...openStream(EVENT_STREAM));
   if (events === 'publishes') publish.push(`${EVENT_SUBJECT_PREFIX}>`);

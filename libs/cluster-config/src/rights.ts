@@ -17,7 +17,8 @@ export interface Rights {
   calls: Call[];
   /** What it asks of every process. */
   broadcasts?: Call[];
-  events?: 'publishes' | 'consumes';
+  /** One that `watches` hears events as they happen, and has no use of the stream. */
+  events?: 'publishes' | 'consumes' | 'watches';
   /** Its key-value buckets in JetStream. */
   buckets?: string[];
 }
@@ -46,6 +47,7 @@ export const RIGHTS: Record<Owner, Rights> = {
       vmHostCalls.sealGrade,
     ],
     broadcasts: [traceCalls.spans],
+    events: 'watches',
   },
   scheduler: {
     calls: [

@@ -4,10 +4,9 @@ import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'nod
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { parseEnv } from 'node:util';
-import { checkoutRoot } from '@offshoot/assets';
+import { checkoutRoot, findProgram } from '@offshoot/assets';
 import { initCluster, type ClusterOptions } from '@offshoot/cluster-config';
 import { freePort } from './server';
-import { findProgram } from './test-programs';
 import { waitFor } from './wait';
 
 const MAX_LOG_CHARS = 2 ** 20;

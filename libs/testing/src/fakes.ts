@@ -34,6 +34,7 @@ export const fakeSandbox = (fields: Partial<Sandbox> = {}): Sandbox => ({
     volumes: [],
     diskOnly: false,
     parked: false,
+    startTraceId: null,
     ...{ ingress: USUAL_INGRESS, autoResume: false, diskOnlyOnTimeout: false },
     ...UNCONFINED,
   },

@@ -12,7 +12,7 @@ export { startNats } from './nats';
 export { startRedis } from './redis';
 export { startS3, type TestS3 } from './s3';
 export { freePort, type TestServer } from './server';
-export { findProgram, testProgramDir } from './test-programs';
+export { findProgram, testProgramDir } from '@offshoot/assets';
 export { scratchDir } from './scratch-dir';
 export { ConfiguredCluster } from './configured-cluster';
 export { referenceErrors } from './references';

@@ -5,7 +5,7 @@ import { createServer, connect, type AddressInfo } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { chooseImage, startContainer } from './containers';
-import { findProgram } from './test-programs';
+import { findProgram } from '@offshoot/assets';
 import { waitFor } from './wait';
 
 const OUTPUT_TAIL_CHARS = 2000;

@@ -164,7 +164,7 @@ export async function startStack(options: StackOptions = {}): Promise<Stack> {
   const home = await mkdtemp(join(tmpdir(), 'offshoot-'));
   if (options.booted) {
     const store = process.env[BOOTED_STORE];
-    if (!store) throw new Error('"booted" is for the projects e2e and faults');
+    if (!store) throw new Error('"booted" is for the projects e2e, faults and manual');
     await cp(store, join(home, 'store'), { recursive: true });
   }
   await options.prepare?.(home);

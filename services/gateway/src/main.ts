@@ -13,6 +13,8 @@ import { Projects } from './access/projects';
 import { Spending } from './access/spending';
 import { Tokens } from './access/tokens';
 import { serveArtifacts } from './artifacts';
+import { serveEvents } from './console/events';
+import { servePages } from './console/pages';
 import { Diffs } from './diff/diffs';
 import { Dispatcher, type Act, type OwnOperations } from './dispatcher';
 import { openE2bDoor } from './e2b/door';
@@ -117,6 +119,8 @@ await runService(
       ...{ publicUrl, proxyUrl, visits: visitsAt(new URL(publicUrl), visitParts) },
     });
     openHttpDoor(app, dispatcher);
+    const endEventStreams = serveEvents(app, { bus, guard, leashes });
+    servePages(app);
     relayStreams(app, server, { guard, transfers, log });
 
     const loops = [
@@ -130,7 +134,11 @@ await runService(
 
     return {
       ready: () => redis.status === 'ready',
-      drain: () => Promise.resolve(void proxy?.close()),
+      drain() {
+        proxy?.close();
+        endEventStreams();
+        return Promise.resolve();
+      },
       drainDoor: (graceMs) => natsDoor.drain(graceMs),
       async stop() {
         // They may be waiting for a service that has stopped, and each of their steps stands alone.

@@ -9,6 +9,7 @@ import type { Logger } from '@offshoot/telemetry';
 import type { Express, Response } from 'express';
 import type { Guard } from './access/guard';
 import { STREAM_RULES, type StreamName } from './access/rules';
+import { isForDesktop, relayDesktop } from './console/desktop';
 import type { Transfers } from './transfers';
 
 export interface RelayParts {
@@ -74,11 +75,16 @@ export function relayStreams(app: Express, server: Server, parts: RelayParts): v
     );
   }
   server.on('upgrade', (request, client, early) => {
-    if (request.headers.upgrade?.toLowerCase() !== TUNNEL_PROTOCOL) {
+    const protocol = request.headers.upgrade?.toLowerCase();
+    const isDesktop = protocol === 'websocket' && isForDesktop(request);
+    if (protocol !== TUNNEL_PROTOCOL && !isDesktop) {
       return declineUpgrade(server, request, client, early);
     }
     client.on('error', () => client.destroy());
-    tunnel(request, client, early).catch((error: unknown) =>
+    const relayed = isDesktop
+      ? relayDesktop(parts, request, client, early)
+      : tunnel(request, client, early);
+    relayed.catch((error: unknown) =>
       refuseUpgrade(client, logFailure(parts.log, 'tunnel', error)),
     );
   });

@@ -6,7 +6,7 @@ import {
   type Bootable,
   type SnapshotAt,
 } from '@offshoot/contracts';
-import { annotate, counter, inSpan } from '@offshoot/telemetry';
+import { annotate, counter, currentTraceparent, inSpan } from '@offshoot/telemetry';
 import type { Knocks } from './knocks';
 import { silenceOf, type Node, type Nodes } from './nodes';
 import { NoRoom, rank, whyNot, type Needs } from './placement';
@@ -100,11 +100,14 @@ export class Placer {
         continue;
       }
       placements.add(1, { outcome: 'started' });
-      return this.records.save(intent, { state: 'running' }).catch(async (error: unknown) => {
-        // We lost the turn, so this may be a guest that the records have given up.
-        if (error instanceof Conflict) await this.nodes.doubt(nodeId);
-        throw error;
-      });
+      const startTraceId = currentTraceparent()?.split('-')[1] ?? null;
+      return this.records
+        .save(intent, { state: 'running', startTraceId })
+        .catch(async (error: unknown) => {
+          // We lost the turn, so this may be a guest that the records have given up.
+          if (error instanceof Conflict) await this.nodes.doubt(nodeId);
+          throw error;
+        });
     }
   }
 

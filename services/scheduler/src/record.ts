@@ -97,6 +97,7 @@ type Settable =
   | 'publicPorts'
   | 'step'
   | 'parked'
+  | 'startTraceId'
   | keyof Confines;
 
 export type Change = Partial<Pick<Sandbox, Settable>> & {
@@ -274,5 +275,6 @@ export function newRecord(birth: Birth, abandoned: SandboxRecord | null, now: Da
     ...publicFields(NO_SNAPSHOTS),
     ...{ state: 'deleted', nodeId: '', epoch, sequence, createdAt, updatedAt: createdAt },
     ...{ cause: null, deadline: null, recovery: null, publicPorts: [], step: null, parked: false },
+    startTraceId: null,
   });
 }

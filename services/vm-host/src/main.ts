@@ -159,6 +159,8 @@ await runService('vm-host', schema, async (context) => {
       ...hostMemory(),
       load: hostLoad(),
       ...sharing.status(),
+      guestMemory: sampler.guestMemory(),
+      cache: cache.stats(),
     },
   });
   measureNode(() => describe('ready').status, cache);

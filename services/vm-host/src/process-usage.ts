@@ -14,8 +14,11 @@ export async function cpuMsOf(pid: number): Promise<number> {
   return (user + system) * TICK_MS;
 }
 
-/** The memory that a process shares with no file. */
-export async function privateBytesOf(pid: number): Promise<number> {
+/** The memory that a process holds alone, and what it maps from files. */
+export async function memoryOf(
+  pid: number,
+): Promise<{ privateBytes: number; sharedBytes: number }> {
   const status = await readFile(`/proc/${pid}/status`, 'utf8');
-  return 1024 * Number(/^RssAnon:\s*(\d+)/m.exec(status)?.[1] ?? 0);
+  const bytes = (field: RegExp) => 1024 * Number(field.exec(status)?.[1] ?? 0);
+  return { privateBytes: bytes(/^RssAnon:\s*(\d+)/m), sharedBytes: bytes(/^RssFile:\s*(\d+)/m) };
 }

@@ -11,7 +11,7 @@ function setUp(epoch: number, ping: () => Promise<unknown> = async () => ({})) {
     vm: { exited: new Promise(() => undefined) },
     guest: { call: ping },
     kill: vi.fn(),
-    destroy: vi.fn(),
+    destroy: vi.fn(async () => {}),
   };
   const tenant = { sandboxId: 's', epoch, project: 'p', machine: fakeMachine };
   roster.add(tenant);

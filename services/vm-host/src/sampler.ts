@@ -1,10 +1,10 @@
 import type { ExportStats } from '@offshoot/block-client';
 import type { Bus } from '@offshoot/bus';
-import { schedulerCalls, type Sample } from '@offshoot/contracts';
+import { schedulerCalls, type NodeStatus, type Sample } from '@offshoot/contracts';
 import { untilAborted } from '@offshoot/service';
 import pLimit from 'p-limit';
 import { VOLUMES_PROTOCOL, type Host, type Machine } from './machine/machine';
-import { cpuMsOf, privateBytesOf } from './process-usage';
+import { cpuMsOf, memoryOf } from './process-usage';
 import type { Roster } from './roster';
 
 const AT_ONCE = 8;
@@ -18,9 +18,9 @@ type Exports = Map<string, ExportStats>;
 const byId = (exports: ExportStats[]): Exports => new Map(exports.map((each) => [each.id, each]));
 
 async function totalsOf({ vm, disks, confinement }: Machine, exports: Exports) {
-  const [cpuMs, hostMemoryBytes, traffic] = await Promise.all([
+  const [cpuMs, memory, traffic] = await Promise.all([
     cpuMsOf(vm.pid),
-    privateBytesOf(vm.pid),
+    memoryOf(vm.pid),
     confinement.slot?.traffic(),
   ]);
   const sum = (field: 'readBytes' | 'writtenBytes') =>
@@ -32,7 +32,7 @@ async function totalsOf({ vm, disks, confinement }: Machine, exports: Exports) {
       networkReceivedBytes: traffic?.receivedBytes ?? 0,
       networkSentBytes: traffic?.sentBytes ?? 0,
     },
-    hostMemoryBytes,
+    ...memory,
   };
 }
 
@@ -50,6 +50,17 @@ export class Sampler {
   async exempt(machine: Machine): Promise<void> {
     const { exports } = await this.host.blockd.stats(machine.exportIds.disk);
     this.last.set(machine, await totalsOf(machine, byId(exports)));
+  }
+
+  /** As of each sandbox's last sample. */
+  guestMemory(): NodeStatus['guestMemory'] {
+    const machines = this.roster.all().map(({ machine }) => machine);
+    const sum = (read: (machine: Machine) => number) =>
+      machines.reduce((total, it) => total + read(it), 0);
+    const mibOf = (field: keyof Totals) =>
+      Math.round(sum((it) => this.last.get(it)?.[field] ?? 0) / 2 ** 20);
+    const promisedMib = sum(({ spec }) => spec.shape.memoryMib);
+    return { promisedMib, privateMib: mibOf('privateBytes'), sharedMib: mibOf('sharedBytes') };
   }
 
   async round(): Promise<void> {
@@ -74,7 +85,7 @@ export class Sampler {
     const since = (field: keyof Totals) => Math.max(0, now[field] - (before?.[field] ?? 0));
     const intervalMs = Math.ceil(now.atMs - Math.max(before?.atMs ?? 0, machine.startedMs));
     return {
-      ...{ at: new Date().toISOString(), intervalMs, hostMemoryBytes: now.hostMemoryBytes },
+      ...{ at: new Date().toISOString(), intervalMs, hostMemoryBytes: now.privateBytes },
       cpuPercent: Math.round((1000 * since('cpuMs')) / intervalMs) / 10,
       ...{ diskReadBytes: since('diskReadBytes'), diskWrittenBytes: since('diskWrittenBytes') },
       networkReceivedBytes: since('networkReceivedBytes'),

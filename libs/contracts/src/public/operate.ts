@@ -22,6 +22,16 @@ export const nodeStatus = z.object({
   diskAvailableMib: count.nullable().default(null),
   /** Snapshots and layers that the object store does not have yet. */
   pendingUploads: count.default(0),
+  /** Sums over its sandboxes: their sizes, what their VMMs hold alone, and what those map from files. */
+  guestMemory: z
+    .object({ promisedMib: count, privateMib: count, sharedMib: count })
+    .nullable()
+    .default(null),
+  /** Its cache of layers. Hits and misses are of chunks, since vm-host started. */
+  cache: z
+    .object({ bytes: count, maxBytes: count, hits: count, misses: count })
+    .nullable()
+    .default(null),
 });
 export type NodeStatus = z.infer<typeof nodeStatus>;
 

@@ -109,6 +109,8 @@ export const sandbox = z.object({
   onTimeout,
   /** When `onTimeout` happens. Only a running or parked sandbox has one. */
   deadline: timestamp.nullable(),
+  /** The trace of its latest start, for `trace.get`. */
+  startTraceId: z.string().nullable().default(null),
   createdAt: timestamp,
   updatedAt: timestamp,
 });

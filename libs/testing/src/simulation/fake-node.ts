@@ -27,6 +27,7 @@ export const fakeNodeStatus = (id: string): NodeStatus => ({
   ...{ id, pid: 1, state: 'ready', vmm: fakeManifest().vmm, frontEnd: 'fuse', reason: 'a fake' },
   ...{ sandboxes: 0, maxSandboxes: 200, memoryTotalMib: 65_536, memoryAvailableMib: 60_000 },
   ...{ load: 0, diskAvailableMib: 100_000, pendingUploads: 0, offline: null },
+  ...{ guestMemory: null, cache: null },
 });
 
 /** Stands in for vm-host: it keeps its contract with the scheduler, and runs no guest. */

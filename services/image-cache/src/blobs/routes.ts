@@ -17,7 +17,7 @@ interface Served {
   receive(blob: BlobRef, body: AsyncIterable<Buffer>): Promise<void>;
 }
 
-/** docs/cache.md describes these routes. */
+/** docs/reference/cache.md describes these routes. */
 export function serveBlobs(app: Express, clusterToken: string, blobs: Served): void {
   const guard = requireClusterToken(clusterToken);
   const measure = measureCache(blobs.cache);

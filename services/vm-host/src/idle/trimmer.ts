@@ -1,5 +1,5 @@
 import { TRIM_PROTOCOL, type Machine } from '../machine/machine';
-import { cpuMsOf, privateBytesOf } from '../process-usage';
+import { cpuMsOf, memoryOf } from '../process-usage';
 
 /** No request has come for this long, */
 const QUIET_MS = 10_000;
@@ -31,7 +31,7 @@ export class Trimmer {
 
   private async look(machine: Machine): Promise<void> {
     const { attendance, vm, guest } = machine;
-    const [cpuMs, bytes] = await Promise.all([cpuMsOf(vm.pid), privateBytesOf(vm.pid)]);
+    const [cpuMs, { privateBytes: bytes }] = await Promise.all([cpuMsOf(vm.pid), memoryOf(vm.pid)]);
     const before = this.notes.get(machine);
     const now = {
       atMs: performance.now(),

@@ -97,7 +97,7 @@ test('an item that ends is replaced, and a kind that cannot be made is given up'
   const [first, { exit }] = [...live][0]!;
   exit();
   const broken = vi.fn(() => Promise.reject(new Error('no')));
-  for (const _ of [1, 2]) await start('broken', broken);
+  for (let n = 0; n < 2; n++) await start('broken', broken);
   expect(await after(10_000)).toEqual({ a: 3 });
   expect([live.has(first), broken.mock.calls.length, [...recipes]]).toEqual([false, 1, ['a']]);
 });

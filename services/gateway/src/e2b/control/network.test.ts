@@ -7,7 +7,7 @@ const holds = (range, address) =>
   parseCidr(range).first <= address && address <= parseCidr(range).last;
 const width = (range) => parseCidr(range).last - parseCidr(range).first;
 
-/** As docs/network.md has it: the narrowest entry decides, and `deny` wins a tie. */
+/** As docs/reference/network.md has it: the narrowest entry decides, and `deny` wins a tie. */
 function weAllow({ mode, allow, deny }, address) {
   const entries = [...deny.map((range) => [range, false]), ...allow.map((range) => [range, true])];
   const [narrowest] = entries

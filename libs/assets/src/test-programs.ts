@@ -1,6 +1,6 @@
 import { existsSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
-import { cacheDir } from '@offshoot/assets';
+import { cacheDir } from './folders';
 
 /** Where set-up keeps a program that only tests need, and that no system package has. */
 export const testProgramDir = (name: string): string => join(cacheDir(), 'test-programs', name);
