@@ -310,6 +310,31 @@ describe('sandboxes', () => {
     expect(await out('ls', '--quiet')).toBe(id);
   });
 
+  it('deletes what a create was starting when Ctrl-C came', async () => {
+    // No guest of this size has booted, so the start takes seconds.
+    const create = start('create', 'base', '--memory', '128', '--label', 'a=cut');
+    const list = () => stack.client.call('sandbox.list', { labels: { a: 'cut' } });
+    await waitFor(async () => (await list()).sandboxes.length > 0);
+    create.child.kill('SIGINT');
+    expect(await create.done).toMatchObject(failure(130, /waiting to delete/));
+    expect(await out('ls', '--quiet')).toBe(id);
+  });
+
+  it('takes the start of an id, which bash completes', async () => {
+    const prefix = id.slice(0, 4);
+    expect(await out('exec', prefix.toUpperCase(), '--', 'hostname')).toBe(id);
+    const complete = `source <(offshoot completion bash); COMP_LINE="offshoot pause ${prefix}"
+      COMP_POINT=\${#COMP_LINE}; _offshoot; echo "\${COMPREPLY[@]}"`;
+    expect(await succeeded(await bash(complete))).toBe(id);
+  });
+
+  it('says what to do after an error', async () => {
+    expect(await Promise.all([cli('create', 'bsae'), cli('puase', id)])).toMatchObject([
+      failure(1, /did you mean base\?/),
+      failure(1, /did you mean pause\?/i),
+    ]);
+  });
+
   it('reports a command that ran out of memory', async () => {
     expect(await cli('run', 'base', '--', 'tail', '/dev/zero')).toMatchObject(
       failure(137, /out of memory/),

@@ -25,15 +25,15 @@ export function targetHome(): Home | null {
 }
 
 /** A client for `OFFSHOOT_URL`, or else for the home's stack. */
-export const openClient = ({ retryForMs = scaled(RETRY_FOR_MS) } = {}): Promise<Client> =>
-  connectToStack(retryForMs).then(recorded);
+export const openClient = async ({ retryForMs = scaled(RETRY_FOR_MS) } = {}): Promise<Client> =>
+  recorded(await connect({ ...targetOf(), retryForMs }));
 
-async function connectToStack(retryForMs: number): Promise<Client> {
+export function targetOf(): { url: string; apiKey: string } {
   const home = targetHome();
   const apiKey = variable('OFFSHOOT_API_KEY');
   if (!home) {
     if (!apiKey) throw new Error('OFFSHOOT_URL is set, so OFFSHOOT_API_KEY must be set too');
-    return connect({ url: variable('OFFSHOOT_URL'), apiKey, retryForMs });
+    return { url: variable('OFFSHOOT_URL') ?? '', apiKey };
   }
   const settings = readSettings(home);
   if (!settings || !isServing(readRun(home))) {
@@ -41,5 +41,5 @@ async function connectToStack(retryForMs: number): Promise<Client> {
       `no stack is up in ${home.dir}: run \`offshoot up --detach\`, or set OFFSHOOT_URL`,
     );
   }
-  return connect({ url: gatewayUrl(settings), apiKey: apiKey ?? settings.apiKey, retryForMs });
+  return { url: gatewayUrl(settings), apiKey: apiKey ?? settings.apiKey };
 }

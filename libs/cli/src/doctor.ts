@@ -2,7 +2,7 @@ import { execFile } from 'node:child_process';
 import { existsSync, statfsSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { promisify } from 'node:util';
-import { loadAssets, type Assets } from '@offshoot/assets';
+import { loadAssets, setupCommand, type Assets } from '@offshoot/assets';
 import { networkObstacle } from '@offshoot/network';
 import { probeTools } from '@offshoot/rootfs';
 import { probeMachine, select, type Capabilities, type Selection } from '@offshoot/vmm';
@@ -32,7 +32,7 @@ const ADVICE: Record<keyof Capabilities, string> = {
   kvm: 'use bare metal, or a VM with nested virtualization, and an account that can open /dev/kvm',
   firecracker:
     'it needs KVM, root, and the release that set-up fetches or OFFSHOOT_FIRECRACKER names',
-  qemu: '`npm run setup` installs QEMU, which runs sandboxes where Firecracker cannot',
+  qemu: `\`${setupCommand()}\` installs QEMU, which runs sandboxes where Firecracker cannot`,
   ublk: 'on Linux 6.5 or newer, run `modprobe ublk_drv`, and start the stack as root',
   fuse: 'install fuse3, and give this user /dev/fuse (in a container: --device /dev/fuse)',
 };

@@ -1,68 +1,13 @@
-import { readFileSync } from 'node:fs';
-import { join } from 'node:path';
-import { checkoutRoot } from '@offshoot/assets';
 import { hasCode, OffshootError } from '@offshoot/sdk';
-import { Command, CommanderError } from 'commander';
-import { addArtifactCommands } from './commands/artifact';
-import { addAuditCommand } from './commands/audit';
-import { addConfineCommands } from './commands/confine';
-import { addExecCommands, PASS_THROUGH_COMMANDS } from './commands/exec';
-import { addDiffCommand } from './commands/diff';
-import { addGradeCommand } from './commands/grade';
-import { addGroupCommands } from './commands/group';
-import { addHistoryCommands } from './commands/history';
-import { addJobCommands } from './commands/job';
-import { addKeyCommands } from './commands/key';
-import { addMcpCommand } from './commands/mcp';
-import { addOperateCommands } from './commands/operate';
-import { addPortCommands } from './commands/port';
-import { addProjectCommands } from './commands/project';
-import { addSandboxCommands, addStateCommands } from './commands/sandbox';
-import { addSecretCommands } from './commands/secret';
-import { addStackCommands } from './commands/stack';
-import { addStoreCommands } from './commands/store';
-import { addTemplateCommands } from './commands/template';
-import { addTraceCommand, addTraceFlags } from './commands/trace';
-import { addTransferCommands } from './commands/transfer';
-import { addUsageCommands } from './commands/usage';
-import { addVolumeCommands } from './commands/volume';
+import { CommanderError } from 'commander';
+import { PASS_THROUGH_COMMANDS } from './commands/exec';
 import { EXIT_FAILURE, EXIT_PLATFORM, Interrupted, signalExitCode } from './exit-codes';
+import { adviceOn } from './help/advice';
 import { note } from './output';
+import { makeProgram } from './program';
 import { guestLine } from './progress/display';
 
-const manifest = readFileSync(join(checkoutRoot(), 'package.json'), 'utf8');
-const program = new Command('offshoot')
-  .description('microVM sandboxes that start, pause, resume and fork')
-  .version((JSON.parse(manifest) as { version: string }).version)
-  .enablePositionalOptions()
-  .configureOutput({ outputError: (text, write) => write(text.replace(/^error:/, 'offshoot:')) })
-  .exitOverride();
-addStackCommands(program.commandsGroup('Stack:'));
-addExecCommands(program.commandsGroup('Use:'));
-addSandboxCommands(program);
-addTransferCommands(program);
-addPortCommands(program);
-addConfineCommands(program);
-addMcpCommand(program);
-addStateCommands(program.commandsGroup('State:'));
-addVolumeCommands(program);
-addArtifactCommands(program);
-addHistoryCommands(program.commandsGroup('Episodes:'));
-addDiffCommand(program);
-addGradeCommand(program);
-addGroupCommands(program);
-addTemplateCommands(program.commandsGroup('Templates:'));
-addJobCommands(program);
-addOperateCommands(program.commandsGroup('Operate:'));
-addStoreCommands(program);
-addTraceCommand(program);
-addProjectCommands(program.commandsGroup('Share and bill:'));
-addKeyCommands(program);
-addSecretCommands(program);
-addAuditCommand(program);
-addUsageCommands(program);
-const printTrace = addTraceFlags(program);
-
+const { program, printTrace } = makeProgram();
 const failureCode = PASS_THROUGH_COMMANDS.includes(process.argv[2] ?? '')
   ? EXIT_PLATFORM
   : EXIT_FAILURE;
@@ -95,8 +40,10 @@ process.on('uncaughtException', (error) => {
 
 const interrupted = await program.parseAsync().then(
   () => false,
-  (error: unknown) => {
+  async (error: unknown) => {
     process.exitCode = report(error);
+    const advice = await adviceOn(error);
+    if (advice) note(advice);
     return error instanceof Interrupted;
   },
 );

@@ -1,4 +1,5 @@
 import { Interrupted } from './exit-codes';
+import { note } from './output';
 
 const ENDING = ['SIGINT', 'SIGTERM', 'SIGHUP', 'SIGQUIT'] as const;
 export type EndingSignal = (typeof ENDING)[number];
@@ -23,4 +24,29 @@ export function interruption(): AbortSignal {
   const stop = new AbortController();
   onEndingSignals((signal) => stop.abort(new Interrupted(signal)));
   return stop.signal;
+}
+
+/**
+ * Runs `make`, and `undo` on its result if a signal came meanwhile: nobody would learn of what it made.
+ * A second signal stops the wait.
+ */
+export async function unlessInterrupted<T>(
+  make: (signal: AbortSignal) => Promise<T>,
+  undo: (made: T, signal: AbortSignal) => Promise<unknown>,
+): Promise<T> {
+  const impatience = new AbortController();
+  let interrupted: Interrupted | undefined;
+  const release = onEndingSignals((name) => {
+    if (interrupted) return impatience.abort(interrupted);
+    interrupted = new Interrupted(name);
+    note('waiting to delete what is being started; Ctrl-C again leaves it');
+  });
+  try {
+    const made = await make(impatience.signal);
+    if (!interrupted) return made;
+    await undo(made, impatience.signal);
+    throw interrupted;
+  } finally {
+    release();
+  }
 }

@@ -7,6 +7,7 @@ import { dollars, jsonFlag, lifetime, lifetimeMs, pairs, seconds, wholeNumber } 
 import type { Lifetime, Pairs } from '../flags';
 import { printable, printResult, table, type JsonFlag } from '../output';
 import { allOf } from '../pages';
+import { unlessInterrupted } from '../signals';
 import { addPlaceFlags, wholeCommand, type PlaceFlags } from './exec';
 import { historyOf, keepStepsFlag, stepNumber, type HistoryFlags } from './history';
 import { addShapeFlags, shapeOf, type ShapeFlags } from './sandbox';
@@ -44,10 +45,14 @@ async function create(text: string | undefined, flags: CreateFlags) {
   if ((text === undefined) === (from === undefined)) throw new Error('give a template, or --from');
   const client = await openClient();
   const template = text && (await templateFor(client, text, flags));
-  const group = await client.call('group.create', {
+  const request = {
     ...{ count, template, from, step, env, seed, replace, history: historyOf(flags) },
     ...{ ...shapeOf(flags), ...termsOf(flags) },
-  });
+  };
+  const group = await unlessInterrupted(
+    (signal) => client.call('group.create', request, { signal }),
+    ({ id }, signal) => client.call('group.delete', { id }, { signal }),
+  );
   printResult(flags, group, [group.id]);
 }
 

@@ -22,6 +22,7 @@ import {
 import type { Lifetime, Pairs, SizeFlags } from '../flags';
 import { note, printResult, table, type JsonFlag } from '../output';
 import { allOf } from '../pages';
+import { unlessInterrupted } from '../signals';
 import { addConfineFlags, confineCells, confinesOf, type ConfineFlags } from './confine';
 import { historyOf, keepStepsFlag, stepNumber, type HistoryFlags } from './history';
 import { templateFor } from './template';
@@ -127,7 +128,11 @@ async function create(
   const client = await openClient();
   const template = await templateFor(client, text, flags);
   const request = { template, ...shapeOf(flags), env, timeoutMs, onTimeout, autoResume };
-  printSandbox(flags, await client.call('sandbox.create', { ...request, ...policiesOf(flags) }));
+  const made = await unlessInterrupted(
+    (signal) => client.call('sandbox.create', { ...request, ...policiesOf(flags) }, { signal }),
+    ({ id }, signal) => client.call('sandbox.delete', { id, discard: true }, { signal }),
+  );
+  printSandbox(flags, made);
 }
 
 async function list(
@@ -219,9 +224,15 @@ async function fork(
   const { count, label: labels, onTimeout, spread, step, stopProcesses } = flags;
   const timeoutMs = lifetimeMs(flags.timeout);
   const request = { id, count, labels, spread, step, onTimeout, timeoutMs, ...policiesOf(flags) };
-  const { sandboxes } = await (
-    await openClient()
-  ).call('sandbox.fork', { ...request, ...confinesOf(flags), stopProcesses });
+  const client = await openClient();
+  const { sandboxes } = await unlessInterrupted(
+    (signal) =>
+      client.call('sandbox.fork', { ...request, ...confinesOf(flags), stopProcesses }, { signal }),
+    (made, signal) =>
+      Promise.all(
+        made.sandboxes.map(({ id }) => client.call('sandbox.delete', { id }, { signal })),
+      ),
+  );
   printResult(
     flags,
     sandboxes,

@@ -1,7 +1,7 @@
 import type { NodeStatus } from '@offshoot/sdk';
 import { Option, type Command } from 'commander';
 import { targetHome } from '../client';
-import { jsonFlag, wholeNumber } from '../flags';
+import { jsonFlag, list, wholeNumber } from '../flags';
 import { note, printResult, table, type JsonFlag } from '../output';
 import { Home } from '../stack/home';
 import { isAlive } from '../stack/process-identity';
@@ -155,6 +155,21 @@ export function addStackCommands(program: Command): void {
     .description('explain what this machine can do, and what to do about what it cannot')
     .addOption(jsonFlag())
     .action(async (flags: JsonFlag) => (await import('../doctor')).doctor(flags));
+  program
+    .command('setup')
+    .description("install the system packages, and fetch the guests' kernel and base image")
+    .option('--template <NAME>', 'also assemble a built-in template; repeatable', list)
+    .option(
+      '--firecracker',
+      'download Firecracker even if this CPU cannot run it, or that failed lately',
+    )
+    .action(async (flags: { template?: string[]; firecracker?: boolean }) => {
+      const templates = (flags.template ?? []).flatMap((name) => ['--template', name]);
+      (await import('../stack/set-up')).setUp([
+        ...templates,
+        ...(flags.firecracker ? ['--firecracker'] : []),
+      ]);
+    });
   addClusterCommands(program);
   program
     .command('supervise <wanted>', { hidden: true })

@@ -24,7 +24,10 @@ async function connected(fakeSandbox = {}) {
 }
 
 it('gives every field of every tool a type, and the manual names every tool', async () => {
-  const manual = readFileSync(new URL('../../../../docs/mcp.md', import.meta.url), 'utf8');
+  const manual = readFileSync(
+    new URL('../../../../docs/reference/mcp.md', import.meta.url),
+    'utf8',
+  );
   for (const { name, inputSchema } of (await (await connected()).client.listTools()).tools) {
     expect(manual).toContain(`\`${name}\``);
     expect(inputSchema.additionalProperties, name).toBe(false);

@@ -1,6 +1,5 @@
 import { spawn } from 'node:child_process';
 import { closeSync, existsSync } from 'node:fs';
-import { loadAssets } from '@offshoot/assets';
 import { scaled, waitUntil } from '../time-scale';
 import type { Home } from './home';
 import { tryLock } from './lock';
@@ -9,6 +8,7 @@ import { inheritedEnvironment } from './plan';
 import { isAlive, signalProcess, type ProcessIdentity } from './process-identity';
 import { findBundle } from './programs';
 import { readRun } from './run-record';
+import { requireSetUp } from './set-up';
 import { checkNodeCount, LOOPBACK, readSettings, type Wanted } from './settings';
 import { START_TIMEOUT_MS, STOP_TIMEOUT_MS, type Report } from './stack';
 import { chooseStore } from './store-choice';
@@ -63,7 +63,7 @@ export async function up(
   const earlier = readSettings(home);
   checkNodeCount(earlier, wanted);
   chooseStore(home, earlier, wanted.store);
-  loadAssets();
+  requireSetUp();
   const ready = (summary: StackSummary) => listener.ready(summary, false);
   if (!detach) return supervise(home, wanted, { report: listener.report, ready });
   ready(await startDetached(home, wanted, lock, listener.report));

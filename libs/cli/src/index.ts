@@ -1,0 +1,1 @@
+export { commandRunBy, commandSurface } from './help/surface';
