@@ -46,7 +46,7 @@ export default defineConfig({
         test: {
           name: 'unit',
           include: ['{libs,services,deploy,e2e}/**/*.test.ts'],
-          exclude: ['**/*.{system,e2e,faults,deploy,templates}.test.ts'],
+          exclude: ['**/*.{system,e2e,faults,deploy,manual,package,templates}.test.ts'],
           maxWorkers,
           testTimeout: 60_000,
         },
@@ -69,7 +69,20 @@ export default defineConfig({
       },
       {
         extends: true,
+        test: {
+          name: 'manual',
+          include: ['e2e/**/*.manual.test.ts'],
+          maxConcurrency: maxWorkers,
+          ...withStacks,
+        },
+      },
+      {
+        extends: true,
         test: { name: 'deploy', include: ['e2e/**/*.deploy.test.ts'], ...patient },
+      },
+      {
+        extends: true,
+        test: { name: 'package', include: ['e2e/**/*.package.test.ts'], ...patient },
       },
       {
         extends: true,

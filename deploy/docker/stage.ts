@@ -30,6 +30,7 @@ for (const name of ['package.json', 'Cargo.toml', 'bin', 'deploy/templates'])
   await take(join(root, name));
 await take(blockd);
 await takeAll('dist', '.js');
+await take(join(root, 'dist/console'));
 await takeAll('deploy/docker', '.sh');
 
 const asset = (path: string, name = basename(path)) => take(path, join('assets', name));

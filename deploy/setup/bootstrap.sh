@@ -1,5 +1,5 @@
 #!/bin/sh
-# `npm run setup`. This does only what must precede Node modules, then hands over to main.ts.
+# `npm run setup` and `offshoot setup`. This does only what must precede Node modules, then hands over to main.ts.
 set -eu
 cd "$(dirname "$0")/../.."
 # stdout belongs to the command that set-up precedes.
@@ -11,6 +11,10 @@ die() {
   exit 1
 }
 
+# An installed package is built already.
+has_source=false
+[ ! -d libs ] || has_source=true
+for_running=true
 for_tests=false
 for_bench=false
 previous=
@@ -18,6 +22,7 @@ for argument; do
   case $previous/$argument in
   --template/*) ;;
   */--tests) for_tests=true ;;
+  */--package) for_running=false ;;
   */--bench) for_bench=true ;;
   */--firecracker | */--compose | */--deploy | */--template) ;;
   *) die "unknown option $argument (the options are --tests, --bench, --firecracker, --compose, --deploy and --template NAME)" ;;
@@ -40,6 +45,10 @@ if command -v flock >/dev/null; then
 fi
 
 . deploy/setup/packages.sh
+if ! $has_source; then
+  ensure_packages
+  exec node dist/setup.js "$@"
+fi
 . deploy/setup/rust.sh
 
 # npm writes its own copy of the lock file last, so an interrupted install has none.
@@ -47,7 +56,7 @@ npm_pid=
 if [ ! -e node_modules/.package-lock.json ] || [ ! -e node_modules/tsx ] ||
   [ package-lock.json -nt node_modules/.package-lock.json ]; then
   say 'installing npm packages'
-  npm ci --include=dev --no-progress --loglevel=error 9<&- &
+  INIT_CWD=$PWD npm ci --include=dev --no-progress --loglevel=error 9<&- &
   npm_pid=$!
 fi
 
@@ -64,4 +73,5 @@ set -e
 [ $status = 0 ] || die "installing system packages or Rust failed, with status $status"
 
 . deploy/setup/rust-path.sh
+$for_running || exec node --import tsx deploy/package/main.ts
 exec node --import tsx deploy/setup/main.ts "$@"

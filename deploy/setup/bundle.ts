@@ -2,7 +2,7 @@ import { existsSync, readdirSync, readFileSync, statSync, writeFileSync } from '
 import { join } from 'node:path';
 import { contentKey, run } from '@offshoot/assets';
 
-const SOURCE_FOLDERS = ['libs', 'services', 'deploy/build'];
+const SOURCE_FOLDERS = ['libs', 'services', 'deploy/build', 'deploy/setup'];
 const SOURCE_FILES = ['package.json', 'package-lock.json', 'tsconfig.base.json'];
 
 /** Bundles the CLI and the services, unless neither they nor the bundles have changed since. */
@@ -11,7 +11,9 @@ export async function ensureBundles(root: string): Promise<void> {
   // Taken first, so that an edit made during the build is bundled next time.
   const sources = fingerprint([
     ...SOURCE_FILES.map((name) => join(root, name)),
-    ...SOURCE_FOLDERS.flatMap((name) => filesIn(join(root, name), /(?<!\.test)\.(ts|json)$/)),
+    ...SOURCE_FOLDERS.flatMap((name) =>
+      filesIn(join(root, name), /(?<!\.test)\.(tsx?|json|css|html)$/),
+    ),
   ]);
   const state = () => `${sources} ${fingerprint(filesIn(join(root, 'dist'), /\.js$/))}\n`;
   if (existsSync(stamp) && readFileSync(stamp, 'utf8') === state()) return;

@@ -1,8 +1,7 @@
 import { existsSync } from 'node:fs';
 import { chmod, copyFile, rm } from 'node:fs/promises';
 import { join } from 'node:path';
-import { ensureArtifact, run } from '@offshoot/assets';
-import { findProgram, testProgramDir } from '@offshoot/testing';
+import { ensureArtifact, findProgram, run, testProgramDir } from '@offshoot/assets';
 import { withProgress } from './progress';
 
 /** Programs that tests need and Debian lacks, with their packages. Each is one whole file. */

@@ -1,7 +1,7 @@
 import { statSync } from 'node:fs';
 import { readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { contentKey, ensureArtifact, fileDigest } from '@offshoot/assets';
+import { contentKey, ensureArtifact, fileDigest, isPackage } from '@offshoot/assets';
 import { cpioArchive } from './cpio';
 import type { Kernel } from './kernel';
 import { bootModules, onDemandModules } from './modules';
@@ -16,9 +16,8 @@ export async function ensureInitramfs(
   agentPath: string,
 ): Promise<{ path: string; digest: string }> {
   const agent = await readFile(agentPath);
-  const recipe = await Promise.all(
-    ['initramfs.ts', 'modules.ts'].map((name) => readFile(new URL(name, import.meta.url))),
-  );
+  const sources = isPackage() ? [import.meta.url] : ['initramfs.ts', 'modules.ts'];
+  const recipe = await Promise.all(sources.map((name) => readFile(new URL(name, import.meta.url))));
   const dir = await ensureArtifact({
     dir: join(cache, 'initramfs', contentKey(...recipe, kernel.version, agent)),
     build: (workDir) =>

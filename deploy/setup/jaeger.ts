@@ -1,6 +1,5 @@
 import { join } from 'node:path';
-import { ensureArtifact, run } from '@offshoot/assets';
-import { findProgram, testProgramDir } from '@offshoot/testing';
+import { ensureArtifact, findProgram, run, testProgramDir } from '@offshoot/assets';
 import { withProgress } from './progress';
 
 const PROGRAM = 'github.com/jaegertracing/jaeger/cmd/jaeger';

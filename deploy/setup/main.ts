@@ -6,15 +6,16 @@ import {
   cacheDir,
   checkoutRoot,
   firecrackerOverride,
+  isPackage,
   layersDirIn,
   releaseBinary,
-  run,
   succeeds,
   type AssetsManifest,
 } from '@offshoot/assets';
 import { virtualizationFlag } from '@offshoot/vmm';
 import { ensureBaseImage } from './base-image';
 import { ensureBundles } from './bundle';
+import { compile } from './compile';
 import { checkCondaProgram, ensureCondaProgram } from './conda';
 import {
   cachedFirecracker,
@@ -26,20 +27,8 @@ import {
 import { ensureBlobs } from './image-blobs';
 import { ensureInitramfs } from './initramfs';
 import { ensureKernel } from './kernel';
-import { say, withProgress } from './progress';
+import { QUIET, say, withProgress } from './progress';
 import { ensureTemplates, wantedRecipes } from './templates';
-
-/** A step that is usually a quick check is announced only once it proves to have work. */
-const QUIET = { quietMs: 2000 };
-
-async function compile(): Promise<void> {
-  // RUSTFLAGS replaces the flags of .cargo/config.toml, and the agent must stay static.
-  const { RUSTFLAGS } = process.env;
-  await run('cargo', ['build', '--release', '--locked', '--target-dir', 'target'], {
-    cwd: checkoutRoot(),
-    env: RUSTFLAGS === undefined ? {} : { RUSTFLAGS: `${RUSTFLAGS} -C target-feature=+crt-static` },
-  });
-}
 
 async function obtainFirecracker(cache: string, retry: boolean): Promise<FirecrackerOutcome> {
   const needless = process.env.OFFSHOOT_FIRECRACKER
@@ -81,9 +70,7 @@ async function main(): Promise<void> {
   const recipes = wantedRecipes(process.argv, needsInterpreter ? ['interpreter'] : []);
   const cache = cacheDir();
 
-  const blockd = withProgress('compiling blockd and the guest agent', compile, QUIET).then(
-    blockdBinary,
-  );
+  const blockd = (isPackage() ? Promise.resolve() : compile()).then(blockdBinary);
   const kernel = ensureKernel(cache);
   const initramfs = Promise.all([kernel, blockd]).then(([fetched]) =>
     ensureInitramfs(cache, fetched, releaseBinary('guest-agent')),
@@ -113,7 +100,8 @@ async function main(): Promise<void> {
     baseImage: await baseImage,
     ...(await firecracker),
   };
-  await withProgress('bundling the services', () => ensureBundles(checkoutRoot()), QUIET);
+  if (!isPackage())
+    await withProgress('bundling the services', () => ensureBundles(checkoutRoot()), QUIET);
   await writeManifest(manifest);
   await templates;
   await minio;

@@ -20,10 +20,11 @@ find_missing() {
   uid=$(id -u)
   while read -r needed_by package probes; do
     case $needed_by in
-    all) ;;
+    all) $for_running || continue ;;
+    build) $has_source || continue ;;
     tests) $for_tests || continue ;;
     bench) ${for_bench:-false} || continue ;;
-    non-root) [ "$uid" != 0 ] || continue ;;
+    non-root) [ "$uid" != 0 ] && $for_running || continue ;;
     *) continue ;;
     esac
     found $probes || missing="${missing:+$missing }$package"
@@ -135,6 +136,7 @@ ensure_packages() {
   names=
   for package in $missing; do
     [ "$package" != virtiofsd ] || available virtiofsd || package=qemu-system-common
+    [ "$package" != chromium ] || available chromium || package=chromium-browser
     names="$names $package"
   done
   install_without_daemons $names

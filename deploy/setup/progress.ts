@@ -30,3 +30,6 @@ export async function withProgress<T>(
     clearInterval(heartbeat);
   }
 }
+
+/** A step that is usually a quick check is announced only once it proves to have work. */
+export const QUIET = { quietMs: 2000 };
