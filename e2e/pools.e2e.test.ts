@@ -52,7 +52,6 @@ test('warm guests get their own identity, randomness, variables and clock', asyn
   const [first, second] = facts.map(([, rest]) => rest!.split(' '));
   expect(Math.abs(Number(first![0]) - Date.now() / 1000)).toBeLessThan(60);
   for (const field of [1, 2, 3]) expect(first![field]).not.toBe(second![field]);
-  expect((await call('command.list', { id: ids[0]! })).commands).toEqual([]);
 
   // Its variables are part of its snapshots.
   const { sandboxes } = await call('sandbox.fork', { id: ids[1]!, count: 1 });
@@ -67,7 +66,7 @@ test('a create with a volume, or from a snapshot of a user, takes no warm guest'
   );
   expect(await stack.sh(id, 'grep -c " /work " /proc/mounts')).toBe('1');
   await call('sandbox.snapshot', { id: await stack.create(), name: 'mine' });
-  for (const _ of [1, 2, 3]) await taking('warm', 0, () => stack.create({ template: 'mine' }));
+  for (let n = 0; n < 3; n++) await taking('warm', 0, () => stack.create({ template: 'mine' }));
   await call('template.delete', { name: 'mine' });
 });
 

@@ -18,7 +18,7 @@ const COUNTED = {
   programs: /^execve\(/,
   mounts: /^(move_mount|fsmount|mount)\(/,
 };
-const FILE_WRITE = /^p?write(?:64|v)?\(\d+<\/(?!dev\/(?:fuse|null)|proc\/|.*\/log>).* = (\d+)$/;
+const FILE_WRITE = /^p?write(?:64|v)?\(\d+<\/(?!dev\/|proc\/|.*\/log>).* = (\d+)$/;
 
 await isolate();
 const stack = await startStack({ env: { ...networking, OFFSHOOT_WARM_POOL_SIZE: '0' } });
@@ -33,17 +33,18 @@ async function count<T>(name: string, work: () => Promise<T>): Promise<T> {
   const pids = [pid, ...blockdPids, ...vmmPids];
   const prefix = join(stack.home, 'traced');
   const words = ['-qq', '-ff', '-ttt', '-y', '-s100', `-etrace=${CALLS}`, `-o${prefix}`];
-  const strace = spawn('strace', [...words, ...pids.map((each) => `-p${each}`)], {
-    stdio: 'inherit',
-  });
-  const ended = once(strace, 'exit');
+  // blockd has a tracer of its own: one that reads a VMM's memory may wait for blockd to supply it.
+  const tracers = [blockdPids, [pid, ...vmmPids]].map((group) =>
+    spawn('strace', [...words, ...group.map((each) => `-p${each}`)], { stdio: 'inherit' }),
+  );
+  const ended = Promise.all(tracers.map((tracer) => once(tracer, 'exit')));
   const isTraced = (each: number) =>
     !/TracerPid:\s+0/.test(readFileSync(`/proc/${each}/status`, 'utf8'));
   await waitFor(() => pids.every(isTraced));
   const beganMs = Date.now();
   const result = await work();
   const endedMs = Date.now();
-  strace.kill('SIGINT');
+  for (const tracer of tracers) tracer.kill('SIGINT');
   await ended;
 
   const calls = readdirSync(stack.home)
@@ -77,6 +78,7 @@ try {
     const id = await step('create', () => stack.create({ timeoutMs: null }));
     await dirtySandbox({ stack }, id);
     await step('pause', () => client.call('sandbox.pause', { id }));
+    await client.call('sandbox.pause', { id, durable: true });
     await step('resume', () => client.call('sandbox.resume', { id }));
     await dirtySandbox({ stack }, id);
     await step('fork', () => client.call('sandbox.fork', { id }));

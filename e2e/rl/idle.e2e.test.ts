@@ -49,7 +49,7 @@ while True:
     async () => (await fetch(proxyUrl, { headers })).text(),
   ]) {
     expect(await parked(id)).toMatchObject({ deadline, cause: 'it was idle' });
-    expect(() => vmmOf(stack, id)).toThrow();
+    await waitFor(() => expect(() => vmmOf(stack, id)).toThrow());
     expect(await wake()).toBe('awake');
   }
   await witness(id, 1);

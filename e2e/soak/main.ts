@@ -74,7 +74,8 @@ async function comesToRest(stack: Stack, before: object): Promise<boolean> {
 }
 
 await isolate();
-const stack = await startStack({ env: { ...networking, OFFSHOOT_COLLECT_GRACE_MS: '60000' } });
+const collection = { OFFSHOOT_COLLECT_EVERY_MS: '30000', OFFSHOOT_COLLECT_GRACE_MS: '60000' };
+const stack = await startStack({ env: { ...networking, ...collection } });
 process.once('SIGINT', () => void stack.stop().finally(() => process.exit(130)));
 try {
   await stack.client.call('template.prepare', { images: ['base'], waitMs: 3600_000 });

@@ -41,8 +41,8 @@ export async function versusContainers(bench: Bench): Promise<Row> {
   await settle();
   const before = machineMib();
   const ids = await each(async () => {
-    const id = await docker.run('run', '--detach', '--init', image, 'start-interpreter');
-    await docker.run('exec', id, 'sh', '-c', READY);
+    const id = await docker.run('run', '--detach', '--init', image, 'sleep', 'infinity');
+    await docker.run('exec', '--user=root', id, 'sh', '-c', `start-interpreter && ${READY}`);
     return id;
   });
   await settle();
