@@ -1,4 +1,4 @@
-# The image of every service and of the CLI. Its context is the checkout. See docs/compose.md.
+# The image of every service and of the CLI. Its context is the checkout. See docs/reference/compose.md.
 
 # Debian 12, with Node.js 20.19 or newer on PATH.
 ARG BASE_IMAGE=node:20.20.2-bookworm-slim

@@ -1,4 +1,4 @@
-# A whole cluster on one machine, with TLS and generated secrets. See docs/compose.md.
+# A whole cluster on one machine, with TLS and generated secrets. See docs/reference/compose.md.
 name: offshoot
 
 x-confined: &confined

@@ -24,12 +24,14 @@ export async function pythonPackages(packages: string[]): Promise<string> {
   });
 }
 
+export const pythonClients = () => pythonPackages(CLIENTS);
+
 /**
  * Runs Python with E2B's SDKs and the NATS client, as after `eval "$(offshoot env)"`, and returns
  * its stdout. A failure throws.
  */
 export async function runPython(stack: Stack, ...args: string[]): Promise<string> {
-  const PYTHONPATH = await pythonPackages(CLIENTS);
+  const PYTHONPATH = await pythonClients();
   const env = { ...stack.variables, PYTHONPATH, NO_PROXY: '*', no_proxy: '*' };
   return (await run('python3', args, { env })).toString();
 }

@@ -9,7 +9,7 @@ import type { Engine } from './engine';
 
 const COMMAND_TIMEOUT_MS = 900_000 * TIMEOUT_SCALE;
 
-/** deploy/compose.yaml under a name of its own, worked as docs/compose.md tells a user to. */
+/** deploy/compose.yaml under a name of its own, worked as docs/reference/compose.md tells a user to. */
 export class ComposeProject {
   readonly name = `offshoot-test-${randomBytes(4).toString('hex')}`;
   private readonly env: NodeJS.ProcessEnv;

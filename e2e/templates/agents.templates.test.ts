@@ -1,4 +1,4 @@
-// The coding agents, as docs/agents.md runs them. The model services are in the test's namespaces.
+// The coding agents, as docs/reference/agents.md runs them. The model services are in the test's namespaces.
 import { randomUUID } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
@@ -36,7 +36,7 @@ beforeAll(async () => {
       ...{ NODE_EXTRA_CA_CERTS: internet.certPath, ANTHROPIC_API_KEY: KEY, OPENAI_API_KEY: KEY },
     },
   });
-  const lines = read('docs/agents.md').matchAll(
+  const lines = read('docs/reference/agents.md').matchAll(
     /^npx offshoot (secret set (anthropic|openai) .*)/gm,
   );
   for (const [, words = ''] of lines) await stack.cli(...words.split(' '));

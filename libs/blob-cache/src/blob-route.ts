@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { digest, OffshootError, type BlobRef } from '@offshoot/contracts';
 import type { Request, Response } from 'express';
 
-/** Where image-cache and nodes serve blobs; docs/cache.md describes it. */
+/** Where image-cache and nodes serve blobs; docs/reference/cache.md describes it. */
 export const BLOB_ROUTE = '/v1/blobs/:digest';
 /** A peer that neither sends nor takes a byte for this long has gone. */
 export const PEER_SILENCE_MS = 120_000;

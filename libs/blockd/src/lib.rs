@@ -1,4 +1,4 @@
-//! Serves stacks of overlaybd layers as disks and as guest memory. See docs/layers.md.
+//! Serves stacks of overlaybd layers as disks and as guest memory. See docs/reference/layers.md.
 
 pub mod capture;
 pub mod convert;

@@ -1,4 +1,4 @@
-//! PID 1 of every guest: boots the image, then serves the host. See docs/guest-agent.md.
+//! PID 1 of every guest: boots the image, then serves the host. See docs/reference/guest-agent.md.
 //!
 //! The main thread runs one event loop and never touches the disk, so nothing can delay `hello`
 //! or `freeze`. Whatever may block runs on a pooled thread.

@@ -89,7 +89,7 @@ const keyed = <P extends z.ZodRawShape, R extends z.ZodType>(params: P, result: 
   keyed: true,
 });
 
-/** Every operation of the agent; docs/guest-agent.md says what each does. */
+/** Every operation of the agent; docs/reference/guest-agent.md says what each does. */
 export const operations = {
   hello: repeatable(
     {
