@@ -10,9 +10,10 @@ import { machineMib, startGauge } from './gauge';
 
 const COUNT = 50;
 const SETTLE_MS = 10_000 * TIMEOUT_SCALE;
-const READY = 'curl -fsS --retry 120 --retry-delay 1 --retry-connrefused localhost:49999/health';
+/** The service reads a sandbox's variables from this file. Its start command returns once it is ready. */
+const START = 'mkdir /dev/.offshoot && echo {} >/dev/.offshoot/env.json && start-interpreter';
 
-/** Each container runs the template's own start command, and passes its ready check. */
+/** Each container runs the template's own start command. */
 export async function versusContainers(bench: Bench): Promise<Row> {
   const { stack, floor, onEnd } = bench;
   const each = <T>(work: (index: number) => Promise<T>) =>
@@ -42,7 +43,7 @@ export async function versusContainers(bench: Bench): Promise<Row> {
   const before = machineMib();
   const ids = await each(async () => {
     const id = await docker.run('run', '--detach', '--init', image, 'sleep', 'infinity');
-    await docker.run('exec', '--user=root', id, 'sh', '-c', `start-interpreter && ${READY}`);
+    await docker.run('exec', '--user=root', id, 'sh', '-c', START);
     return id;
   });
   await settle();
