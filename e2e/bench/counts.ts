@@ -4,6 +4,7 @@ import { once } from 'node:events';
 import { readdirSync, readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { nodeResources, startStack, waitFor } from '@offshoot/testing';
+import { Command } from 'commander';
 import { isolate, networking } from './isolate';
 import { quiet, uploaded } from './measure';
 import { dirtySandbox } from './starts';
@@ -20,6 +21,11 @@ const COUNTED = {
 };
 const FILE_WRITE = /^p?write(?:64|v)?\(\d+<\/(?!dev\/|proc\/|.*\/log>).* = (\d+)$/;
 
+const { list } = new Command('npm run bench:counts --')
+  .option('--list', 'also print each call that is counted, with its time')
+  .parse()
+  .opts<{ list?: true }>();
+
 await isolate();
 const stack = await startStack({ env: { ...networking, OFFSHOOT_WARM_POOL_SIZE: '0' } });
 const { client } = stack;
@@ -32,7 +38,7 @@ async function count<T>(name: string, work: () => Promise<T>): Promise<T> {
   const { vmmPids, blockdPids } = nodeResources(join(stack.home, 'nodes/node-1'), pid);
   const pids = [pid, ...blockdPids, ...vmmPids];
   const prefix = join(stack.home, 'traced');
-  const words = ['-qq', '-ff', '-ttt', '-y', '-s100', `-etrace=${CALLS}`, `-o${prefix}`];
+  const words = ['-qq', '-ff', '-ttt', '-y', '-s160', `-etrace=${CALLS}`, `-o${prefix}`];
   // blockd has a tracer of its own: one that reads a VMM's memory may wait for blockd to supply it.
   const tracers = [blockdPids, [pid, ...vmmPids]].map((group) =>
     spawn('strace', [...words, ...group.map((each) => `-p${each}`)], { stdio: 'inherit' }),
@@ -47,16 +53,22 @@ async function count<T>(name: string, work: () => Promise<T>): Promise<T> {
   for (const tracer of tracers) tracer.kill('SIGINT');
   await ended;
 
-  const calls = readdirSync(stack.home)
+  const timed = readdirSync(stack.home)
     .filter((file) => file.startsWith('traced.'))
     .flatMap((file) => {
       const lines = readFileSync(join(stack.home, file), 'utf8').split('\n');
       rmSync(join(stack.home, file));
       const isDuring = (ms: number) => ms >= beganMs && ms <= endedMs;
       return lines
-        .filter((line) => isDuring(1000 * Number.parseFloat(line)))
-        .map((line) => line.replace(/^\S+ /, ''));
-    });
+        .map((line) => ({ atMs: 1000 * Number.parseFloat(line), call: line.replace(/^\S+ /, '') }))
+        .filter(({ atMs }) => isDuring(atMs));
+    })
+    .sort((a, b) => a.atMs - b.atMs);
+  const isCounted = (call: string) => Object.values(COUNTED).some((it) => it.test(call));
+  for (const { atMs, call } of list ? timed.filter((it) => isCounted(it.call)) : []) {
+    console.log(`${(atMs - beganMs).toFixed(1).padStart(9)} ms  ${call}`);
+  }
+  const calls = timed.map(({ call }) => call);
   const counts = Object.entries(COUNTED).map(
     ([what, pattern]) => `${calls.filter((it) => pattern.test(it)).length} ${what}`,
   );
