@@ -125,7 +125,9 @@ test('no key makes or revokes one that can do more, or that outlasts it', async 
     refused('permission_denied', /outlasts/),
   );
   expect(await make({ scopes: ['read'] })).toMatchObject({
-    ...{ project, expiresAt: admin.key.expiresAt, createdBy: admin.key.id },
+    project,
+    expiresAt: admin.key.expiresAt,
+    createdBy: admin.key.id,
   });
   await expect(admin.call('key.revoke', { id: own.key.id })).rejects.toMatchObject(
     refused('permission_denied'),
@@ -160,13 +162,14 @@ test('a key for one sandbox reaches it alone, and revoking it cuts its open tunn
   );
   expect(await outcomeOf(agent.download({ id: other.id, path: '/etc/passwd' }))).toBe('not_found');
   for (const [name, request] of Object.entries({
-    ...{ 'sandbox.list': {}, 'sandbox.create': { template: 'base' }, 'template.list': {} },
-    ...{
-      'sandbox.fork': { id },
-      'sandbox.snapshot': { id, name: 'x' },
-      'key.create': {},
-      'sandbox.update': { id, network: {} },
-    },
+    'sandbox.list': {},
+    'sandbox.create': { template: 'base' },
+    'template.list': {},
+
+    'sandbox.fork': { id },
+    'sandbox.snapshot': { id, name: 'x' },
+    'key.create': {},
+    'sandbox.update': { id, network: {} },
   })) {
     await expect(agent.call(name, request), name).rejects.toMatchObject(
       refused('permission_denied'),
@@ -237,7 +240,10 @@ test('racing starts never pass a quota, and a pause or a delete gives room back'
   await expect(create()).rejects.toMatchObject(over('sandboxes'));
   await own.call('sandbox.delete', { id: child.id });
   expect((await own.call('quota.get', {})).used).toMatchObject({
-    ...{ sandboxes: 3, runningSandboxes: 1, vcpus: 1, memoryMib: 512 },
+    sandboxes: 3,
+    runningSandboxes: 1,
+    vcpus: 1,
+    memoryMib: 512,
   });
 
   await root.call('quota.set', { project, runningSandboxes: null, vcpus: 2 });

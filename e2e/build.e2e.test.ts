@@ -195,7 +195,10 @@ test('twin builds from a list of steps share one guest, of the sizes asked for',
   const measure = `grep MemTotal /proc/meminfo | tr -dc 0-9; echo; stat -f -c %b /`;
   const sizes = { memoryMib: 256, diskMib: 9216 };
   const request = {
-    ...{ from: 'web:v1', start: 'touch /tmp/started', ready: 'test -e /tmp/started', ...sizes },
+    from: 'web:v1',
+    start: 'touch /tmp/started',
+    ready: 'test -e /tmp/started',
+    ...sizes,
     steps: [
       { type: 'env', env: { TEXT: '$literal "text"' } },
       { type: 'copy', ...copy, mode: 0o600, owner: 'user' },

@@ -96,7 +96,8 @@ plt.bar(['a', 'b'], [3, 4], label='sold'); plt.ylabel('Mass (kg)'); plt.show()`;
     expect(others).toEqual([]);
     expect(figure!.png!.toString('hex', 0, 8)).toBe(PNG_MAGIC);
     expect(figure!.chart).toMatchObject({
-      ...{ type: 'bar', y_unit: 'kg' },
+      type: 'bar',
+      y_unit: 'kg',
       elements: [
         { label: 'a', value: 3, group: 'sold' },
         { label: 'b', value: 4, group: 'sold' },
@@ -122,7 +123,8 @@ describe('bash', () => {
     await box.runCode('cd /tmp; kept=41', BASH);
     const code = 'echo $(whoami) $PWD $kept $GIVEN $(printenv OWN); printf é >&2; (exit 3)';
     expect(await box.runCode(code, { ...BASH, env: { OWN: "it's" } })).toMatchObject({
-      ...{ stdout: "user /tmp 41 at create it's\n", stderr: 'é' },
+      stdout: "user /tmp 41 at create it's\n",
+      stderr: 'é',
       error: { name: 'ExitStatus', value: '3' },
     });
     expect(await box.runCode('echo "$OWN"', BASH)).toMatchObject({ stdout: '\n', error: null });

@@ -19,15 +19,24 @@ const beta = {};
 
 /** Names of the same shapes that belong to nobody. */
 const nobodys = {
-  ...{ volume: 'no-volume', secret: 'no-secret', artifactId: hex(10), groupId: hex(10) },
-  ...{ project: 'nobody', id: hex(10), commandId: hex(10), watchId: hex(10), jobId: hex(10) },
-  ...{ image: 'no-image', imageId: hex(10), snapshot: 'no-snapshot', snapshotId: hex(10) },
-  ...{
-    digest: `sha256:${hex(32)}`,
-    context: `sha256:${hex(32)}`,
-    traceId: hex(16),
-    keyId: hex(10),
-  },
+  volume: 'no-volume',
+  secret: 'no-secret',
+  artifactId: hex(10),
+  groupId: hex(10),
+  project: 'nobody',
+  id: hex(10),
+  commandId: hex(10),
+  watchId: hex(10),
+  jobId: hex(10),
+  image: 'no-image',
+  imageId: hex(10),
+  snapshot: 'no-snapshot',
+  snapshotId: hex(10),
+
+  digest: `sha256:${hex(32)}`,
+  context: `sha256:${hex(32)}`,
+  traceId: hex(16),
+  keyId: hex(10),
 };
 
 const HIDDEN = 'not_found';
@@ -234,7 +243,13 @@ async function holdings() {
   const { commands } = await alpha.call('command.list', { id });
   const { state, publicPorts, deadline, epoch, network } = await alpha.call('sandbox.get', { id });
   return {
-    ...{ keys, commands, state, publicPorts, deadline, epoch, network },
+    keys,
+    commands,
+    state,
+    publicPorts,
+    deadline,
+    epoch,
+    network,
     file: `${await buffer(await alpha.download({ id, path: '/tmp/file' }))}`,
     files: (await alpha.call('file.list', { id, path: '/tmp' })).entries.map(({ name }) => name),
     templates: (await alpha.call('template.list', {})).templates.map(({ name }) => name),
@@ -289,9 +304,19 @@ beforeAll(async () => {
   await alpha.call('sandbox.exec', { id, script: 'echo theirs >/tmp/file', shell: 'main' });
   const artifact = await alpha.call('artifact.create', { id, path: '/tmp/file' });
   theirs = {
-    ...{ volume: 'their-volume', secret: 'their-secret', artifactId: artifact.id },
-    ...{ project: 'alpha', id, jobId: job.id, digest, context, traceId, keyId: key.id },
-    ...{ image: 'their-image', snapshot: 'their-snapshot', snapshotId: snapshot.id },
+    volume: 'their-volume',
+    secret: 'their-secret',
+    artifactId: artifact.id,
+    project: 'alpha',
+    id,
+    jobId: job.id,
+    digest,
+    context,
+    traceId,
+    keyId: key.id,
+    image: 'their-image',
+    snapshot: 'their-snapshot',
+    snapshotId: snapshot.id,
     imageId: (await alpha.call('template.get', { name: 'their-image' })).id,
     commandId: (await alpha.call('command.start', { id, script: 'cat', openStdin: true }))
       .commandId,

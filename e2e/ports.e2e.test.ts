@@ -194,7 +194,9 @@ test("a guest's broken answer is an error, and the gateway goes on", async () =>
     get(raw('HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n{}'), withToken),
   ).rejects.toThrow();
   const declined = new WebSocket(raw('HTTP/1.1 403 No\r\nContent-Length: 0\r\n\r\n'), {
-    ...{ ca, lookup, headers: withToken },
+    ca,
+    lookup,
+    headers: withToken,
   });
   await expect(once(declined, 'open')).rejects.toThrow('403');
   expect((await stack.ready('gateway')).pid).toBe(pid);

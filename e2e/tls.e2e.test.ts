@@ -36,8 +36,13 @@ const login = (caPath = env.NODE_EXTRA_CA_CERTS!) => ({
 });
 const open = (transport: 'http' | 'nats', caPath?: string) =>
   connect({
-    ...{ transport, url: env.OFFSHOOT_URL, apiKey: env.OFFSHOOT_API_KEY, retryForMs: 0 },
-    ...{ natsUrl: env.OFFSHOOT_NATS_URL, inbox: env.OFFSHOOT_NATS_INBOX, ...login(caPath) },
+    transport,
+    url: env.OFFSHOOT_URL,
+    apiKey: env.OFFSHOOT_API_KEY,
+    retryForMs: 0,
+    natsUrl: env.OFFSHOOT_NATS_URL,
+    inbox: env.OFFSHOOT_NATS_INBOX,
+    ...login(caPath),
   });
 
 async function startNode(nodeId: string) {

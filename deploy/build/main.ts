@@ -41,7 +41,11 @@ const forBrowsers = build({
   outdir: 'dist/console',
   loader: { '.html': 'copy' },
   // The terminal and the desktop are loaded when they are opened.
-  ...{ bundle: true, splitting: true, minify: true, format: 'esm', target: 'es2022' },
+  bundle: true,
+  splitting: true,
+  minify: true,
+  format: 'esm',
+  target: 'es2022',
   write: false,
   metafile: true,
 });

@@ -12,7 +12,12 @@ const destination = resolve(
 );
 const { dependencies, engines, license, version } = ownManifest;
 const manifest = {
-  ...{ name: '@offshoot/sdk', version, license, type: 'module', engines, dependencies },
+  name: '@offshoot/sdk',
+  version,
+  license,
+  type: 'module',
+  engines,
+  dependencies,
   description: 'The client of Offshoot, self-hosted microVM sandboxes for AI agents',
   exports: { types: './types/sdk/src/index.d.ts', default: './index.js' },
 };

@@ -45,8 +45,12 @@ export async function buildSdk(outdir: string): Promise<void> {
     absWorkingDir: root,
     entryPoints: [entry],
     outdir,
-    ...{ bundle: true, splitting: true, external: Object.keys(ownManifest.dependencies) },
-    ...{ platform: 'node', target: 'node20', format: 'esm' },
+    bundle: true,
+    splitting: true,
+    external: Object.keys(ownManifest.dependencies),
+    platform: 'node',
+    target: 'node20',
+    format: 'esm',
   });
   writeDeclarations(join(outdir, 'types'));
 }

@@ -37,8 +37,10 @@ function channelsOf(name: OperationName) {
 function operationOf(name: OperationName) {
   const [id, reply] = [idOf(name), `${idOf(name)}Reply`];
   return {
-    ...{ action: 'receive', title: name },
-    ...{ channel: channel(id), messages: [message(id, 'request')] },
+    action: 'receive',
+    title: name,
+    channel: channel(id),
+    messages: [message(id, 'request')],
     reply: {
       channel: channel(reply),
       messages: [message(reply, 'success'), message(reply, 'failure')],
@@ -71,7 +73,8 @@ export const asyncApi = () => ({
     announce: {
       action: 'send',
       summary: 'A sandbox came to rest in another state. Delivery is at least once.',
-      ...{ channel: channel('events'), messages: [message('events', 'event')] },
+      channel: channel('events'),
+      messages: [message('events', 'event')],
     },
   },
   components: {

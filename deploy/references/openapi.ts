@@ -45,8 +45,10 @@ const operation = (name: OperationName) => ({
 function stream(name: string, { query }: { query: z.ZodType }, summary: string) {
   const { properties = {}, required = [] } = inputSchema(query, DIALECT);
   const parameters = Object.entries(properties).map(([field, schema]) => ({
-    ...{ name: field, in: 'query' },
-    ...{ required: required.includes(field), schema },
+    name: field,
+    in: 'query',
+    required: required.includes(field),
+    schema,
   }));
   return { operationId: idOf(name), summary, tags: name.split('.', 1), parameters };
 }
@@ -62,13 +64,15 @@ function streamPaths() {
       get: { ...stream('file.download', download, "Reads a guest's file"), ...receives },
       put: {
         ...stream('file.upload', upload, "Replaces a guest's file, once all has arrived"),
-        ...{ ...sends, responses: replies(success(ref('FileEntry'))) },
+        ...sends,
+        responses: replies(success(ref('FileEntry'))),
       },
     },
     [uploadByDigest.path]: {
       put: {
         ...stream('upload.content', uploadByDigest, 'Takes a file for a pull or a build'),
-        ...{ ...sends, responses: replies(ref(replyId('upload.write'))) },
+        ...sends,
+        responses: replies(ref(replyId('upload.write'))),
       },
     },
     [tunnel.path]: {
@@ -80,7 +84,8 @@ function streamPaths() {
     [artifactRoute.path]: {
       get: {
         ...stream('artifact.download', artifactRoute, "An artifact's link"),
-        ...{ ...receives, security: [] },
+        ...receives,
+        security: [],
       },
     },
   };

@@ -24,9 +24,17 @@ export const OPERATIONS = Object.keys(api) as OperationName[];
 
 /** What several operations return, so that a generated client has one type for each. */
 const SHARED = {
-  ...{ Sandbox: sandbox, Template: template, Job: job, FileEntry: fileEntry, Upload: upload },
-  ...{ Artifact: artifact, Project: project, ApiKey: apiKey, AuditEntry: auditEntry },
-  ...{ Node: nodeStatus, LifecycleEvent: lifecycleEvent },
+  Sandbox: sandbox,
+  Template: template,
+  Job: job,
+  FileEntry: fileEntry,
+  Upload: upload,
+  Artifact: artifact,
+  Project: project,
+  ApiKey: apiKey,
+  AuditEntry: auditEntry,
+  Node: nodeStatus,
+  LifecycleEvent: lifecycleEvent,
 };
 
 const pathOf = (id: string) => `#/components/schemas/${id}`;
@@ -43,7 +51,9 @@ function convert(named: Record<string, z.ZodType>, io: 'input' | 'output', targe
   const registry = z.registry<{ id: string }>();
   for (const [id, schema] of Object.entries(named)) registry.add(schema, { id });
   const { schemas } = z.toJSONSchema(registry, {
-    ...{ io, target, uri: pathOf },
+    io,
+    target,
+    uri: pathOf,
     override({ jsonSchema }) {
       // A later release may add fields to a result.
       if (io === 'output' && jsonSchema.additionalProperties === false) {

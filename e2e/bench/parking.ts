@@ -56,7 +56,9 @@ export async function parkedMemory(bench: Bench): Promise<Row> {
   }
   const parked = (await measure()) - before;
   return {
-    ...{ value: (1024 * parked) / PARKED, baseline: (1024 * running) / BATCH, unit: 'KiB' },
+    value: (1024 * parked) / PARKED,
+    baseline: (1024 * running) / BATCH,
+    unit: 'KiB',
     notes: [
       `${PARKED} parked add ${parked.toFixed(0)} MiB, and ${BATCH} running ${running.toFixed(0)} MiB`,
     ],

@@ -19,7 +19,9 @@ export function describeClients(lent: () => { stack: Stack; id: string }): void 
       const sandbox = sandboxOf();
       const code = 'import os; mine = 1; print(os.environ["A"]); {"a": 2}';
       expect(await sandbox.runCode(code, { env: { A: 'é' } })).toMatchObject({
-        ...{ stdout: 'é\n', text: "{'a': 2}", error: null },
+        stdout: 'é\n',
+        text: "{'a': 2}",
+        error: null,
         results: [{ isMain: true, json: { a: 2 } }],
       });
       for await (const { type } of sandbox.streamCode(

@@ -267,7 +267,9 @@ test('ports are public unless asked not to be, and traffic ends an automatic pau
 
   await Promise.all([open.kill(), closed.kill()]);
   expect(JSON.parse((await visit(open, 8000)).text)).toEqual({
-    ...{ code: 502, message: 'The sandbox was not found', sandboxId: open.sandboxId },
+    code: 502,
+    message: 'The sandbox was not found',
+    sandboxId: open.sandboxId,
   });
 });
 
@@ -337,13 +339,24 @@ test('the Python SDK does the same, sync and async', async () => {
   expect(JSON.parse(await runPython(stack, join(import.meta.dirname, 'tour.py'), context))).toEqual(
     {
       sync: {
-        ...{ run: 'sync user é\n', exit: [true, 3, 'no\n'], watch: ['é', 'create'] },
-        ...{ files: [[0, 255], 4], missing: true, signed: 'text', pty: true },
-        ...{ listed: [[true, 'paused']], info: ['running', 512], volume: ['/note'] },
-        ...{ secret: '${e2b.secrets.python}', tags: ['default', 'stable'], inherited: [true, 256] },
+        run: 'sync user é\n',
+        exit: [true, 3, 'no\n'],
+        watch: ['é', 'create'],
+        files: [[0, 255], 4],
+        missing: true,
+        signed: 'text',
+        pty: true,
+        listed: [[true, 'paused']],
+        info: ['running', 512],
+        volume: ['/note'],
+        secret: '${e2b.secrets.python}',
+        tags: ['default', 'stable'],
+        inherited: [true, 256],
       },
       async: {
-        ...{ watch: 'note', forked: ['parent\n', 'child\n'], file: 'before the fork' },
+        watch: 'note',
+        forked: ['parent\n', 'child\n'],
+        file: 'before the fork',
         killed: [true, false, false],
       },
     },
@@ -386,8 +399,11 @@ test("no route gives anything of another project's, and a token ends with its ke
   const stranger = await stack.client.call('key.create', { project: 'beta', scopes });
   const { E2B_API_URL: url } = stack.variables;
   const theirs = {
-    ...{ sandbox: sandbox.sandboxId, template: 'web', build: built.buildId },
-    ...{ volume: 'their-volume', secret: 'their-secret' },
+    sandbox: sandbox.sandboxId,
+    template: 'web',
+    build: built.buildId,
+    volume: 'their-volume',
+    secret: 'their-secret',
   };
   expect(Object.keys(ATTEMPTS).sort()).toEqual(routesServed().sort());
   for (const [route, [expected]] of Object.entries(ATTEMPTS)) {

@@ -53,8 +53,11 @@ for (const page of PAGES.filter(({ examples }) => examples.some(({ isTested }) =
       const [program, ...words] = [...namespace.enter, 'bash', '-exo', 'pipefail', '-c', script];
       const env = {
         ...stack.env,
-        ...{ ROOT: checkoutRoot(), PYTHONPATH: await pythonClients() },
-        ...{ GITHUB_TOKEN: 'not a real token', HTTP_PROXY: undefined, HTTPS_PROXY: undefined },
+        ROOT: checkoutRoot(),
+        PYTHONPATH: await pythonClients(),
+        GITHUB_TOKEN: 'not a real token',
+        HTTP_PROXY: undefined,
+        HTTPS_PROXY: undefined,
       };
       const bash = spawn(program!, words, { cwd, env, stdio: ['ignore', 'ignore', 'pipe'] });
       const [said, [code]] = await Promise.all([text(bash.stderr), once(bash, 'exit')]);

@@ -28,8 +28,11 @@ export const AT = {
 export const ECHO_PORT = 7000;
 
 const NAMES: Record<string, string> = {
-  ...{ 'api.test': AT.api, 'v2.api.test': AT.api, 'other.test': AT.other },
-  ...{ 'forged.test': AT.api, 'rebound.api.test': AT.private },
+  'api.test': AT.api,
+  'v2.api.test': AT.api,
+  'other.test': AT.other,
+  'forged.test': AT.api,
+  'rebound.api.test': AT.private,
 };
 const CERTIFIED = Object.keys(NAMES).filter((name) => name !== 'forged.test');
 

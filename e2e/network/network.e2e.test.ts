@@ -54,17 +54,15 @@ describe.skipIf(obstacle)('with a network', () => {
       booted: true,
       namespace: internet.host,
       env: {
-        ...{
-          OFFSHOOT_NETWORK: 'on',
-          OFFSHOOT_DNS_SERVERS: AT.dns,
-          OFFSHOOT_POOL_SIZE: `${POOL_SIZE}`,
-        },
-        ...{ OFFSHOOT_NETWORK_ALLOW: '10.9.0.0/16', OFFSHOOT_NETWORK_DENY: AT.closed },
-        ...{
-          NODE_EXTRA_CA_CERTS: internet.certPath,
-          OFFSHOOT_LOG_LEVEL: 'debug',
-          OFFSHOOT_SAMPLE_MS: '1000',
-        },
+        OFFSHOOT_NETWORK: 'on',
+        OFFSHOOT_DNS_SERVERS: AT.dns,
+        OFFSHOOT_POOL_SIZE: `${POOL_SIZE}`,
+        OFFSHOOT_NETWORK_ALLOW: '10.9.0.0/16',
+        OFFSHOOT_NETWORK_DENY: AT.closed,
+
+        NODE_EXTRA_CA_CERTS: internet.certPath,
+        OFFSHOOT_LOG_LEVEL: 'debug',
+        OFFSHOOT_SAMPLE_MS: '1000',
       },
     });
   });
@@ -334,7 +332,8 @@ describe.skipIf(obstacle)('with a network', () => {
     const box = await Sandbox.create({
       ...at,
       network: {
-        ...{ allowOut: ['api.test', AT.far], denyOut: ['0.0.0.0/0'] },
+        allowOut: ['api.test', AT.far],
+        denyOut: ['0.0.0.0/0'],
         rules: setting({ Authorization: `Key ${Secret.fill('unbound')}`, 'X-Plain': literal }),
       },
     });

@@ -35,7 +35,9 @@ test("a verifier sees the hidden files and the agent's work, and the original se
   writeFileSync(join(hidden, 'verify'), verifier, { mode: 0o700 });
   const words = ['grade', id, '--files', hidden, '--output', '/repo/answer', '--output', 'absent'];
   expect(JSON.parse(await stack.cli(...words, '--json', '--', '/grader/verify'))).toMatchObject({
-    ...{ outcome: 'exited', exitCode: 3, reward: 0.75 },
+    outcome: 'exited',
+    exitCode: 3,
+    reward: 0.75,
     stdout: expect.stringMatching(/^touch: .*Read-only file system\n$/),
     outputs: [
       { path: '/repo/answer', data: btoa('graded\n'), truncated: false },
@@ -88,7 +90,9 @@ test('a fresh sandbox gets the chosen paths alone, even from a paused sandbox', 
   await call('sandbox.pause', { id });
   const paths = ['/repo/', '/note', '/etc/issue'];
   expect(await grade('cat /repo/link /note /etc/issue; /usr/bin/false', { paths })).toMatchObject({
-    ...{ stdout: '42\nmine\n', stderr: expect.stringContaining('No such file'), reward: 0 },
+    stdout: '42\nmine\n',
+    stderr: expect.stringContaining('No such file'),
+    reward: 0,
   });
   expect((await call('sandbox.get', { id })).state).toBe('paused');
 });
@@ -100,7 +104,9 @@ test('the copy has no network, and its loss gives no reward but a cause', async 
   expect(copy).toMatchObject({ parentId: id, network: { mode: 'off' }, onTimeout: 'delete' });
   process.kill(vmmOf(stack, copy.id), 'SIGKILL');
   expect(await grading).toMatchObject({
-    ...{ outcome: 'sandbox_lost', exitCode: null, reward: null },
+    outcome: 'sandbox_lost',
+    exitCode: null,
+    reward: null,
     cause: expect.stringContaining('the VMM'),
   });
 });

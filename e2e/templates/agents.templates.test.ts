@@ -32,8 +32,11 @@ beforeAll(async () => {
   stack = await startStack({
     namespace: internet.host,
     env: {
-      ...{ OFFSHOOT_NETWORK: 'on', OFFSHOOT_DNS_SERVERS: AT.dns },
-      ...{ NODE_EXTRA_CA_CERTS: internet.certPath, ANTHROPIC_API_KEY: KEY, OPENAI_API_KEY: KEY },
+      OFFSHOOT_NETWORK: 'on',
+      OFFSHOOT_DNS_SERVERS: AT.dns,
+      NODE_EXTRA_CA_CERTS: internet.certPath,
+      ANTHROPIC_API_KEY: KEY,
+      OPENAI_API_KEY: KEY,
     },
   });
   const lines = read('docs/reference/agents.md').matchAll(

@@ -234,7 +234,10 @@ export class Cluster {
     return this.spec(name, {
       argv: [process.execPath, join(checkoutRoot(), 'dist', `${bundle}.js`)],
       env: {
-        ...{ OFFSHOOT_VMM, OFFSHOOT_FRONT_END, OFFSHOOT_FIRECRACKER, OFFSHOOT_LOG_LEVEL },
+        OFFSHOOT_VMM,
+        OFFSHOOT_FRONT_END,
+        OFFSHOOT_FIRECRACKER,
+        OFFSHOOT_LOG_LEVEL,
         ...this.settingsOf(party),
         ...this.options.env,
         ...own,

@@ -2,6 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import {
   forwarded,
   internalSubject,
+  nothing,
   OffshootError,
   openReply,
   operationsOf,
@@ -134,6 +135,19 @@ export class Bus {
   ): void {
     const subject = internalSubject(call, nodeId);
     this.responder.listen(subject, this.handler(call, handle), { accepts: isInbox });
+  }
+
+  /** Serves a call whose reply says only that it has been done. */
+  serveAction<Request extends z.ZodType>(
+    call: Call<Request, typeof nothing>,
+    act: (request: z.output<Request>) => unknown,
+    nodeId?: string,
+  ): void {
+    const handle = async (request: z.output<Request>) => {
+      await act(request);
+      return {};
+    };
+    this.serve(call, handle, nodeId);
   }
 
   /**

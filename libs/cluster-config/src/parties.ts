@@ -89,8 +89,12 @@ function client(record: ClusterRecord, user: string): Party {
   // A project's key comes from `offshoot key create`.
   const key = user === 'client' && secretOf(record, 'api-key');
   const env = envFile({
-    ...{ OFFSHOOT_URL: url, OFFSHOOT_API_KEY: key },
-    ...{ E2B_API_URL: url, E2B_SANDBOX_URL: url, E2B_VOLUME_API_URL: url, E2B_API_KEY: key },
+    OFFSHOOT_URL: url,
+    OFFSHOOT_API_KEY: key,
+    E2B_API_URL: url,
+    E2B_SANDBOX_URL: url,
+    E2B_VOLUME_API_URL: url,
+    E2B_API_KEY: key,
     ...linkVariables(record, user),
     OFFSHOOT_NATS_INBOX: clientInbox(user),
   });

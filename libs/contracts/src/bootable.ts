@@ -4,7 +4,7 @@ import { count, shape, type Sizes } from './fields';
 import { DEFAULT_DISK_MIB, image, type Image } from './image';
 import { DEFAULT_SHAPE } from './public/sandbox';
 
-const MIB = 2 ** 20;
+export const MIB = 2 ** 20;
 
 /** An image at one size, which is what boots. */
 export const bootable = z.object({ image, shape, diskBytes: count });

@@ -16,7 +16,10 @@ const limitFields = {
 export const rateLimits = z.object(limitFields);
 export type RateLimits = z.infer<typeof rateLimits>;
 export const NO_RATE_LIMITS: RateLimits = {
-  ...{ cpuPercent: null, diskMibPerSecond: null, diskIops: null, networkMibPerSecond: null },
+  cpuPercent: null,
+  diskMibPerSecond: null,
+  diskIops: null,
+  networkMibPerSecond: null,
 };
 /** A field that is left out stays as it is. */
 export const limitsRequest = z.strictObject(limitFields).partial();

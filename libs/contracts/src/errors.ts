@@ -76,3 +76,17 @@ export class OffshootError extends Error {
 export function hasCode(error: unknown, ...codes: ErrorCode[]): error is OffshootError {
   return error instanceof OffshootError && codes.includes(error.code);
 }
+
+/** For `catch`: gives undefined in place of an error with one of these codes. */
+export const ignoring =
+  (...codes: ErrorCode[]) =>
+  (error: unknown): undefined => {
+    if (!hasCode(error, ...codes)) throw error;
+  };
+
+/** Another project's thing gets these very words too, so that it cannot be told from one that is not there. */
+export const noSuch = (kind: string, name: unknown) =>
+  new OffshootError('not_found', `there is no ${kind} ${JSON.stringify(name)}`);
+
+export const silenceOf = (nodeId: string) =>
+  new OffshootError('unavailable', `node ${nodeId} is not answering`);

@@ -96,3 +96,5 @@ export const encodedIn =
   };
 
 export const nothing = z.object({});
+
+export const withoutTag = (name: string) => name.replace(/:.*/, '');

@@ -2,7 +2,10 @@ export {
   ERROR_CODES,
   errorBody,
   hasCode,
+  ignoring,
+  noSuch,
   OffshootError,
+  silenceOf,
   type ErrorBody,
   type ErrorCode,
 } from './errors';
@@ -14,13 +17,15 @@ export {
   MAX_CHUNK_BYTES,
   MAX_OUTPUT_BYTES,
   MAX_WAIT_MS,
+  nothing,
   sizes,
   taggedName,
   token,
+  withoutTag,
   type Shape,
   type Sizes,
 } from './fields';
-export { bootable, bootableOf, mibOf, type Bootable } from './bootable';
+export { bootable, bootableOf, MIB, mibOf, type Bootable } from './bootable';
 export { headerRules, SECRET_REFERENCE, type HeaderRules } from './header-rules';
 export { INTERPRETER_PORT, USUAL_INGRESS, type Ingress } from './ingress';
 export {
@@ -48,7 +53,7 @@ export { storedVolume, type StoredVolume } from './stored-volume';
 export { portableSnapshot, type PortableSnapshot } from './portable-snapshot';
 export { sharedBoot, type SharedBoot } from './shared-boot';
 export { commandIdOf, derivedId, randomId } from './ids';
-export { openReply, type Reply } from './reply';
+export { MAX_PAGE_BYTES, openReply, type Reply } from './reply';
 export {
   decodeRequest,
   MAX_REQUEST_BYTES,
@@ -58,6 +63,7 @@ export {
 } from './request';
 export {
   incompatibility,
+  layerOf,
   layersOf,
   snapshotManifest,
   snapshotSummary,
@@ -151,6 +157,7 @@ export {
   DEFAULT_QUEUE_MS,
   DEFAULT_SHAPE,
   DEFAULT_TIMEOUT_MS,
+  hasGuest,
   MAX_FORK_COUNT,
   MIN_CHECKPOINT_INTERVAL_MS,
   MAX_QUEUE_MS,
@@ -227,6 +234,7 @@ export {
   heartbeat,
   HEARTBEAT_INTERVAL_MS,
   schedulerCalls,
+  STARTING_GUEST_MIB,
   type Heartbeat,
 } from './internal/scheduler';
 export { snapshotStoreCalls } from './internal/snapshot-store';

@@ -19,3 +19,6 @@ export function openReply<Result extends z.ZodType>(
   if (!opened.ok) throw OffshootError.fromBody(opened.error);
   return result.parse(opened.result);
 }
+
+/** The JSON of a page's items, which must fit one message. */
+export const MAX_PAGE_BYTES = 768 * 1024;

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import type { BlobRef } from './blob';
 import { count, digest, shape, timestamp, token } from './fields';
 
 export const vmmIdentity = z.object({
@@ -123,3 +124,10 @@ export function incompatibility(saved: VmmIdentity, host: VmmIdentity): string |
   const missing = saved.cpuFeatures.split(' ').filter((feature) => !offered.has(feature));
   return missing.length > 0 ? `the node's CPU lacks ${missing.join(', ')}` : null;
 }
+
+/** The layer that a blob holds. It has no file on a node: blockd reads it through the cache. */
+export const layerOf = ({ digest, sizeBytes }: BlobRef): LayerRef => ({
+  id: digest.slice(-40),
+  fileBytes: sizeBytes,
+  digest,
+});

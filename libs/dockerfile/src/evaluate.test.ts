@@ -95,7 +95,12 @@ describe('variables', () => {
       'ENV a=1 b="x y" c=\nENV a=2 d=$a\nENV e  the "rest"  $a\nENV PATH=/x:$PATH',
     );
     expect(Object.fromEntries(env)).toEqual({
-      ...{ LANG: 'C', a: '2', b: 'x y', c: '', d: '1', e: 'the rest  2' },
+      LANG: 'C',
+      a: '2',
+      b: 'x y',
+      c: '',
+      d: '1',
+      e: 'the rest  2',
       PATH: expect.stringMatching(/^\/x:.*:\/bin$/),
     });
   });
@@ -192,8 +197,14 @@ test('COPY and ADD', () => {
     COPY <<A <<'B' /etc/\n"$U"\nA\n$U\nB`);
   expect(actions.slice(1)).toMatchObject([
     {
-      ...{ sources: [{ path: '/a b' }, { path: '/*.c' }], destination: '/w', intoFolder: true },
-      ...{ owner: '7:7', mode: '0755', link: true, unpacks: false, from: null },
+      sources: [{ path: '/a b' }, { path: '/*.c' }],
+      destination: '/w',
+      intoFolder: true,
+      owner: '7:7',
+      mode: '0755',
+      link: true,
+      unpacks: false,
+      from: null,
     },
     { sources: [{ name: 'a b.tgz', checksum: sum }], destination: '/w/x', intoFolder: false },
     {

@@ -26,7 +26,10 @@ test('packs what the rules keep, with links as links, and not itself', async () 
   const { dir, out } = folder({
     Dockerfile: 'ARG R\nFROM $R/app\nCOPY --from=Mine a b\nCOPY --from=tool a b',
     '.dockerignore': '.*\nDockerfile\nvendor\n!vendor/*/keep',
-    ...{ 'vendor/a/keep': '', 'vendor/a/drop': '', 'vendor/b/drop': '', [long]: 'long' },
+    'vendor/a/keep': '',
+    'vendor/a/drop': '',
+    'vendor/b/drop': '',
+    [long]: 'long',
   });
   fs.symlinkSync('/etc', join(dir, 'link'));
   fs.writeFileSync(Buffer.from(`${dir}/z\xff`, 'latin1'), '');
@@ -54,8 +57,11 @@ test.each([
 
 test("a Dockerfile's own rules replace the folder's", async () => {
   const { dir, out } = folder({
-    ...{ 'ci/web': 'FROM other', 'ci/web.dockerignore': '*\n!a', '.dockerignore': 'a' },
-    ...{ a: '', b: '' },
+    'ci/web': 'FROM other',
+    'ci/web.dockerignore': '*\n!a',
+    '.dockerignore': 'a',
+    a: '',
+    b: '',
   });
   expect(await packContext(dir, { out, dockerfile: join(dir, 'ci/web') })).toMatchObject({
     dockerfile: 'FROM other',
@@ -79,7 +85,11 @@ test('any header is read back as it was written', async () => {
   const byte = fc.integer({ min: 1, max: 255 }).map((code) => String.fromCharCode(code));
   const name = fc.string({ unit: byte, minLength: 1, maxLength: 130, size: 'max' });
   const header = fc.record({
-    ...{ name, linkName: name, mode: fc.nat(0o7777), uid: fc.nat(), mtimeSeconds: fc.integer() },
+    name,
+    linkName: name,
+    mode: fc.nat(0o7777),
+    uid: fc.nat(),
+    mtimeSeconds: fc.integer(),
     xattrs: fc.array(fc.tuple(fc.constant('user.a'), name), { maxLength: 1 }),
   });
   await fc.assert(
@@ -87,8 +97,11 @@ test('any header is read back as it was written', async () => {
       const tar = [tarHeader({ type: 'symlink', ...written }), TAR_END];
       const entry: any = (await readTar(Readable.from(tar)).next()).value;
       expect({
-        ...{ name: entry.name.toString('latin1'), linkName: entry.linkName.toString('latin1') },
-        ...{ mode: entry.mode, uid: entry.uid, mtimeSeconds: entry.mtime.seconds },
+        name: entry.name.toString('latin1'),
+        linkName: entry.linkName.toString('latin1'),
+        mode: entry.mode,
+        uid: entry.uid,
+        mtimeSeconds: entry.mtime.seconds,
         xattrs: [...entry.xattrs].map(([key, value]) => [key, value.toString('latin1')]),
       }).toEqual({ ...written });
     }),

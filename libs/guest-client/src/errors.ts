@@ -28,3 +28,6 @@ export class GuestError extends Error {
     this.code = code;
   }
 }
+
+export const isGuestError = (error: unknown, ...codes: GuestErrorCode[]): boolean =>
+  error instanceof GuestError && codes.includes(error.code);

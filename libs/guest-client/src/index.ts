@@ -1,5 +1,5 @@
 export { GuestClient, type CallOptions } from './client';
-export { GuestError, type GuestErrorCode } from './errors';
+export { GuestError, isGuestError, type GuestErrorCode } from './errors';
 export { readFileStream, writeFileStream } from './file-streams';
 export { greet } from './greet';
 export {

@@ -110,8 +110,11 @@ export const operations = {
   activity: repeatable(
     {},
     z.object({
-      ...{ cpuMicros: count, writtenBytes: count, processes: count },
-      ...{ connected: z.boolean(), timed: listOf(id) },
+      cpuMicros: count,
+      writtenBytes: count,
+      processes: count,
+      connected: z.boolean(),
+      timed: listOf(id),
     }),
   ),
   'grade.begin': repeatable(

@@ -6,8 +6,17 @@ import { FakeAgent } from './fake-agent';
 import { GuestClient, MAX_CHUNK_BYTES, openTunnel, readFileStream, writeFileStream } from './index';
 
 const entry = {
-  ...{ name: 'a', path: '/a', type: 'file', sizeBytes: 0, mode: 0, uid: 0, gid: 0 },
-  ...{ owner: 'root', group: 'root', modifiedMs: 0, symlinkTarget: null },
+  name: 'a',
+  path: '/a',
+  type: 'file',
+  sizeBytes: 0,
+  mode: 0,
+  uid: 0,
+  gid: 0,
+  owner: 'root',
+  group: 'root',
+  modifiedMs: 0,
+  symlinkTarget: null,
 };
 
 let agent: FakeAgent;

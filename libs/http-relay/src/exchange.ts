@@ -38,7 +38,8 @@ function ask(exchange: Exchange, upgrades: boolean) {
   const ofHop = upgrades ? SWITCHING : [['Connection', 'close']];
   const outgoing = httpRequest({
     createConnection: () => server,
-    ...{ method: request.method, path },
+    method: request.method,
+    path,
     headers: [
       ...headers,
       ...ofHop,

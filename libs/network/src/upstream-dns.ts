@@ -60,7 +60,9 @@ async function overTcp(server: DnsServer, query: Buffer, signal: AbortSignal) {
 /** Asks the node's own servers. The query is ours, so of a guest's bytes only the name goes on. */
 export async function ask(servers: DnsServer[], question: dns.Question): Promise<Buffer> {
   const query = dns.encode({
-    ...{ type: 'query', id: randomInt(0x10000), flags: dns.RECURSION_DESIRED },
+    type: 'query',
+    id: randomInt(0x10000),
+    flags: dns.RECURSION_DESIRED,
     questions: [question],
   });
   let failure: unknown = new Error('the node has no DNS server');

@@ -130,7 +130,10 @@ export class Assembler {
     const changes = await open(join(workDir, CHANGES), 'w');
     try {
       await run(program, [...words, ...script], {
-        ...{ cwd: '/', stdoutFd: changes.fd, signal, name: 'the recipe' },
+        cwd: '/',
+        stdoutFd: changes.fd,
+        signal,
+        name: 'the recipe',
         onStderr(text) {
           for (const [, step] of text.matchAll(/^assemble: (.+)$/gm))
             watcher.step(`${recipe.name}: ${step}`);
@@ -155,7 +158,10 @@ export class Assembler {
     const totalBytes = (await stat(inWork(CHANGES))).size;
     let doneBytes = 0;
     await makeLayer({
-      ...{ blockdBinary: blockd, changes: inWork(CHANGES), out: inWork(LAYER), signal },
+      blockdBinary: blockd,
+      changes: inWork(CHANGES),
+      out: inWork(LAYER),
+      signal,
       diskBytes: base.sizeBytes,
       below: [
         ...base.layers.map(({ file }) => join(baseImage.dir, file)),

@@ -21,7 +21,11 @@ test('a recipe inherits sizes, variables and commands, but no names', () => {
   define('low', { aliases: ['l'], memoryMib: 1024, vcpus: 2, env: { A: '1', B: '1' }, start: 'x' });
   define('high', { extends: 'low', vcpus: 4, env: { B: '2' } });
   expect(load('high')).toMatchObject({
-    ...{ aliases: [], memoryMib: 1024, vcpus: 4, env: { A: '1', B: '2' }, start: 'x' },
+    aliases: [],
+    memoryMib: 1024,
+    vcpus: 4,
+    env: { A: '1', B: '2' },
+    start: 'x',
     parent: { name: 'low', parent: null },
   });
 });

@@ -81,7 +81,10 @@ export function loadRecipes(ownDir?: string): Recipe[] {
       env: { ...parent?.env, ...own.env },
       ports: [...new Set([...(parent?.ports ?? []), ...own.ports])],
       warmUp: [...(parent?.warmUp ?? []), ...own.warmUp],
-      ...{ name: basename(dir), dir, parent, key: keyOf(dir, parent) },
+      name: basename(dir),
+      dir,
+      parent,
+      key: keyOf(dir, parent),
     };
     loaded.set(dir, recipe);
     return recipe;

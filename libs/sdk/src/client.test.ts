@@ -33,8 +33,17 @@ async function fakeGateway(handle, options = {}) {
 
 const shell = { id: 'a', name: 'main' };
 const entry = {
-  ...{ name: 'f', path: '/f', type: 'file', sizeBytes: 0, mode: 0, uid: 0, gid: 0 },
-  ...{ owner: '', group: '', modifiedMs: 0, symlinkTarget: null },
+  name: 'f',
+  path: '/f',
+  type: 'file',
+  sizeBytes: 0,
+  mode: 0,
+  uid: 0,
+  gid: 0,
+  owner: '',
+  group: '',
+  modifiedMs: 0,
+  symlinkTarget: null,
 };
 
 describe('call', () => {

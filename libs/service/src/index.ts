@@ -9,8 +9,11 @@ export {
   refuseUpgrade,
   upgradeToTunnel,
 } from './http';
+export { allEnded } from './all-ended';
+export { fingerprintOf } from './fingerprint';
+export { InFlight } from './in-flight';
 export { KeyedQueue } from './keyed-queue';
 export { repeat, untilAvailable, type Repeating } from './repeat';
 export { runService, UnusableError, type Running, type ServiceContext } from './run-service';
 export { Sealing } from './sealing';
-export { listOf, networkSettings, secret, wholeNumber } from './settings';
+export { listOf, networkSettings, redisUrl, secret, wholeNumber } from './settings';

@@ -23,6 +23,8 @@ export const networkSettings = {
   OFFSHOOT_NETWORK_DENY: listOf(cidr).default([]),
 };
 
+export const redisUrl = z.url({ protocol: /^rediss?$/ });
+
 export const secret = z.string().min(16);
 
 const fields = z.object({

@@ -7,6 +7,7 @@ export {
   annotate,
   callAnswered,
   countRequest,
+  currentTraceId,
   currentTraceparent,
   detached,
   inSpan,

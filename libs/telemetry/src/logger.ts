@@ -1,5 +1,5 @@
-import { trace } from '@opentelemetry/api';
 import { pino, stdSerializers, stdTimeFunctions, type Logger } from 'pino';
+import { currentTraceId } from './tracing';
 
 export type { Logger };
 export const LOG_LEVELS = ['debug', 'info', 'warn', 'error', 'fatal'] as const;
@@ -12,6 +12,6 @@ export function createLogger(service: string, level: (typeof LOG_LEVELS)[number]
     timestamp: stdTimeFunctions.isoTime,
     formatters: { level: (label) => ({ level: label }) },
     serializers: { err: stdSerializers.err },
-    mixin: () => ({ traceId: trace.getActiveSpan()?.spanContext().traceId }),
+    mixin: () => ({ traceId: currentTraceId() }),
   });
 }

@@ -122,5 +122,8 @@ export function currentTraceparent(): string | undefined {
   return carrier.traceparent;
 }
 
+export const currentTraceId = (): string | undefined =>
+  trace.getActiveSpan()?.spanContext().traceId;
+
 /** Starts work that outlives the current request, outside that request's trace. */
 export const detached = <T>(work: () => T): T => context.with(ROOT_CONTEXT, work);

@@ -68,7 +68,11 @@ function sourceOf(attributed: Attributed): Source {
 function toSpan(source: Source, span: OtlpSpan): CollectedSpan {
   const { name, traceId, spanId, parentSpanId, startTimeUnixNano, endTimeUnixNano } = span;
   return {
-    ...{ ...source, name, traceId, spanId, parentSpanId },
+    ...source,
+    name,
+    traceId,
+    spanId,
+    parentSpanId,
     startMs: Number(startTimeUnixNano) / 1e6,
     durationMs: Number(BigInt(endTimeUnixNano) - BigInt(startTimeUnixNano)) / 1e6,
     attributes: valuesOf(span),
@@ -77,7 +81,8 @@ function toSpan(source: Source, span: OtlpSpan): CollectedSpan {
 
 const toPoints = (source: Source, { name, sum, gauge, histogram }: OtlpMetric): CollectedPoint[] =>
   ((sum ?? gauge ?? histogram)?.dataPoints ?? []).map((point) => ({
-    ...{ ...source, name },
+    ...source,
+    name,
     attributes: valuesOf(point),
     value: Number(point.count ?? point.asDouble ?? point.asInt),
   }));

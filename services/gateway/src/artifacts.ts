@@ -6,6 +6,7 @@ import type { Bus } from '@offshoot/bus';
 import {
   artifactRoute,
   derivedId,
+  noSuch,
   OffshootError,
   parseQuery,
   snapshotStoreCalls,
@@ -50,7 +51,7 @@ export function serveArtifacts(app: Express, parts: Parts) {
   async function get(project: string, id: string): Promise<Artifact> {
     const found = await bus.call(snapshotStoreCalls.artifact, { project, id });
     if (found) return found;
-    throw new OffshootError('not_found', `there is no artifact ${JSON.stringify(id)}`);
+    throw noSuch('artifact', id);
   }
 
   function linked(artifact: Artifact, principal: Principal, expiresInMs: number) {
@@ -81,9 +82,14 @@ export function serveArtifacts(app: Express, parts: Parts) {
       .slice(0, 250)
       .replace(/\p{Cc}|\p{Surrogate}/gu, '_');
     const artifact: Artifact = {
-      ...{ id, name: request.name ?? own + (isFolder ? '.tar' : ''), sandboxId, path },
-      ...{ kind: isFolder ? 'folder' : 'file', createdAt: new Date().toISOString() },
-      ...{ sizeBytes: blob.sizeBytes, sha256: blob.digest.replace('sha256:', '') },
+      id,
+      name: request.name ?? own + (isFolder ? '.tar' : ''),
+      sandboxId,
+      path,
+      kind: isFolder ? 'folder' : 'file',
+      createdAt: new Date().toISOString(),
+      sizeBytes: blob.sizeBytes,
+      sha256: blob.digest.replace('sha256:', ''),
     };
     return bus.call(snapshotStoreCalls.addArtifact, { project, artifact });
   }

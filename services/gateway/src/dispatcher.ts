@@ -25,13 +25,12 @@ import type { Principal } from './access/principal';
 import { RULES } from './access/rules';
 import { lostResult } from './exec-results';
 import type { History } from './history';
-import { fingerprintOf, type Idempotency } from './idempotency';
-import { pollOf } from './polls';
+import type { Idempotency } from './idempotency';
+import { quietPollOf } from './polls';
+import { repeatOf } from './repeats';
 import type { Interruptible, Router } from './router';
 import type { Secrets } from './secrets/secrets';
 
-const STORED_OUTPUT_LENGTH = 32 * 1024;
-const CONFIDENTIAL: OperationName[] = ['key.create', 'artifact.create', 'secret.set'];
 const STARTS: OperationName[] = ['sandbox.create', 'sandbox.resume', 'sandbox.rewind'];
 
 /** A request as either door received it. */
@@ -75,24 +74,6 @@ function execInterruption(caller: Caller): Interruptible<ExecResult> {
     onGone: (cause) => ({ commandId, ...lostResult(cause) }),
   };
 }
-
-/** What a repeat of an exec gets. The whole output stays in the guest, and not in Redis for a day. */
-function shortenExec(result: unknown): ExecResult {
-  const { stdout, stderr, truncated, ...rest } = result as ExecResult;
-  const head = (text: string) => text.slice(0, STORED_OUTPUT_LENGTH).replace(/\p{Surrogate}$/u, '');
-  const cut = Math.max(stdout.length, stderr.length) > STORED_OUTPUT_LENGTH;
-  return { ...rest, stdout: head(stdout), stderr: head(stderr), truncated: truncated || cut };
-}
-
-const TO_STORE: Partial<Record<OperationName, (result: unknown) => unknown>> = {
-  'sandbox.exec': shortenExec,
-  // A repeat finds the same commands in the guests.
-  'group.exec': () => undefined,
-};
-
-/** A repeat of a call that gives a key or a link runs again, and works the same thing out. */
-const withoutSecret = (result: unknown) =>
-  'secret' in (result as object) || 'url' in (result as object) ? undefined : result;
 
 interface Parts {
   bus: Bus;
@@ -171,14 +152,8 @@ export class Dispatcher {
       );
     if (key === undefined || !api[name].changes) return forward(randomId());
 
-    const keyed = { project: principal.project, key };
-    if (CONFIDENTIAL.includes(name)) {
-      // Neither the request nor the result may be stored, or be guessed from what is.
-      const fingerprint = fingerprintOf(name, [principal.secret, request]);
-      return idempotency.once({ ...keyed, fingerprint, toStore: withoutSecret }, forward);
-    }
-    const fingerprint = fingerprintOf(name, request);
-    return idempotency.once({ ...keyed, fingerprint, toStore: TO_STORE[name] }, forward);
+    const repeat = repeatOf(name, request, principal);
+    return idempotency.once({ project: principal.project, key, ...repeat }, forward);
   }
 
   private async forward(name: OperationName, request: object, context: Context): Promise<unknown> {
@@ -201,7 +176,7 @@ export class Dispatcher {
     if (api[name].owner === 'vm-host') {
       const { id } = request as { id: string };
       const result = await router.deliver(caller.project, id, send, {
-        poll: pollOf(name, request),
+        poll: quietPollOf(name, request),
       });
       const hasHistory = name === 'command.start' && (await router.historyOf(caller.project, id));
       return hasHistory ? { ...(result as object), history: true } : result;

@@ -27,6 +27,14 @@ export function withOutputCut<Result extends Output>(result: Result, maxBytes: n
 
 /** The end of a command whose sandbox is gone. That is never shown as an exit code. */
 export const lostResult = (cause: string): Omit<ExecResult, 'commandId'> => ({
-  ...{ outcome: 'sandbox_lost', cause, exitCode: null, signal: null, durationMs: 0 },
-  ...{ stdout: '', stderr: '', truncated: false, stdoutBytes: 0, stderrBytes: 0 },
+  outcome: 'sandbox_lost',
+  cause,
+  exitCode: null,
+  signal: null,
+  durationMs: 0,
+  stdout: '',
+  stderr: '',
+  truncated: false,
+  stdoutBytes: 0,
+  stderrBytes: 0,
 });

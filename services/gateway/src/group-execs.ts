@@ -2,6 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import {
   commandIdOf,
   derivedId,
+  MAX_PAGE_BYTES,
   OffshootError,
   schedulerCalls,
   type ExecResult,
@@ -10,14 +11,13 @@ import {
   type ParsedRequestOf,
   type ResultOf,
 } from '@offshoot/contracts';
+import { fingerprintOf } from '@offshoot/service';
 import { LRUCache } from 'lru-cache';
 import type { Context } from './dispatcher';
 import { jsonBytes, lostResult, withOutputCut } from './exec-results';
-import { fingerprintOf } from './idempotency';
 import type { Kit } from './kit';
 
 const MAX_STREAM_BYTES = 64 * 1024;
-const MAX_PAGE_BYTES = 768 * 1024;
 const RUNS_KEPT = 1000;
 /** A run whose next page nobody asks for is forgotten. Its commands go on. */
 const KEPT_MS = 300_000;
@@ -62,7 +62,10 @@ export class GroupExecs {
     string,
     { members: Group['members']; attempts: Map<number, Attempt> }
   >({
-    ...{ max: RUNS_KEPT, ttl: KEPT_MS, ttlAutopurge: true, updateAgeOnGet: true },
+    max: RUNS_KEPT,
+    ttl: KEPT_MS,
+    ttlAutopurge: true,
+    updateAgeOnGet: true,
   });
 
   constructor(private readonly kit: Pick<Kit, 'act' | 'bus'>) {}

@@ -8,14 +8,12 @@ import {
   type Step,
   type StepCommand,
 } from '@offshoot/contracts';
-import { untilAvailable } from '@offshoot/service';
 import type { Context } from './dispatcher';
 import { headOf, jsonBytes, withOutputCut } from './exec-results';
 import type { Kit } from './kit';
+import { throughRestart } from './through-restart';
 
 const MAX_PROGRAM_BYTES = 8192;
-/** Enough for a supervisor to restart a crashed scheduler. */
-const OUTAGE_MS = 15_000;
 
 function firstWords(argv: string[]): string[] {
   const words: string[] = [];
@@ -33,7 +31,9 @@ function shortened(command: StepCommand, { outputBytes }: HistoryPolicy): StepCo
   const argv = command.argv && firstWords(command.argv);
   const script = command.script && headOf(command.script, MAX_PROGRAM_BYTES);
   return {
-    ...{ ...withOutputCut(command, outputBytes), argv, script },
+    ...withOutputCut(command, outputBytes),
+    argv,
+    script,
     clipped:
       command.clipped || script !== command.script || argv?.join('\0') !== command.argv?.join('\0'),
   };
@@ -85,11 +85,17 @@ export class History {
     const listed = commands.find((each) => each.commandId === commandId);
     const text = ({ data }: typeof stdout) => Buffer.from(data, 'base64').toString();
     return {
-      ...{ commandId, ...exit, argv: listed?.argv ?? [], script: null },
+      commandId,
+      ...exit,
+      argv: listed?.argv ?? [],
+      script: null,
       clipped: listed?.clipped ?? true,
-      ...{ user: listed?.user ?? null, cwd: listed?.cwd ?? null },
-      ...{ stdout: text(stdout), stderr: text(stderr) },
-      ...{ stdoutBytes: stdout.totalBytes, stderrBytes: stderr.totalBytes },
+      user: listed?.user ?? null,
+      cwd: listed?.cwd ?? null,
+      stdout: text(stdout),
+      stderr: text(stderr),
+      stdoutBytes: stdout.totalBytes,
+      stderrBytes: stderr.totalBytes,
       truncated: [stdout, stderr].some((page) => page.offset > 0 || page.next < page.totalBytes),
     };
   }
@@ -104,7 +110,7 @@ export class History {
     const { project, operationId } = context;
     const key = command?.commandId ?? operationId;
     const request = { project, id, key, command, refusal: await this.refusal(context) };
-    return untilAvailable(OUTAGE_MS * scale, () =>
+    return throughRestart(scale, () =>
       bus.call(schedulerCalls.addStep, { ...request, sinceMs: performance.now() - endedMs }),
     );
   }

@@ -1,7 +1,8 @@
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { OffshootError, randomId } from '@offshoot/contracts';
 import { viaRedis, type Redis } from '@offshoot/redis';
+import { InFlight } from '@offshoot/service';
 import { z } from 'zod';
 
 const KEPT_MS = 24 * 3600_000;
@@ -38,17 +39,6 @@ interface Keyed {
 
 type Run = (operationId: string) => Promise<unknown>;
 
-const sha256 = (text: string) => createHash('sha256').update(text).digest('hex');
-
-/** The same for the same request, in whatever order its fields were written. */
-export function fingerprintOf(name: string, request: unknown): string {
-  const sorted = (_key: string, value: unknown) =>
-    value !== null && typeof value === 'object' && !Array.isArray(value)
-      ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1)))
-      : value;
-  return sha256(JSON.stringify([name, request], sorted));
-}
-
 /**
  * Runs a request once for each key. The key is bound to an operation id before any work starts,
  * and the owners derive what they make from that id. So even a retry that arrives while the first
@@ -56,7 +46,7 @@ export function fingerprintOf(name: string, request: unknown): string {
  * gateways, so the second finds the first one's result.
  */
 export class Idempotency {
-  private readonly running = new Map<string, Promise<unknown>>();
+  private readonly running = new InFlight<unknown>();
   private readonly turnMs: number;
 
   constructor(
@@ -74,14 +64,9 @@ export class Idempotency {
         `an Idempotency-Key has 1 to ${MAX_KEY_LENGTH} characters`,
       );
     }
-    const slot = `gateway:idempotency:${project}:${sha256(key)}`;
+    const slot = `gateway:idempotency:${project}:${hash('sha256', key)}`;
     // A twin of a request that is in flight here shares its answer.
-    const twin = `${slot} ${fingerprint}`;
-    const running =
-      this.running.get(twin) ??
-      this.claimAndRun(slot, keyed, run).finally(() => this.running.delete(twin));
-    this.running.set(twin, running);
-    return running;
+    return this.running.share(`${slot} ${fingerprint}`, () => this.claimAndRun(slot, keyed, run));
   }
 
   private async claimAndRun(slot: string, keyed: Keyed, run: Run): Promise<unknown> {

@@ -1,7 +1,7 @@
 import { BlobClient } from '@offshoot/blob-cache';
 import { imageCacheCalls } from '@offshoot/contracts';
 import { openRedis } from '@offshoot/redis';
-import { repeat, runService, secret } from '@offshoot/service';
+import { redisUrl, repeat, runService, secret } from '@offshoot/service';
 import { z } from 'zod';
 import { Audit } from './access/audit';
 import { Clearance } from './access/clearance';
@@ -43,7 +43,7 @@ const SWEEP_EVERY_MS = 10_000;
 const schema = z.object({
   OFFSHOOT_API_KEY: secret,
   OFFSHOOT_CLUSTER_TOKEN: secret,
-  OFFSHOOT_REDIS_URL: z.url({ protocol: /^rediss?$/ }),
+  OFFSHOOT_REDIS_URL: redisUrl,
   /** Encrypts secrets. Without it there are none. */
   OFFSHOOT_SECRETS_KEY: secret.optional(),
   /** Where clients reach the API, for the links of artifacts. */
@@ -115,8 +115,19 @@ await runService(
     const transfers = new Transfers({ guard, clearance, leashes, bus, router, upstream });
     // It comes first, since a request that names a guest's port may have any path.
     const e2bDoor = openE2bDoor(app, {
-      ...{ dispatcher, guard, gate, leashes, router, tokens, transfers, redis, log, scale },
-      ...{ publicUrl, proxyUrl, visits: visitsAt(new URL(publicUrl), visitParts) },
+      dispatcher,
+      guard,
+      gate,
+      leashes,
+      router,
+      tokens,
+      transfers,
+      redis,
+      log,
+      scale,
+      publicUrl,
+      proxyUrl,
+      visits: visitsAt(new URL(publicUrl), visitParts),
     });
     openHttpDoor(app, dispatcher);
     const endEventStreams = serveEvents(app, { bus, guard, leashes });

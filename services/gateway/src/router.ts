@@ -5,29 +5,25 @@ import {
   isAbsence,
   OffshootError,
   schedulerCalls,
+  silenceOf,
   stateError,
   type Absence,
   type Sandbox,
 } from '@offshoot/contracts';
-import { untilAvailable } from '@offshoot/service';
-import { detached } from '@offshoot/telemetry';
+import { InFlight } from '@offshoot/service';
 import { LRUCache } from 'lru-cache';
 import type { z } from 'zod';
+import { SilentNodes } from './silent-nodes';
 import { Sleepers } from './sleepers';
+import { throughRestart } from './through-restart';
 import { wakesOnDemand, type Wake } from './waker';
 
 const ROUTES_KEPT = 100_000;
-/** Enough for a supervisor to restart a crashed service. */
-const OUTAGE_MS = 15_000;
 const MAX_FAILURES = 3;
 /** Each miss means that the sandbox stopped and started again in between. */
 const MAX_MISSES = 1000;
 const PAUSE_POLL_MS = 250;
 const MAX_PAUSE_WAIT_MS = 3600_000;
-const SILENCE_CHECK_MS = 2000;
-
-const silenceOf = (nodeId: string) =>
-  new OffshootError('unavailable', `node ${nodeId} is not answering`);
 
 type Located = z.output<typeof schedulerCalls.locate.result>;
 
@@ -61,8 +57,8 @@ export class Router {
   private readonly nodeIds = new LRUCache<string, string>({ max: ROUTES_KEPT });
   private readonly known = new LRUCache<string, Known>({ max: ROUTES_KEPT });
   private readonly sleepers: Sleepers;
-  private readonly polls = new Map<string, Promise<Located>>();
-  private silent: { askedMs: number; ids: Promise<Set<string>> } | undefined;
+  private readonly silentNodes: SilentNodes;
+  private readonly polls = new InFlight<Located>();
 
   constructor(
     private readonly bus: Bus,
@@ -70,6 +66,7 @@ export class Router {
     private readonly wake: Wake,
   ) {
     this.sleepers = new Sleepers(bus);
+    this.silentNodes = new SilentNodes(bus);
   }
 
   remember({ id, nodeId, history, group, state, epoch }: Sandbox): void {
@@ -82,7 +79,7 @@ export class Router {
   async engage(project: string, id: string): Promise<void> {
     const known = this.known.get(id);
     if (known && !known.isFresh) return;
-    const sandbox = await untilAvailable(OUTAGE_MS * this.timeoutScale, () =>
+    const sandbox = await throughRestart(this.timeoutScale, () =>
       this.bus.call(schedulerCalls.engage, { project, id }),
     );
     this.known.set(id, { history: sandbox.history, isFresh: false });
@@ -134,7 +131,7 @@ export class Router {
     for (let misses = 0, failures = 0; misses < MAX_MISSES; misses++) {
       let quietIn: number | undefined;
       try {
-        const answer = await this.unlessSilent(nodeId, send(nodeId));
+        const answer = await this.silentNodes.unlessSilent(nodeId, send(nodeId));
         if (!isAbsence(answer)) return answer;
         reached ||= answer.interrupted;
         ({ quietIn } = answer);
@@ -178,19 +175,15 @@ export class Router {
       if (performance.now() > deadline) {
         throw new OffshootError('wrong_state', `sandbox ${id} is still paused; ${advice}`);
       }
-      const poll =
-        this.polls.get(id) ??
-        sleep(PAUSE_POLL_MS)
-          .then(() => this.locate(project, id, true))
-          .finally(() => this.polls.delete(id));
-      this.polls.set(id, poll);
-      located = await poll;
+      located = await this.polls.share(id, () =>
+        sleep(PAUSE_POLL_MS).then(() => this.locate(project, id, true)),
+      );
     }
     return located;
   }
 
   private async locate(project: string, id: string, verify: boolean) {
-    const located = await untilAvailable(OUTAGE_MS * this.timeoutScale, () =>
+    const located = await throughRestart(this.timeoutScale, () =>
       this.bus.call(schedulerCalls.locate, { project, id, verify }),
     );
     const { sandbox, nodeSilent } = located;
@@ -200,29 +193,5 @@ export class Router {
     }
     this.remember(sandbox);
     return located;
-  }
-
-  /** Stops waiting for an answer once the scheduler says that the node is down. */
-  private unlessSilent<T>(nodeId: string, answer: Promise<T>): Promise<T> {
-    return new Promise((resolve, reject) => {
-      const check = async () => {
-        if ((await this.silentNodes()).has(nodeId)) reject(silenceOf(nodeId));
-      };
-      const checks = setInterval(() => void check(), SILENCE_CHECK_MS);
-      void answer.then(resolve, reject).finally(() => clearInterval(checks));
-    });
-  }
-
-  /** All the requests that wait share one question. If the scheduler cannot say, they wait on. */
-  private silentNodes(): Promise<Set<string>> {
-    const askedMs = performance.now();
-    if (!this.silent || askedMs - this.silent.askedMs >= SILENCE_CHECK_MS) {
-      const ids = detached(() => this.bus.call(schedulerCalls.nodes, {})).then(
-        (nodes) => new Set(nodes.filter((node) => node.silentSince).map((node) => node.id)),
-        () => new Set<string>(),
-      );
-      this.silent = { askedMs, ids };
-    }
-    return this.silent.ids;
   }
 }

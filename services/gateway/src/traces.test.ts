@@ -6,9 +6,19 @@ import { Traces } from './traces';
 const TRACE_ID = 'ab'.repeat(16);
 
 const span = (spanId: string, parentSpanId: string, more: Partial<KeptSpan> = {}): KeptSpan => ({
-  ...{ spanId, parentSpanId, name: spanId, service: 'scheduler', nodeId: null },
-  ...{ startMs: 0, durationMs: 1, ended: true, attributes: {}, error: null },
-  ...{ project: null, serves: true, callsAnswered: 0 },
+  spanId,
+  parentSpanId,
+  name: spanId,
+  service: 'scheduler',
+  nodeId: null,
+  startMs: 0,
+  durationMs: 1,
+  ended: true,
+  attributes: {},
+  error: null,
+  project: null,
+  serves: true,
+  callsAnswered: 0,
   ...more,
 });
 

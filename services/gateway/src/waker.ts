@@ -1,4 +1,5 @@
 import { hasCode, type Sandbox } from '@offshoot/contracts';
+import { InFlight } from '@offshoot/service';
 import type { Guard } from './access/guard';
 import type { Dispatcher } from './dispatcher';
 
@@ -13,7 +14,7 @@ export const wakesOnDemand = ({ state, parked, autoResume, diskOnly }: Sandbox) 
 
 /** Resumes a sandbox that is parked or has `autoResume`, within its project's quota. Requests share one resume. */
 export function wakerOf(guard: Guard, dispatcher: () => Dispatcher): Wake {
-  const waking = new Map<string, ReturnType<Wake>>();
+  const waking = new InFlight<Sandbox | undefined>();
 
   const resume: Wake = async ({ id, project, parked, timeoutMs }) => {
     const request = parked
@@ -24,14 +25,8 @@ export function wakerOf(guard: Guard, dispatcher: () => Dispatcher): Wake {
     } catch (error) {
       if (!hasCode(error, 'wrong_state')) throw error;
       return undefined;
-    } finally {
-      waking.delete(id);
     }
   };
 
-  return (sandbox) => {
-    const resuming = waking.get(sandbox.id) ?? resume(sandbox);
-    waking.set(sandbox.id, resuming);
-    return resuming;
-  };
+  return (sandbox) => waking.share(sandbox.id, () => resume(sandbox));
 }

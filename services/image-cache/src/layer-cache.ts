@@ -1,4 +1,4 @@
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import { basename } from 'node:path';
 import { blobRef, type BlobRef } from '@offshoot/contracts';
 import { Records, type ObjectStore } from '@offshoot/object-store';
@@ -14,7 +14,7 @@ const record = z.object({ version: z.literal(1), layers: z.array(blobRef) });
 const lookups = counter('offshoot.image.lookups', 'Looks for a cached conversion or build step');
 
 /** Records lie in one folder, so that a sweep can list them. */
-const idOf = (key: string) => createHash('sha256').update(key).digest('hex');
+const idOf = (key: string) => hash('sha256', key);
 
 export interface LayerCacheParts {
   store: ObjectStore;

@@ -34,3 +34,12 @@ export const unwatched: Watcher = {
   task: () => undefined,
   signal: new AbortController().signal,
 };
+
+/** Shows a boot as a task. `boot` gives false if the image had its snapshot already. */
+export async function showBoot(watcher: Watcher, boot: () => Promise<boolean>): Promise<boolean> {
+  const task = { id: 'boot', label: 'boot', doneBytes: 0, totalBytes: null };
+  watcher.task({ ...task, state: 'running' });
+  const booted = await boot();
+  watcher.task({ ...task, state: booted ? 'done' : 'cached' });
+  return booted;
+}

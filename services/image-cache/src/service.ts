@@ -2,7 +2,7 @@ import { setMaxListeners } from 'node:events';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { blockdBinary } from '@offshoot/assets';
-import { imageCacheCalls } from '@offshoot/contracts';
+import { imageCacheCalls, MIB } from '@offshoot/contracts';
 import { checkObjectStore, type ObjectStore } from '@offshoot/object-store';
 import { Locks, openRedis } from '@offshoot/redis';
 import { repeat, type Running, type ServiceContext } from '@offshoot/service';
@@ -24,7 +24,6 @@ import { isOurChore, PREFIX } from './shared-state';
 import { Turns } from './turns';
 import { serveUploads, Uploads } from './uploads';
 
-const MIB = 2 ** 20;
 const REVIEW_MS = 500;
 const SWEEP_MS = 30_000;
 const CLEANING_MS = 6 * 3600_000;
@@ -76,7 +75,9 @@ export async function startImageCache(
       log,
     }),
     Uploads.open({
-      ...{ ...shared, stopped, dir: folder('uploads') },
+      ...shared,
+      stopped,
+      dir: folder('uploads'),
       maxProjectBytes: settings.OFFSHOOT_UPLOADS_MIB * MIB,
     }),
   ]);

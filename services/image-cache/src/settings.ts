@@ -1,5 +1,5 @@
 import { storeSettings } from '@offshoot/object-store';
-import { listOf, networkSettings, secret, wholeNumber } from '@offshoot/service';
+import { listOf, networkSettings, redisUrl, secret, wholeNumber } from '@offshoot/service';
 import { z } from 'zod';
 import { DEFAULT_UPLOADS_MIB } from './uploads';
 
@@ -16,7 +16,7 @@ const registryHost = z
 export const imageCacheSettings = z.object({
   OFFSHOOT_CLUSTER_TOKEN: secret,
   ...storeSettings,
-  OFFSHOOT_REDIS_URL: z.url({ protocol: /^rediss?$/ }),
+  OFFSHOOT_REDIS_URL: redisUrl,
   OFFSHOOT_IMAGE_CACHE_DIR: z.string(),
   OFFSHOOT_IMAGE_CACHE_MIB: wholeNumber(1, MAX_MIB).default(DEFAULT_CACHE_MIB),
   OFFSHOOT_LAYER_CACHE_SECONDS: wholeNumber(0, 365 * DAY_SECONDS).default(7 * DAY_SECONDS),

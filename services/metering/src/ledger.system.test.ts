@@ -118,7 +118,9 @@ test("the month's spend, which is kept up as entries come, agrees with a report 
   const usage = usageAt(ledger, () => 7200_000);
   const record = (n, endedAt) =>
     ledger.record({
-      ...{ version: 1, type: 'running', sandbox: fakeSandbox({ id: `s${n}` }) },
+      version: 1,
+      type: 'running',
+      sandbox: fakeSandbox({ id: `s${n}` }),
       run: { number: 2, startedAt: at(0), endedAt },
     });
   const all = (endedAt) => Promise.all(Array.from({ length: 2000 }, (_, n) => record(n, endedAt)));

@@ -44,8 +44,15 @@ export class Ledger {
     if (!run) return;
     const { id: sandboxId, project, template, nodeId, vcpus, memoryMib, labels } = sandbox;
     const entry: RunEntry = {
-      ...{ version: 1, sandboxId, template, nodeId },
-      ...{ vcpus, memoryMib, labels, groupId: sandbox.group?.id, run },
+      version: 1,
+      sandboxId,
+      template,
+      nodeId,
+      vcpus,
+      memoryMib,
+      labels,
+      groupId: sandbox.group?.id,
+      run,
     };
     const written = await this.change(`${project}.${sandboxId}.${run.number}`, (found) => {
       const ends = run.endedAt !== null && runEntry.safeParse(found).data?.run.endedAt === null;

@@ -7,15 +7,25 @@ import { Tariff } from './tariff';
 const [MINUTE, HOUR, GIB] = [60_000, 3600_000, 2 ** 30];
 const iso = (ms) => new Date(ms).toISOString();
 const card = (fromMs = 0, more = {}) => ({
-  ...{ from: iso(fromMs), vcpuHourUsd: '0.006', memoryGibHourUsd: '0.006' },
-  ...{ storageGibMonthUsd: '0.02', sizes: [], ...more },
+  from: iso(fromMs),
+  vcpuHourUsd: '0.006',
+  memoryGibHourUsd: '0.006',
+  storageGibMonthUsd: '0.02',
+  sizes: [],
+  ...more,
 });
 
 const run = (startMs, endMs, { project = 'p', number = 1, ...more }: any = {}) => ({
   project,
   run: {
-    ...{ version: 1, sandboxId: 's', template: 'base', nodeId: 'n', labels: {} },
-    ...{ vcpus: 1, memoryMib: 512, ...more },
+    version: 1,
+    sandboxId: 's',
+    template: 'base',
+    nodeId: 'n',
+    labels: {},
+    vcpus: 1,
+    memoryMib: 512,
+    ...more,
     run: { number, startedAt: iso(startMs), endedAt: endMs === null ? null : iso(endMs) },
   },
 });
@@ -25,7 +35,10 @@ function report(
   { by = [], cards = [card()], horizon = {}, page = {}, ...selection }: any = {},
 ) {
   const made = new Report(selection, by, new Tariff(cards), {
-    ...{ nowMs: 1000 * HOUR, handledUntilMs: Infinity, lastHeardMs: new Map(), eras: [] },
+    nowMs: 1000 * HOUR,
+    handledUntilMs: Infinity,
+    lastHeardMs: new Map(),
+    eras: [],
     ...horizon,
   });
   for (const entry of entries) made.take(entry);
@@ -43,8 +56,12 @@ test('time between runs is free, and storage is priced apart', () => {
   const level = (atMs, bytes) => ({ project: 'p', storage: { version: 1, atMs, bytes } });
   const entries = [run(0, HOUR), run(500 * HOUR, 501 * HOUR, { number: 2 })];
   expect(report([level(730 * HOUR, 0), ...entries, level(0, 2 * GIB)]).total).toEqual({
-    ...{ runningSeconds: 7200, sandboxes: 1, storageGibHours: 1460 },
-    ...{ computeUsd: '0.018', storageUsd: '0.04', costUsd: '0.058' },
+    runningSeconds: 7200,
+    sandboxes: 1,
+    storageGibHours: 1460,
+    computeUsd: '0.018',
+    storageUsd: '0.04',
+    costUsd: '0.058',
   });
 });
 

@@ -1,5 +1,6 @@
 import {
   LABEL_GROUP,
+  MAX_PAGE_BYTES,
   OffshootError,
   type ResultOf,
   type UsageSelection,
@@ -12,7 +13,6 @@ import { costOf, overlap, Sum } from './sum';
 import type { Span, Tariff } from './tariff';
 
 const MAX_GROUPS = 200_000;
-const MAX_PAGE_BYTES = 768 * 1024;
 
 const isPeriod = (by: string): by is Period => Object.hasOwn(PERIODS, by);
 const labelOf = (labels: Record<string, string>, name: string) =>

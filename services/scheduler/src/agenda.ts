@@ -34,7 +34,9 @@ export class Agenda {
   /** Puts off a sandbox's job, perhaps for ever, unless a later change has entered it anew. */
   async putOff(id: string, sequence: number, forMs: number): Promise<void> {
     await this.scripts.run(PUT_OFF, {
-      ...{ key: keys.sandbox(id), sequence: String(sequence), job: `sandbox ${id}` },
+      key: keys.sandbox(id),
+      sequence: String(sequence),
+      job: `sandbox ${id}`,
       forMs: forMs === Infinity ? undefined : forMs,
     });
   }

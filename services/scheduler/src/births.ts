@@ -92,8 +92,15 @@ export function create(parts: Parts, request: CreateRequest, caller: Caller): Pr
   const { project, operationId, quota } = caller;
   const confines = amended({ ...UNCONFINED, secrets: [...new Set(secrets)] }, request);
   const policies = {
-    ...{ timeoutMs, onTimeout, onLost, checkpointEveryMs, autoResume, diskOnlyOnTimeout },
-    ...{ volumes, ingress: { ...USUAL_INGRESS, ...request.ingress }, ...confines },
+    timeoutMs,
+    onTimeout,
+    onLost,
+    checkpointEveryMs,
+    autoResume,
+    diskOnlyOnTimeout,
+    volumes,
+    ingress: { ...USUAL_INGRESS, ...request.ingress },
+    ...confines,
     history: historyOf(request.history, null),
   };
   return parts.queue.run(request.queueMs, (ticket) => {

@@ -1,6 +1,13 @@
-import { hasCode, stateError, type Caller, type ParsedRequestOf } from '@offshoot/contracts';
+import {
+  hasCode,
+  hasGuest,
+  stateError,
+  type Caller,
+  type ParsedRequestOf,
+} from '@offshoot/contracts';
+import type { Change } from './change';
 import type { Parts } from './parts';
-import { hasGuest, type Change, type SandboxRecord } from './record';
+import type { SandboxRecord } from './record';
 import { Conflict } from './records';
 import { isDone } from './transitions';
 import { saveVolumes } from './volumes';

@@ -1,6 +1,6 @@
 import { OffshootError, type NodeStatus, type ResultOf } from '@offshoot/contracts';
-import { Slots } from '@offshoot/service';
 import { counter, inSpan } from '@offshoot/telemetry';
+import pLimit from 'p-limit';
 import { uploaded } from './durability';
 import type { Parts } from './parts';
 import { couldRun } from './placement';
@@ -61,7 +61,7 @@ export async function drain(parts: Parts, id: string): Promise<ResultOf<'node.dr
   await nodes.cordon(id, true);
   const moved: { id: string; nodeId: string }[] = [];
   const stayed: { id: string; reason: string }[] = [];
-  const slots = new Slots(MOVES_AT_ONCE);
+
   const moveOne = async (sandboxId: string) => {
     try {
       if (!(await nodes.get(id)).cordoned) throw new OffshootError('cancelled', 'it was undrained');
@@ -72,10 +72,7 @@ export async function drain(parts: Parts, id: string): Promise<ResultOf<'node.dr
       stayed.push({ id: sandboxId, reason: OffshootError.from(error).message });
     }
   };
-  const ids = await records.guestsOf(id);
-  await Promise.all(
-    ids.map((each) => slots.run(new AbortController().signal, () => moveOne(each))),
-  );
+  await pLimit(MOVES_AT_ONCE).map(await records.guestsOf(id), moveOne);
 
   const deadline = performance.now() + limits.uploadWaitMs;
   let done = false;

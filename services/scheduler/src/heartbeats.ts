@@ -74,8 +74,12 @@ export class Heartbeats {
   private write(heard: Heartbeat[]): Promise<number[]> {
     const { leaseMs, marginMs } = this.scripts.limits;
     const beats = heard.map(({ status, incarnation, reservedMemoryMib }) => ({
-      ...{ id: status.id, incarnation, state: status.state, sandboxes: status.sandboxes },
-      ...{ slots: status.maxSandboxes, spareMib: status.memoryAvailableMib - reservedMemoryMib },
+      id: status.id,
+      incarnation,
+      state: status.state,
+      sandboxes: status.sandboxes,
+      slots: status.maxSandboxes,
+      spareMib: status.memoryAvailableMib - reservedMemoryMib,
     }));
     const texts = heard.flatMap(({ status, url, warm }) => [
       JSON.stringify({ version: 2, status, url }),

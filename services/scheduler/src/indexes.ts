@@ -1,6 +1,7 @@
+import { hasGuest } from '@offshoot/contracts';
 import { keys } from './keys';
 import { isStored } from './lineage';
-import { hasGuest, isAtRest, lacksFirstStep, type SandboxRecord } from './record';
+import { isAtRest, lacksFirstStep, type SandboxRecord } from './record';
 
 /** Most operations have ended by then, and so cost upkeep nothing. */
 const FIRST_LOOK_MS = 1000;

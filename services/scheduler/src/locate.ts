@@ -1,8 +1,8 @@
-import type { schedulerCalls } from '@offshoot/contracts';
+import { hasGuest, type schedulerCalls } from '@offshoot/contracts';
 import type { z } from 'zod';
 import { finishMove } from './drain';
 import type { Parts } from './parts';
-import { hasGuest, type SandboxRecord } from './record';
+import type { SandboxRecord } from './record';
 
 async function verified(parts: Parts, record: SandboxRecord): Promise<SandboxRecord> {
   const settled = await parts.settler.settle(record);

@@ -19,7 +19,9 @@ local function clash(claims)
 end`;
 
 const claimOf = (project: string, name: string, writes: boolean) => ({
-  ...{ name, writes, deleting: keys.mounts(project, name, 'deleting') },
+  name,
+  writes,
+  deleting: keys.mounts(project, name, 'deleting'),
   writers: keys.mounts(project, name, 'write'),
   readers: keys.mounts(project, name, 'read'),
 });

@@ -1,4 +1,4 @@
-import { nodeStatus, OffshootError, type NodeStatus } from '@offshoot/contracts';
+import { nodeStatus, noSuch, type NodeStatus } from '@offshoot/contracts';
 import { z } from 'zod';
 import { keys } from './keys';
 import { luaKey, type Scripts } from './scripts';
@@ -119,7 +119,7 @@ export class Nodes {
   async get(id: string): Promise<Node> {
     const node = await this.find(id);
     if (node) return node;
-    throw new OffshootError('not_found', `there is no node ${JSON.stringify(id)}`);
+    throw noSuch('node', id);
   }
 
   async isDead(id: string): Promise<boolean> {
@@ -176,6 +176,3 @@ export class Nodes {
     return { nodes, whole: whole === 1 };
   }
 }
-
-export const silenceOf = (nodeId: string) =>
-  new OffshootError('unavailable', `node ${nodeId} is not answering`);

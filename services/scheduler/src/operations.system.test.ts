@@ -156,7 +156,8 @@ describe('a full cluster', () => {
     await create();
     const began = performance.now();
     await expect(create({ queueMs: 400 })).rejects.toMatchObject({
-      ...{ code: 'no_capacity', retryable: true },
+      code: 'no_capacity',
+      retryable: true,
       message: 'no node can take another sandbox now, after a wait of 0.4 s',
     });
     expect(performance.now() - began).toBeGreaterThan(400);

@@ -1,3 +1,4 @@
+import type { Samples } from './samples';
 import type { Bus } from '@offshoot/bus';
 import type { Logger } from '@offshoot/telemetry';
 import type { Groups } from './groups/groups';
@@ -26,6 +27,7 @@ export interface Parts {
   queue: Queue;
   quotas: Quotas;
   mounts: Mounts;
+  samples: Samples;
   forks: OpenForks;
   rebuild: Rebuild;
   steps: Steps;

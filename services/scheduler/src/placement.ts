@@ -1,6 +1,11 @@
-import { incompatibility, OffshootError, type VmmIdentity } from '@offshoot/contracts';
+import {
+  incompatibility,
+  noSuch,
+  OffshootError,
+  STARTING_GUEST_MIB,
+  type VmmIdentity,
+} from '@offshoot/contracts';
 import type { Node } from './nodes';
-import { STARTING_GUEST_MIB } from './scripts';
 
 /** What a guest is taken to grow to, so that a node of idle guests does not look empty. */
 const TYPICAL_GUEST_MIB = 256;
@@ -83,7 +88,7 @@ export function whyNot(cluster: Node[], needs: Needs): OffshootError {
   const [first] = nodes;
   if (!first) {
     if (onlyId === undefined) return new NoRoom('unavailable', 'no node is ready');
-    return new OffshootError('not_found', `there is no node ${JSON.stringify(onlyId)}`);
+    return noSuch('node', onlyId);
   }
   const none = onlyId === undefined ? 'no node can' : `node ${onlyId} cannot`;
   const compatible = nodes.filter((node) => !mismatch(node, needs));

@@ -2,16 +2,18 @@ import type { Bus } from '@offshoot/bus';
 import {
   hasCode,
   OffshootError,
+  silenceOf,
   vmHostCalls,
   type Bootable,
   type SnapshotAt,
 } from '@offshoot/contracts';
-import { annotate, counter, currentTraceparent, inSpan } from '@offshoot/telemetry';
+import { annotate, counter, currentTraceId, inSpan } from '@offshoot/telemetry';
+import type { Change } from './change';
 import type { Knocks } from './knocks';
-import { silenceOf, type Node, type Nodes } from './nodes';
+import type { Node, Nodes } from './nodes';
 import { NoRoom, rank, whyNot, type Needs } from './placement';
 import type { Ticket } from './queue';
-import { confinesOf, leaseOf, type Change, type SandboxRecord } from './record';
+import { confinesOf, leaseOf, type SandboxRecord } from './record';
 import { Conflict, type Conditions, type Records } from './records';
 import type { Settler } from './settler';
 
@@ -100,7 +102,7 @@ export class Placer {
         continue;
       }
       placements.add(1, { outcome: 'started' });
-      const startTraceId = currentTraceparent()?.split('-')[1] ?? null;
+      const startTraceId = currentTraceId() ?? null;
       return this.records
         .save(intent, { state: 'running', startTraceId })
         .catch(async (error: unknown) => {

@@ -119,7 +119,11 @@ export class Rebuild {
     before.nextStep = before.branchedAt = nextStep;
     const change = {
       state: origin.kind === 'pause' ? 'paused' : 'lost',
-      ...{ nodeId, epoch: origin.epoch, step: step ?? null, parked: false, startTraceId: null },
+      nodeId,
+      epoch: origin.epoch,
+      step: step ?? null,
+      parked: false,
+      startTraceId: null,
       cause: `the scheduler lost its records, and rebuilt this one from its last stored ${origin.kind}`,
       notes: { rebuilt: true, snapshots: { latest: stored, stored, uploading: null } },
     } as const;

@@ -1,13 +1,8 @@
-import { vmHostCalls, type Lease } from '@offshoot/contracts';
+import { hasGuest, vmHostCalls, type Lease } from '@offshoot/contracts';
+import { allEnded } from '@offshoot/service';
 import type { Parts } from './parts';
-import { accountsFor, hasGuest, type SandboxRecord } from './record';
+import { accountsFor, type SandboxRecord } from './record';
 import { Conflict } from './records';
-
-/** Lets every one of `tasks` end before the first failure is thrown. */
-async function allOf(tasks: Promise<unknown>[]): Promise<void> {
-  await Promise.allSettled(tasks);
-  await Promise.all(tasks);
-}
 
 /** Whether the guest went on from the snapshot that its record was rebuilt from. */
 function outlivedRecord({ rebuilt, sandbox }: SandboxRecord, { epoch }: Lease): boolean {
@@ -59,11 +54,11 @@ export async function reconcile(parts: Parts, nodeId: string): Promise<void> {
       await bus.call(vmHostCalls.destroy, lease, nodeId);
     }
   };
-  await allOf(leases.map(judge));
-  await allOf([...unchecked].map((id) => settler.check(id)));
+  await allEnded(leases.map(judge));
+  await allEnded([...unchecked].map((id) => settler.check(id)));
 }
 
 /** Settles every record that depended on a dead node. */
 export async function mourn({ records, settler }: Parts, nodeId: string): Promise<void> {
-  await allOf((await records.dependentsOf(nodeId)).map((id) => settler.check(id)));
+  await allEnded((await records.dependentsOf(nodeId)).map((id) => settler.check(id)));
 }

@@ -1,7 +1,8 @@
+import { fakeSandbox } from '@offshoot/testing';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { fakeSandbox } from '@offshoot/testing';
-import { applyChange, newRecord, sandboxRecord, type Change } from './record';
+import { applyChange, type Change } from './change';
+import { newRecord, sandboxRecord } from './record';
 import { changeToMatch } from './settler';
 
 const second = (n: number) => new Date(n * 1000);

@@ -1,4 +1,5 @@
 import {
+  hasGuest,
   run,
   sandbox,
   type Confines,
@@ -9,11 +10,6 @@ import {
 } from '@offshoot/contracts';
 import { z } from 'zod';
 import { lineage, NO_SNAPSHOTS, publicFields } from './lineage';
-
-/** A guest that ran for this long was not in a crash loop. */
-const STEADY_RUN_MS = 60_000;
-const FIRST_BACK_OFF_MS = 1000;
-const LONGEST_BACK_OFF_MS = 300_000;
 
 /** What only the scheduler knows of a sandbox, and a change may set. */
 const notes = z.object({
@@ -59,6 +55,8 @@ const notes = z.object({
   member: z.object({ engaged: z.boolean(), replace: z.boolean() }).nullable().default(null),
 });
 
+export type Notes = z.infer<typeof notes>;
+
 const current = notes.extend({
   version: z.literal(1),
   sandbox,
@@ -87,37 +85,12 @@ export const sandboxRecord = current
     return { ...record, snapshots: { ...NO_SNAPSHOTS, latest } };
   });
 
-type Settable =
-  | 'state'
-  | 'nodeId'
-  | 'epoch'
-  | 'cause'
-  | 'timeoutMs'
-  | 'onTimeout'
-  | 'publicPorts'
-  | 'step'
-  | 'parked'
-  | 'startTraceId'
-  | keyof Confines;
-
-export type Change = Partial<Pick<Sandbox, Settable>> & {
-  notes?: Partial<z.infer<typeof notes>>;
-  /** When the guest stopped, if that was earlier than now. */
-  stoppedAt?: string;
-  /** Counts the timeout from now, although the run goes on. */
-  restartTimeout?: boolean;
-  /** Announces nothing. */
-  quiet?: boolean;
-};
-
 const AT_REST = ['running', 'paused', 'lost', 'deleted'] as const;
 
 /** False while an operation is under way, or was cut short: only the node knows the truth then. */
 export function isAtRest(state: SandboxState): state is LifecycleEvent['type'] {
   return (AT_REST as readonly string[]).includes(state);
 }
-
-export const hasGuest = (state: SandboxState) => !['paused', 'lost', 'deleted'].includes(state);
 
 export const lacksFirstStep = ({ sandbox, nextStep }: SandboxRecord) =>
   sandbox.history !== null && nextStep === 0;
@@ -137,95 +110,6 @@ export function accountsFor({ sandbox, loss }: SandboxRecord, nodeId: string, { 
   const { state } = sandbox;
   const wanted = state === 'lost' ? loss === 'silence' : hasGuest(state) && state !== 'deleting';
   return wanted && sandbox.nodeId === nodeId && sandbox.epoch === epoch;
-}
-
-/** Makes what a resume promised true. */
-function completeResume(record: SandboxRecord, cause: string | null): void {
-  const { sandbox, resuming } = record;
-  if (!resuming) return;
-  const { updatedAt: at, recovery } = sandbox;
-  record.snapshots = resuming.snapshots ?? record.snapshots;
-  sandbox.timeoutMs = resuming.timeoutMs;
-  record.confining = false;
-  if (resuming.replaces && !record.member?.engaged) return;
-  // A guest that boots has forgotten its commands too.
-  const goesBack = resuming.rewinds || resuming.step !== undefined;
-  if (goesBack || record.snapshots.latest?.diskOnly) record.rewoundAt = at;
-  if (goesBack) {
-    sandbox.step = record.snapshots.latest?.step ?? sandbox.step;
-    record.branchedAt = record.nextStep;
-  }
-  if (resuming.replaces && sandbox.group) {
-    sandbox.group = { ...sandbox.group, replaced: sandbox.group.replaced + 1 };
-    sandbox.step &&= 0;
-  }
-  if (!resuming.rewinds) return;
-  const capturedAt = record.snapshots.latest?.capturedAt ?? sandbox.createdAt;
-  const count = (recovery?.count ?? 0) + 1;
-  sandbox.recovery = { count, at, capturedAt, cause: cause ?? 'it was lost' };
-}
-
-/** Sets when the next periodic checkpoint or recovery is due. */
-function schedule(before: SandboxRecord, record: SandboxRecord, nowMs: number): void {
-  const { state, checkpointEveryMs } = record.sandbox;
-  if (state === 'running' && (!before.run || before.checkpointing !== record.checkpointing)) {
-    record.dueMs = nowMs + (checkpointEveryMs ?? 0);
-  } else if (state === 'lost' && before.sandbox.state !== 'lost') {
-    const steady = before.run && nowMs - Date.parse(before.run.startedAt) > STEADY_RUN_MS;
-    const setbacks = steady ? 0 : before.setbacks;
-    const backOffMs = setbacks === 0 ? 0 : FIRST_BACK_OFF_MS * 2 ** (setbacks - 1);
-    record.dueMs = nowMs + Math.min(backOffMs, LONGEST_BACK_OFF_MS);
-    record.setbacks = setbacks + 1;
-  }
-}
-
-/** The record after a change, and the event that announces it, if any. */
-export function applyChange(
-  before: SandboxRecord,
-  { notes, stoppedAt, restartTimeout, quiet, ...fields }: Change,
-  now: Date,
-): { record: SandboxRecord; event: LifecycleEvent | null } {
-  const updatedAt = now.toISOString();
-  const next = { ...before.sandbox, ...fields, sequence: before.sandbox.sequence + 1, updatedAt };
-  const record = { ...before, ...notes, sandbox: next };
-  const { state } = next;
-  let { run } = before;
-  const freshDeadline = ({ timeoutMs } = next) =>
-    timeoutMs === null ? null : new Date(now.getTime() + timeoutMs).toISOString();
-
-  if (state === 'running') {
-    completeResume(record, before.sandbox.cause);
-    if ((run === null && !record.resuming?.keepsDeadline) || restartTimeout) {
-      next.deadline = record.moving ? record.moving.deadline : freshDeadline();
-    }
-    next.parked = false;
-    if (before.sandbox.state !== 'running') next.cause = fields.cause ?? null;
-    record.run = run ??= { number: next.sequence, startedAt: updatedAt, endedAt: null };
-    record.moving = null;
-  } else if (isAtRest(state)) {
-    // It ran, and its node paused it, before the end of the resume was heard of.
-    if (state === 'paused' && notes?.snapshots) {
-      completeResume(record, before.sandbox.cause);
-      record.snapshots = notes.snapshots;
-    }
-    // Nobody asked for that pause, so the sandbox goes on when it can, as after a move.
-    if (next.parked && notes?.loss === 'stranded') record.moving = { deadline: next.deadline };
-    next.parked &&= state === 'paused';
-    if (!next.parked) next.deadline = null;
-    else if (restartTimeout) next.deadline = freshDeadline();
-    // The node's clock may be behind ours, and a run never ends before it began.
-    const endedAt = stoppedAt ?? updatedAt;
-    if (run) run = { ...run, endedAt: endedAt > run.startedAt ? endedAt : run.startedAt };
-    record.run = null;
-    if (state !== 'lost') record.checkpointing = null;
-  }
-  if (state !== 'resuming') record.resuming = null;
-  Object.assign(next, publicFields(record.snapshots));
-  schedule(before, record, now.getTime());
-
-  if (!isAtRest(state) || state === before.announced || quiet) return { record, event: null };
-  record.announced = state;
-  return { record, event: { version: 1, type: state, sandbox: next, run } };
 }
 
 export type Birth = Pick<
@@ -254,16 +138,27 @@ export type Birth = Pick<
 
 /** The record of a sandbox about which nothing else is known. */
 export const recordOf = (sandbox: Sandbox): SandboxRecord => ({
-  ...{ version: 1, sandbox, run: null, announced: null, operationId: null, abandoned: false },
-  ...{
-    resuming: null,
-    rewoundAt: null,
-    snapshots: NO_SNAPSHOTS,
-    checkpointing: null,
-    confining: false,
-  },
-  ...{ loss: 'ended', moving: null, rebuilt: false, warmKey: null, dueMs: 0, setbacks: 0 },
-  ...{ nextStep: 0, branchedAt: 0, member: null },
+  version: 1,
+  sandbox,
+  run: null,
+  announced: null,
+  operationId: null,
+  abandoned: false,
+
+  resuming: null,
+  rewoundAt: null,
+  snapshots: NO_SNAPSHOTS,
+  checkpointing: null,
+  confining: false,
+  loss: 'ended',
+  moving: null,
+  rebuilt: false,
+  warmKey: null,
+  dueMs: 0,
+  setbacks: 0,
+  nextStep: 0,
+  branchedAt: 0,
+  member: null,
 });
 
 /** A sandbox yet to be placed. It continues the counters of an abandoned one of the same id. */
@@ -273,8 +168,18 @@ export function newRecord(birth: Birth, abandoned: SandboxRecord | null, now: Da
   return recordOf({
     ...birth,
     ...publicFields(NO_SNAPSHOTS),
-    ...{ state: 'deleted', nodeId: '', epoch, sequence, createdAt, updatedAt: createdAt },
-    ...{ cause: null, deadline: null, recovery: null, publicPorts: [], step: null, parked: false },
+    state: 'deleted',
+    nodeId: '',
+    epoch,
+    sequence,
+    createdAt,
+    updatedAt: createdAt,
+    cause: null,
+    deadline: null,
+    recovery: null,
+    publicPorts: [],
+    step: null,
+    parked: false,
     startTraceId: null,
   });
 }

@@ -1,30 +1,20 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import {
-  OffshootError,
-  type ParsedRequestOf,
-  type Quota,
-  type ResultOf,
-  type Sandbox,
-} from '@offshoot/contracts';
+import { noSuch, OffshootError, STARTING_GUEST_MIB, type Quota } from '@offshoot/contracts';
 import { viaRedis, type Redis } from '@offshoot/redis';
 import { untilAvailable } from '@offshoot/service';
 import { counter, currentTraceparent, inSpan } from '@offshoot/telemetry';
+import { applyChange, type Change } from './change';
 import { APPLY, reindex } from './indexes';
 import { keys } from './keys';
-import { CLASH, claimsOf, inUse } from './mounts';
+import { claimsOf, CLASH, inUse } from './mounts';
 import type { OutboxEntry } from './outbox';
 import { demandOf, EXCESS, overQuota } from './quotas';
-import { applyChange, isAtRest, sandboxRecord, type Change, type SandboxRecord } from './record';
+import { isAtRest, sandboxRecord, type SandboxRecord } from './record';
 import type { Replica } from './replica';
-import { luaKey, STARTING_GUEST_MIB, type Scripts } from './scripts';
+import { luaKey, type Scripts } from './scripts';
 
 /** As long as an idempotency key lasts, so that a late retry still finds what it made. */
 export const TOMBSTONE_SECONDS = 24 * 3600;
-/** A page must fit one message. */
-const MAX_PAGE_BYTES = 768 * 1024;
-const SCAN_PAGE = 200;
-/** A list with a rare filter returns a short page and a cursor rather than read on for ever. */
-const MAX_SCANNED = 5000;
 const FIRST_POLL_MS = 2;
 const LONGEST_POLL_MS = 100;
 
@@ -125,7 +115,7 @@ export class Records {
   async get(project: string, id: string): Promise<SandboxRecord> {
     const record = (await this.find(id)) ?? (await this.whole().then(() => this.find(id)));
     if (record?.sandbox.project === project) return record;
-    throw new OffshootError('not_found', `there is no sandbox ${JSON.stringify(id)}`);
+    throw noSuch('sandbox', id);
   }
 
   /** `held` means that another live replica has the sandbox's turn. */
@@ -180,43 +170,18 @@ export class Records {
     this.replica.letGo(() => this.scripts.run(RELEASE, { key: keys.sandbox(id), holder }));
   }
 
-  /** Oldest first. */
-  async list(
+  /** Up to `count` of a project's `<createdAt> <id>`, past the entry `after`. */
+  entriesOf(
     project: string,
-    request: ParsedRequestOf<'sandbox.list'>,
-  ): Promise<ResultOf<'sandbox.list'>> {
-    const { state, labels = {}, template, groupId, createdSince } = request;
-    const { newestFirst, limit, after } = request;
-    await this.whole();
-    const matches = (sandbox: Sandbox) =>
-      sandbox.state !== 'deleted' &&
-      (state === undefined || sandbox.state === state) &&
-      (groupId === undefined || sandbox.group?.id === groupId) &&
-      (template === undefined || sandbox.template === template) &&
-      (createdSince === undefined || Date.parse(sandbox.createdAt) >= Date.parse(createdSince)) &&
-      Object.entries(labels).every(([name, value]) => sandbox.labels[name] === value);
-    const sandboxes: Sandbox[] = [];
-    let [cursor, bytes] = [after, 0];
-    for (let scanned = 0; scanned < MAX_SCANNED; scanned += SCAN_PAGE) {
-      const [all, from] = [keys.project(project), cursor && `(${cursor}`];
-      const page = await viaRedis(
-        newestFirst
-          ? this.redis.zrevrangebylex(all, from ?? '+', '-', 'LIMIT', 0, SCAN_PAGE)
-          : this.redis.zrangebylex(all, from ?? '-', '+', 'LIMIT', 0, SCAN_PAGE),
-      );
-      const records = await Promise.all(page.map((entry) => this.find(entry.replace(/.* /, ''))));
-      for (const [index, record] of records.entries()) {
-        if (record && matches(record.sandbox)) {
-          bytes += Buffer.byteLength(JSON.stringify(record.sandbox));
-          if (sandboxes.length === limit || bytes > MAX_PAGE_BYTES)
-            return { sandboxes, next: cursor ?? null };
-          sandboxes.push(record.sandbox);
-        }
-        cursor = page[index];
-      }
-      if (page.length < SCAN_PAGE) return { sandboxes, next: null };
-    }
-    return { sandboxes, next: cursor ?? null };
+    count: number,
+    { after, newestFirst }: { after?: string; newestFirst?: boolean },
+  ): Promise<string[]> {
+    const [all, from] = [keys.project(project), after && `(${after}`];
+    return viaRedis(
+      newestFirst
+        ? this.redis.zrevrangebylex(all, from ?? '+', '-', 'LIMIT', 0, count)
+        : this.redis.zrangebylex(all, from ?? '-', '+', 'LIMIT', 0, count),
+    );
   }
 
   guestsOf(nodeId: string): Promise<string[]> {
@@ -246,7 +211,12 @@ export class Records {
       state === 'deleted' ? ['EXPIRE', key, `${TOMBSTONE_SECONDS}`] : ['PERSIST', key];
     const isNew = before.sandbox.state === 'deleted';
     const input = {
-      ...{ key, holder, ifDead, ifFork, admit, sequence: String(sequence) },
+      key,
+      holder,
+      ifDead,
+      ifFork,
+      admit,
+      sequence: String(sequence),
       expected: String(ifAbsent ? 0 : before.sandbox.sequence),
       demand: demandOf(record.sandbox, quota, { isNew }),
       claims: isNew && admit ? claimsOf(record.sandbox) : undefined,

@@ -6,13 +6,14 @@ import {
   type ParsedRequestOf,
 } from '@offshoot/contracts';
 import { counter } from '@offshoot/telemetry';
+import type { Change } from './change';
 import { withLastDurableStep } from './history/states';
 import { backToStored, isStored, type Lineage } from './lineage';
 import type { Parts } from './parts';
 import { NoRoom } from './placement';
 import type { Ticket } from './queue';
 import { epochAfter } from './rebuild';
-import type { Change, SandboxRecord } from './record';
+import type { SandboxRecord } from './record';
 import { latestOf } from './sources';
 import { isDone } from './transitions';
 
@@ -60,7 +61,12 @@ export async function restore(
     notes: { resuming, rebuilt: false, checkpointing: null, ...asked },
   });
   return parts.placer.start(record, {
-    ...{ ticket, from, intent, quota, clone, needs: { ...needs, onlyId } },
+    ticket,
+    from,
+    intent,
+    quota,
+    clone,
+    needs: { ...needs, onlyId },
     // The origin is known to fit, and has every layer, so no other node need be looked at.
     firstId: leaving || (onlyId ?? from.originId) !== from.originId ? undefined : from.originId,
     leftId: leaving ? fromNodeId : undefined,

@@ -1,10 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { schedulerCalls } from '@offshoot/contracts';
+import { hasGuest, type schedulerCalls } from '@offshoot/contracts';
 import type { z } from 'zod';
 import { saveSnapshots } from './durability';
 import { unstored, withLatest, withStored, type Lineage } from './lineage';
 import type { Parts } from './parts';
-import { hasGuest, isAtRest, type SandboxRecord } from './record';
+import { isAtRest, type SandboxRecord } from './record';
 
 /** For the sandbox's turn. snapshot-store asks again if that was not enough. */
 const TURN_WAIT_MS = 1000;
@@ -73,7 +73,9 @@ async function update(parts: Parts, record: SandboxRecord, request: Request) {
   if (forgotten) {
     const { id, nodeId, createdAt: capturedAt, origin, diskOnly } = forgotten.manifest;
     record = await parts.records.save(record, {
-      ...{ state: origin.kind === 'pause' ? 'paused' : 'lost', nodeId, epoch: epochOf(forgotten) },
+      state: origin.kind === 'pause' ? 'paused' : 'lost',
+      nodeId,
+      epoch: epochOf(forgotten),
       notes: {
         snapshots: withLatest(record.snapshots, { id, originId: nodeId, capturedAt, diskOnly }),
       },

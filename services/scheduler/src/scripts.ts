@@ -2,9 +2,6 @@ import { viaRedis, type Redis } from '@offshoot/redis';
 import { keys } from './keys';
 import type { Limits } from './limits';
 
-/** About what a clone takes before it does any work. */
-export const STARTING_GUEST_MIB = 32;
-
 /** The Lua expression for a key that has a variable part. */
 export const luaKey = (key: (part: string) => string, variable: string) =>
   `'${key('')}' .. ${variable}`;

@@ -1,10 +1,11 @@
 import type { Bus } from '@offshoot/bus';
-import { OffshootError, vmHostCalls, type MachineStatus } from '@offshoot/contracts';
+import { OffshootError, silenceOf, vmHostCalls, type MachineStatus } from '@offshoot/contracts';
 import { KeyedQueue } from '@offshoot/service';
 import type { Logger } from '@offshoot/telemetry';
+import type { Change } from './change';
 import { isStored, withLatest } from './lineage';
-import { silenceOf, type Node, type Nodes } from './nodes';
-import { isAtRest, leaseOf, type Change, type SandboxRecord } from './record';
+import type { Node, Nodes } from './nodes';
+import { isAtRest, leaseOf, type SandboxRecord } from './record';
 import { Conflict, type Conditions, type Records } from './records';
 
 /** Each conflict means that another operation got ahead, so only a flood reaches this. */

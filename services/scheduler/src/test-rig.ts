@@ -26,11 +26,19 @@ async function openRig() {
   const sim = await Simulation.open({ OFFSHOOT_LEASE_MS: '4000' });
   const [replica, node] = [await sim.addReplica(), await sim.addNode()];
   return {
-    ...{ sim, replica, node, ...verbsOf(sim) },
+    sim,
+    replica,
+    node,
+    ...verbsOf(sim),
     steps: async (id: string) => (await sim.call('history.list', { id })).steps,
     add: (id: string, more: object = {}) =>
       sim.bus.call(schedulerCalls.addStep, {
-        ...{ project: 'default', id, key: randomId(), command: null, sinceMs: 0, refusal: null },
+        project: 'default',
+        id,
+        key: randomId(),
+        command: null,
+        sinceMs: 0,
+        refusal: null,
         ...more,
       }),
     /** Its snapshots, oldest first. */

@@ -1,4 +1,5 @@
 import {
+  silenceOf,
   stateError,
   vmHostCalls,
   type Caller,
@@ -6,10 +7,11 @@ import {
   type Sandbox,
 } from '@offshoot/contracts';
 import pLimit from 'p-limit';
+import type { Change } from './change';
+import { deadlineAfter } from './deadline';
 import { awaitStored } from './durability';
-import { silenceOf } from './nodes';
 import type { Parts } from './parts';
-import { leaseOf, type Change, type SandboxRecord } from './record';
+import { leaseOf, type SandboxRecord } from './record';
 import { resumeRecord } from './resume';
 import { changeToMatch } from './settler';
 
@@ -98,7 +100,7 @@ export async function pauseProject(
   return paused;
 }
 
-export function setTimeout(
+export function changeTimeout(
   parts: Parts,
   request: ParsedRequestOf<'sandbox.timeout'>,
   { project, operationId }: Caller,
@@ -110,7 +112,7 @@ export function setTimeout(
       throw stateError(sandbox, 'running or paused');
     }
     const { timeoutMs, onTimeout = sandbox.onTimeout } = request;
-    const deadline = timeoutMs === null ? null : new Date(Date.now() + timeoutMs).toISOString();
+    const deadline = deadlineAfter(timeoutMs);
     const notes = { operationId, moving: record.moving && { deadline } };
     const change = { timeoutMs, onTimeout, restartTimeout: true, notes };
     return (await parts.records.save(record, change)).sandbox;

@@ -1,7 +1,14 @@
-import { derivedId, forwarded, hasCode, randomId, vmHostCalls } from '@offshoot/contracts';
+import {
+  derivedId,
+  forwarded,
+  hasGuest,
+  ignoring,
+  randomId,
+  vmHostCalls,
+} from '@offshoot/contracts';
+import { allEnded } from '@offshoot/service';
 import type { OpenFork } from './open-forks';
 import type { Parts } from './parts';
-import { hasGuest } from './record';
 
 export const childIds = (operationId: string, count: number) =>
   Array.from({ length: count }, (_, n) => derivedId(operationId, `child ${n}`));
@@ -17,9 +24,7 @@ export async function dropTemplate({ bus }: Parts, project: string, name: string
   const caller = { project, operationId: randomId() };
   await bus
     .call(forwarded['template.delete'], { caller, request: { name } })
-    .catch((error: unknown) => {
-      if (!hasCode(error, 'not_found')) throw error;
-    });
+    .catch(ignoring('not_found'));
 }
 
 /** Returns once each child's guest is known to have ended, because a retry uses the same ids. */
@@ -33,8 +38,7 @@ export async function deleteChildren({ records, settler }: Parts, open: OpenFork
       await settler.settle(await records.save(child, { ...why, state }, { ifFork: open }));
     }),
   );
-  await Promise.allSettled(deletions);
-  await Promise.all(deletions);
+  await allEnded(deletions);
 }
 
 /** Deletes what there is of a fork that did not complete. It stays open until that is done. */

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { hasCode, type Heartbeat } from '@offshoot/contracts';
 import type { Locks } from '@offshoot/redis';
-import { repeat, type Repeating } from '@offshoot/service';
+import { InFlight, repeat, type Repeating } from '@offshoot/service';
 import { counter, inSpan } from '@offshoot/telemetry';
 import type { Agenda, Job } from './agenda';
 import { checkpointRecord } from './captures';
@@ -64,7 +64,7 @@ async function attend(parts: Parts, record: SandboxRecord): Promise<unknown> {
 export class Upkeep {
   private readonly loops: Repeating[];
   /** Work in progress, by what it is for. One slow node or sandbox holds up no other. */
-  private readonly active = new Map<string, Promise<void>>();
+  private readonly active = new InFlight<void>();
 
   constructor(
     private readonly parts: Parts,
@@ -111,15 +111,11 @@ export class Upkeep {
       fork: () => clearFork(this.parts, id),
       group: () => tendGroup(this.parts, id),
     }[kind];
-    const running =
-      this.active.get(what) ??
-      work()
-        .catch((err: unknown) => {
-          this.parts.log.warn({ err }, `the upkeep of ${what} failed, and will be retried`);
-        })
-        .finally(() => this.active.delete(what));
-    this.active.set(what, running);
-    return running;
+    return this.active.share(what, () =>
+      work().catch((err: unknown) => {
+        this.parts.log.warn({ err }, `the upkeep of ${what} failed, and will be retried`);
+      }),
+    );
   }
 
   private async tendSandbox(id: string): Promise<void> {

@@ -2,6 +2,7 @@ import {
   DEFAULT_VOLUME_MIB,
   derivedId,
   hasCode,
+  hasGuest,
   mibOf,
   OffshootError,
   snapshotStoreCalls,
@@ -14,7 +15,7 @@ import {
 import { capture, makerFor } from './captures';
 import { backToStored, isStored } from './lineage';
 import type { Parts } from './parts';
-import { hasGuest, leaseOf, type SandboxRecord } from './record';
+import { leaseOf, type SandboxRecord } from './record';
 
 type Listed = Omit<StoredVolume, 'layers'> & { storedBytes: number };
 
@@ -26,8 +27,12 @@ const listed = ({ layers, ...rest }: StoredVolume): Listed => ({
 async function describe({ mounts }: Parts, of: Listed): Promise<Volume> {
   const { project, name, createdAt } = of;
   return {
-    ...{ name, sizeMib: mibOf(of.sizeBytes), sizeBytes: of.storedBytes },
-    ...{ createdAt, savedAt: of.saved?.at ?? null, ...(await mounts.holders(project, name)) },
+    name,
+    sizeMib: mibOf(of.sizeBytes),
+    sizeBytes: of.storedBytes,
+    createdAt,
+    savedAt: of.saved?.at ?? null,
+    ...(await mounts.holders(project, name)),
   };
 }
 

@@ -6,7 +6,9 @@ type ListedBuiltIn = ListedImage & Pick<BuiltInImage, 'aliases'>;
 
 const listed = (builtIn: BuiltInImage): ListedBuiltIn => ({
   ...builtIn,
-  ...{ id: builtIn.name, source: null, createdAt: null },
+  id: builtIn.name,
+  source: null,
+  createdAt: null,
 });
 
 /** A recipe yields its names to a project's own templates, which may be older than it is. */

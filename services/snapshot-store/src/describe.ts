@@ -44,7 +44,9 @@ export function describe(listed: Listed): Template {
       sizeBytes: sum(image.layers.map(({ sizeBytes }) => sizeBytes)),
       labels: image.config.labels,
       ports: image.config.ports,
-      ...{ sandboxId: null, nodeId: null, durability: null },
+      sandboxId: null,
+      nodeId: null,
+      durability: null,
       ...(assembled !== undefined && { assembled }),
     };
   }

@@ -1,4 +1,5 @@
 import { vmHostCalls } from '@offshoot/contracts';
+import { allEnded } from '@offshoot/service';
 import { DROP_KEPT_MS } from './catalogue';
 import { deletionKey, oldEntryKey, snapshotKey } from './objects';
 import type { Parts } from './parts';
@@ -31,7 +32,7 @@ export async function erase({ store }: Parts, id: string): Promise<void> {
 export async function dropOnNode(parts: Parts, nodeId: string): Promise<boolean> {
   const { index, bus, store, options } = parts;
   const rows = await index.run<[id: string, mark: string][]>(NEXT_DROPS, nodeId);
-  const outcomes = await Promise.allSettled(
+  await allEnded(
     rows.map(async ([id, mark]) => {
       await bus.call(vmHostCalls.drop, { snapshotId: id }, nodeId);
       if (mark === 'marked') {
@@ -42,6 +43,6 @@ export async function dropOnNode(parts: Parts, nodeId: string): Promise<boolean>
       await index.run(DROPPED, nodeId, id, GONE_KEPT_MS + options.collectEveryMs);
     }),
   );
-  for (const outcome of outcomes) if (outcome.status === 'rejected') throw outcome.reason;
+
   return rows.length === DROPS_A_TURN;
 }

@@ -24,7 +24,11 @@ test('what the first release stored opens whole, and keeps its blobs', async () 
     await rig.store.put(key, Buffer.from(JSON.stringify(record)));
   await rig.addReplica();
   expect(await rig.collectFully()).toMatchObject({
-    ...{ snapshots: { stored: 0, pending: 2 }, images: 1, boots: 1, blocked: [], unreadable: [] },
+    snapshots: { stored: 0, pending: 2 },
+    images: 1,
+    boots: 1,
+    blocked: [],
+    unreadable: [],
   });
   expect(await rig.store.list('blobs/sha256')).toEqual(blobs);
 

@@ -1,4 +1,4 @@
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import { derivedId, image, sizes, token, type Image } from '@offshoot/contracts';
 import { z } from 'zod';
 
@@ -19,7 +19,7 @@ export type NamedImage = z.infer<typeof namedImage>;
 export type ImageContent = Pick<NamedImage, 'project' | 'source' | 'image' | 'sizes'>;
 
 export const imageKey = (project: string, name: string) =>
-  `templates/${createHash('sha256').update(`${project}/${name}`).digest('hex')}.json`;
+  `templates/${hash('sha256', `${project}/${name}`)}.json`;
 
 export const idOf = ({ project, image, sizes }: ImageContent): string =>
   derivedId(project, JSON.stringify([image, sizes.vcpus, sizes.memoryMib, sizes.diskMib]));

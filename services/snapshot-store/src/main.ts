@@ -1,6 +1,6 @@
 import { checkObjectStore, openObjectStore, storeSettings } from '@offshoot/object-store';
 import { openRedis } from '@offshoot/redis';
-import { runService, secret, wholeNumber } from '@offshoot/service';
+import { redisUrl, runService, secret, wholeNumber } from '@offshoot/service';
 import { z } from 'zod';
 import { partsOf, startSnapshotStore } from './service';
 
@@ -9,7 +9,7 @@ const DAY_MS = 24 * HOUR_MS;
 
 const schema = z.object({
   ...storeSettings,
-  OFFSHOOT_REDIS_URL: z.url({ protocol: /^rediss?$/ }),
+  OFFSHOOT_REDIS_URL: redisUrl,
   OFFSHOOT_CLUSTER_TOKEN: secret,
   OFFSHOOT_COLLECT_GRACE_MS: wholeNumber(1000, 30 * DAY_MS).default(HOUR_MS),
   OFFSHOOT_COLLECT_EVERY_MS: wholeNumber(100, 7 * DAY_MS).default(HOUR_MS / 4),

@@ -7,8 +7,6 @@ export const isTaggedName = (text: string) => taggedName.safeParse(text).success
 export const plainName = (text: string) =>
   isTaggedName(text) ? text.replace(/:latest$/, '') : text;
 
-export const withoutTag = (name: string) => name.replace(/:.*/, '');
-
 /** A bare word is never pulled, so that a mistyped name fails here and fetches nobody's image. */
 export const looksLikeReference = (text: string) => /[/:@]/.test(text);
 

@@ -1,4 +1,4 @@
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import {
   layersOf,
   OffshootError,
@@ -36,8 +36,7 @@ export type StoredSnapshot = z.infer<typeof storedSnapshot>;
 /** A stored format. The checksum is of `content` as compact JSON. */
 const envelope = z.object({ version: z.literal(1), sha256: z.string(), content: z.unknown() });
 
-const checksum = (content: unknown) =>
-  createHash('sha256').update(JSON.stringify(content)).digest('hex');
+const checksum = (content: unknown) => hash('sha256', JSON.stringify(content));
 
 export const encodeChecked = (content: object): Buffer =>
   Buffer.from(JSON.stringify({ version: 1, sha256: checksum(content), content }));

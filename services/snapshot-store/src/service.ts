@@ -85,7 +85,6 @@ export async function startSnapshotStore(parts: Parts): Promise<Required<Pick<Ru
     }),
   ];
 
-  const done = () => ({});
   bus.serve(calls.resolve, async ({ project, template, diskMib }) => {
     const found = await templates.resolve(project, template, diskMib);
     return 'image' in found
@@ -102,18 +101,16 @@ export async function startSnapshotStore(parts: Parts): Promise<Required<Pick<Ru
     const whole = await builtIn.assembled(found);
     return { image: whole.image, sizes: whole.sizes, template: describe(whole) };
   });
-  bus.serve(calls.checkNames, ({ project, names }) =>
-    templates.checkNames(project, names).then(done),
-  );
+  bus.serveAction(calls.checkNames, ({ project, names }) => templates.checkNames(project, names));
   bus.serve(calls.register, ({ names, ...content }) =>
     templates.register(names, content).then(describe),
   );
   bus.serve(calls.claimBoot, (claim) => boots.claim(claim, claim.damagedId));
   bus.serve(calls.findBoot, ({ key }) => boots.find(key));
-  bus.serve(calls.settleBoot, (claim) => boots.settle(claim, claim.boot).then(done));
+  bus.serveAction(calls.settleBoot, (claim) => boots.settle(claim, claim.boot));
   // Its review waits for the next poll, so as not to compete with the pause that is ending.
-  bus.serve(calls.commit, (manifest) => catalogue.enter('commit', manifest).then(done));
-  bus.serve(calls.upload, ({ blob, url }) => uploads.upload(blob, url).then(done));
+  bus.serveAction(calls.commit, (manifest) => catalogue.enter('commit', manifest));
+  bus.serveAction(calls.upload, ({ blob, url }) => uploads.upload(blob, url));
   bus.serve(calls.complete, async (snapshot) => ({
     missing: await complete(parts, snapshot).finally(() => reviews.soon()),
   }));
@@ -125,9 +122,7 @@ export async function startSnapshotStore(parts: Parts): Promise<Required<Pick<Ru
   bus.serve(calls.storedSandboxes, (which) => catalogue.storedSandboxes(which));
   bus.serve(calls.storedSteps, ({ sandboxId, after }) => storedSteps(parts, sandboxId, after));
   bus.serve(calls.durability, (ids) => catalogue.durabilityOf(ids));
-  bus.serve(calls.discard, ({ snapshotId }) =>
-    catalogue.discard([snapshotId]).then(dispose).then(done),
-  );
+  bus.serveAction(calls.discard, ({ snapshotId }) => catalogue.discard([snapshotId]).then(dispose));
   bus.serve(calls.storage, ({ only }) => storageOf(parts.index, only));
   bus.serve(calls.missing, (ids) => catalogue.missing(ids));
   serveVolumes(parts);

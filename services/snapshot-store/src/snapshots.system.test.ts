@@ -25,7 +25,10 @@ const register = (rig: Rig, name: string, image = fakeImage()) =>
   rig.call(calls.register, { project: 'default', names: [name], source: 'test', image, sizes: {} });
 const key = 'a'.repeat(64);
 const boot = (id: string): SharedBoot => ({
-  ...{ version: 1, manifest: fakeManifest({ id }), deviceState: '', startup: null },
+  version: 1,
+  manifest: fakeManifest({ id }),
+  deviceState: '',
+  startup: null,
 });
 
 describe('an upload', () => {

@@ -21,8 +21,12 @@ export async function status({ index, options }: Parts): Promise<StoreStatus> {
     await index.run<[number[], string, string, string[]]>(STATUS);
   const [stored, pending, images, boots, reviews, erasures, drops, builtAtMs = 0] = counts;
   return storeStatus.parse({
-    ...{ snapshots: { stored, pending }, images, boots, backlog: { reviews, erasures, drops } },
-    ...{ graceMs: options.graceMs, collectEveryMs: options.collectEveryMs },
+    snapshots: { stored, pending },
+    images,
+    boots,
+    backlog: { reviews, erasures, drops },
+    graceMs: options.graceMs,
+    collectEveryMs: options.collectEveryMs,
     indexedAt: new Date(builtAtMs).toISOString(),
     lastRound: JSON.parse(round) as unknown,
     blocked: JSON.parse(blocked) as unknown,

@@ -1,8 +1,10 @@
 import {
   imageCacheCalls,
+  MAX_PAGE_BYTES,
   mibOf,
   OffshootError,
   pinnedReference,
+  withoutTag,
   type Caller,
   type ParsedRequestOf,
   type ResultOf,
@@ -12,14 +14,12 @@ import { isRecipe, type BuiltIn } from './built-in';
 import { taken } from './catalogue';
 import { describe, nameOf, type Listed, type ListedImage } from './describe';
 import { idOf, imageKey, type ImageContent, type NamedImage } from './images';
-import { isTaggedName, looksLikeReference, plainName, referenceOf, withoutTag } from './names';
+import { isTaggedName, looksLikeReference, plainName, referenceOf } from './names';
 import { NamesIndex } from './names-index';
 import { deletionKey, encodeImage } from './objects';
 import { inTurn, type Parts } from './parts';
 import { retain } from './retain';
 
-/** A page must fit one message, however many labels its images have. */
-const MAX_PAGE_BYTES = 768 * 1024;
 /** Of the records that a page is made from. */
 const MAX_READ_BYTES = 8 * 2 ** 20;
 const TAGS_SHOWN = 10;

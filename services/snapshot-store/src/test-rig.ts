@@ -1,8 +1,7 @@
-import { createHash } from 'node:crypto';
+import { createHash, hash } from 'node:crypto';
 import { once } from 'node:events';
 import { createServer, type ServerResponse } from 'node:http';
 import type { AddressInfo } from 'node:net';
-import { afterAll, beforeAll, onTestFinished } from 'vitest';
 import { Bus } from '@offshoot/bus';
 import {
   api,
@@ -35,13 +34,18 @@ import {
   TIMEOUT_SCALE,
   waitFor,
 } from '@offshoot/testing';
+import { afterAll, beforeAll, onTestFinished } from 'vitest';
 import { PREFIX } from './redis-index';
 import { partsOf, startSnapshotStore } from './service';
 
 export const HOUR_MS = 3600_000;
 export const OPTIONS = {
-  ...{ clusterToken: 'the-cluster-token', timeoutScale: TIMEOUT_SCALE, parallelUploads: 2 },
-  ...{ graceMs: HOUR_MS, silentMs: 24 * HOUR_MS, bootUnusedMs: 100 * HOUR_MS },
+  clusterToken: 'the-cluster-token',
+  timeoutScale: TIMEOUT_SCALE,
+  parallelUploads: 2,
+  graceMs: HOUR_MS,
+  silentMs: 24 * HOUR_MS,
+  bootUnusedMs: 100 * HOUR_MS,
   collectEveryMs: 10_000 * HOUR_MS,
 };
 const log = createLogger('test', 'fatal');
@@ -51,21 +55,29 @@ const contents = new Map<string, Buffer>();
 /** A blob that every fake node can serve. */
 export function blobOf(content: string | Buffer): BlobRef {
   const bytes = Buffer.from(content);
-  const digest = `sha256:${createHash('sha256').update(bytes).digest('hex')}`;
+  const digest = `sha256:${hash('sha256', bytes)}`;
   contents.set(digest, bytes);
   return { digest, sizeBytes: bytes.length };
 }
 
 export const layerOf = ({ digest, sizeBytes }: BlobRef) => ({
-  ...{ id: digest.slice(-20), digest, fileBytes: sizeBytes },
+  id: digest.slice(-20),
+  digest,
+  fileBytes: sizeBytes,
 });
 
 const ofSandbox = { project: 'default', sandboxId: 'sandbox', epoch: 1 };
 export const named = (name: string, project = 'default'): SnapshotOrigin => ({
-  ...{ kind: 'named', ...ofSandbox, project, name },
+  kind: 'named',
+  ...ofSandbox,
+  project,
+  name,
 });
 export const pause = (epoch: number, sandboxId = 'sandbox'): SnapshotOrigin => ({
-  ...{ kind: 'pause', ...ofSandbox, sandboxId, epoch },
+  kind: 'pause',
+  ...ofSandbox,
+  sandboxId,
+  epoch,
 });
 export const portable = (
   id: string,

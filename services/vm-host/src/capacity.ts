@@ -1,9 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { availableParallelism, loadavg } from 'node:os';
-import { OffshootError, type Shape } from '@offshoot/contracts';
-
-/** About what a clone takes before it does any work. */
-const STARTING_GUEST_MIB = 32;
+import { OffshootError, STARTING_GUEST_MIB, type Shape } from '@offshoot/contracts';
 
 export function hostMemory(): { memoryTotalMib: number; memoryAvailableMib: number } {
   const text = readFileSync('/proc/meminfo', 'utf8');

@@ -41,10 +41,6 @@ export class Catalogue {
     }
   }
 
-  async discard(snapshotId: string): Promise<void> {
-    await this.bus.call(snapshotStoreCalls.discard, { snapshotId });
-  }
-
   stop(): Promise<void> {
     return this.catchingUp.stop();
   }

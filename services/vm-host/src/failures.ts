@@ -14,6 +14,9 @@ export class VmmEnded extends Error {}
 export const isBlockdAway = (error: unknown): error is BlockdError =>
   error instanceof BlockdError && error.code === 'unavailable';
 
+/** Both our own errors and blockd's have this code. */
+export const isDamage = (error: unknown) => (error as { code?: unknown }).code === 'corrupt';
+
 /** Turns a failed step into an error that tells the caller what they can act on. */
 export async function explain(step: string, cause: unknown, dir: string): Promise<OffshootError> {
   if (cause instanceof OffshootError) return cause;
@@ -38,3 +41,10 @@ export async function explain(step: string, cause: unknown, dir: string): Promis
   }
   return new OffshootError('internal', `${step} failed; the node's log has the cause`, { cause });
 }
+
+/** For `catch`: rejects with what `explain` makes of the failure. */
+export const explaining =
+  (step: string, dir: string) =>
+  async (cause: unknown): Promise<never> => {
+    throw await explain(step, cause, dir);
+  };

@@ -1,6 +1,5 @@
 import { availableParallelism } from 'node:os';
 import {
-  isBrokered,
   OffshootError,
   randomId,
   type CaptureSource,
@@ -8,61 +7,35 @@ import {
   type Lease,
   type MachineStatus,
   type SnapshotManifest,
-  type SnapshotOrigin,
-  type vmHostCalls,
 } from '@offshoot/contracts';
-import { inSpan } from '@offshoot/telemetry';
-import type { z } from 'zod';
-import type { TenantFiles } from './adoption/tenant-files';
 import type { BootSnapshots } from './boot/boot-snapshots';
 import type { Capacity } from './capacity';
-import type { Catalogue } from './catalogue';
-import { trust, TRUST_VARIABLES } from './egress/trust';
+import { copy, save, standAlone, type CopyParts } from './copies';
 import { explain, stopping } from './failures';
 import type { NodeLease } from './lease/node-lease';
 import { capture } from './machine/capture';
 import { captureDisks } from './machine/capture-disks';
 import { requireMeans } from './machine/confinement';
-import type { Host, Machine, MachineSpec } from './machine/machine';
-import { restore } from './machine/restore';
-import type { Berths } from './pool/berths';
-import type { WarmGuests } from './pool/warm-guests';
-import type { Roster, Tenant } from './roster';
-import type { Sharing } from './sharing';
+import { moveIn, type MoveInParts, type StartRequest } from './move-in';
+import type { Tenant } from './roster';
 import type { Snapshot } from './storage/device-state';
-import type { Snapshots } from './storage/snapshots';
 import { throttle } from './throttle';
-import type { Volumes } from './volumes';
-import type { WarmImages } from './warm-images';
 
 const RESTORE_HOLD_MS = 5000;
 
-type StartRequest = z.output<typeof vmHostCalls.start.request>;
-type SandboxOrigin = (of: Lease & { project: string }) => SnapshotOrigin;
-
-export interface LifecycleParts {
-  host: Host;
+export interface LifecycleParts extends MoveInParts, CopyParts {
   nodeDir: string;
   /** Names this process. */
   incarnation: string;
   nodeLease: NodeLease;
-  tenantFiles: TenantFiles;
-  roster: Roster;
   capacity: Capacity;
-  snapshots: Snapshots;
   bootSnapshots: BootSnapshots;
-  catalogue: Catalogue;
-  sharing: Sharing;
-  volumes: Volumes;
-  warmImages: WarmImages;
-  berths: Berths;
-  warmGuests: WarmGuests;
-  /** The authority that a sandbox with secrets must trust. */
-  authorityOf(sandboxId: string): Promise<string>;
 }
 
 const pausedStatus = ({ id, diskOnly }: SnapshotManifest, at: string): MachineStatus => ({
-  ...{ state: 'paused', snapshotId: id, at },
+  state: 'paused',
+  snapshotId: id,
+  at,
   ...(diskOnly && { diskOnly }),
 });
 
@@ -89,7 +62,9 @@ export class Lifecycle {
       if (earlier?.epoch === epoch) return;
       if (earlier) await roster.end(earlier, 'a later epoch replaced it');
       const run = (snapshot: Snapshot) =>
-        host.pool.quietly(() => this.limit(() => this.restore(request, snapshot, checkLease)));
+        host.pool.quietly(() =>
+          this.limit(() => moveIn(this.parts, request, snapshot, checkLease)),
+        );
       await ('image' in from
         ? capacity.admit(from.shape, roster.size, () =>
             bootSnapshots.use({ ...from, project }, run),
@@ -120,7 +95,7 @@ export class Lifecycle {
         });
       };
       const origin = { kind: 'pause', project, sandboxId, epoch } as const;
-      await this.standAlone(machine).catch((error: unknown) => {
+      await standAlone(this.parts, machine).catch((error: unknown) => {
         // The lender may yet return, and the guest is lost for certain if it is not paused now.
         if (!unasked) throw error;
       });
@@ -140,14 +115,17 @@ export class Lifecycle {
 
   async snapshot(source: CaptureSource, id: string, name: string): Promise<void> {
     await this.onGuest('snapshot', source, () =>
-      this.save(source, id, (of) => ({ kind: 'named', ...of, name })),
+      save(this.parts, source, id, (of) => ({ kind: 'named', ...of, name })),
     );
   }
 
   checkpoint(lease: Lease, id: string): Promise<{ at: string }> {
     const source = { ...lease, pausedAs: null };
     return this.onGuest('checkpoint', lease, async () => {
-      const { createdAt } = await this.save(source, id, (of) => ({ kind: 'checkpoint', ...of }));
+      const { createdAt } = await save(this.parts, source, id, (of) => ({
+        kind: 'checkpoint',
+        ...of,
+      }));
       return { at: createdAt };
     });
   }
@@ -155,7 +133,7 @@ export class Lifecycle {
   forkPoint(source: CaptureSource, id: string): Promise<void> {
     return this.onGuest('fork', source, async () => {
       await this.parts.sharing.drop(id);
-      await this.copy(source, id, (of) => ({ kind: 'fork', ...of }));
+      await copy(this.parts, source, id, (of) => ({ kind: 'fork', ...of }));
     });
   }
 
@@ -224,84 +202,6 @@ export class Lifecycle {
         .filter((tenant) => !first.has(tenant))
         .map(pause),
     );
-  }
-
-  private async restore(request: StartRequest, snapshot: Snapshot, checkLease: () => void) {
-    const { host, roster, warmImages, tenantFiles, berths, warmGuests } = this.parts;
-    const { sandboxId, epoch, project, clone, confines } = request;
-    const { manifest } = snapshot;
-    // A fork's child has its parent's files and variables.
-    const isTemplate = manifest.origin.kind === 'boot' || manifest.origin.kind === 'named';
-    const needsTrust = isTemplate && isBrokered(confines);
-    const [volumes, authority] = await Promise.all([
-      this.parts.volumes.resolve(project, request.volumes, manifest),
-      needsTrust && this.parts.authorityOf(sandboxId),
-    ]);
-    const env = { ...(needsTrust && TRUST_VARIABLES), ...clone?.env };
-    checkLease();
-    const [terms, named] = [{ sandboxId, confines }, clone && { ...clone, sandboxId, env }];
-    const berthFor = (spec: MachineSpec) => berths.take(spec, request.together);
-    const machine =
-      (named && volumes.length === 0 ? await warmGuests.take(snapshot, named, terms) : undefined) ??
-      (await restore(host, snapshot, named, { terms, volumes, berthFor }));
-    const tenant = { sandboxId, epoch, project, machine };
-    try {
-      if (authority) await inSpan('trust authority', () => trust(machine.guest, authority));
-      await tenantFiles.enter(tenant);
-      checkLease();
-    } catch (error) {
-      await machine.destroy();
-      throw error;
-    }
-    roster.add(tenant);
-    warmImages.note(snapshot.manifest.disk);
-  }
-
-  /** Makes a lasting snapshot, enters it in the catalogue, and has it uploaded. */
-  private async save(source: CaptureSource, id: string, originOf: SandboxOrigin) {
-    const { snapshots, catalogue, sharing } = this.parts;
-    // A retry finds the snapshot that the first try made.
-    if (!snapshots.find(id)) await this.copy(source, id, originOf);
-    return snapshots.use(id, async ({ manifest }) => {
-      await catalogue.enter(manifest).finally(() => sharing.uploader.add(id));
-      return manifest;
-    });
-  }
-
-  /** Makes snapshot `id` of a guest that goes on, or of a paused one, whose layers it shares. */
-  private async copy(source: CaptureSource, id: string, originOf: SandboxOrigin): Promise<void> {
-    const { host, roster, snapshots, sharing } = this.parts;
-    const { sandboxId, epoch, pausedAs } = source;
-    if (pausedAs === null) {
-      const { project, machine } = roster.require(source);
-      const origin = originOf({ project, sandboxId, epoch });
-      if (origin.kind !== 'fork') await this.standAlone(machine);
-      const keep = (snapshot: Snapshot) => snapshots.keep(snapshot);
-      await host.pool.quietly(() => capture(machine, { id, origin, final: false, keep }));
-      return;
-    }
-    await sharing.sources.use({ snapshotId: pausedAs }, ({ manifest, deviceState }) => {
-      if (manifest.origin.kind === 'boot') throw new Error(`${pausedAs} is no sandbox's`);
-      const origin = originOf({ project: manifest.origin.project, sandboxId, epoch });
-      const createdAt = new Date().toISOString();
-      const copied = {
-        ...manifest,
-        id,
-        origin,
-        parentId: pausedAs,
-        nodeId: host.nodeId,
-        createdAt,
-      };
-      return snapshots.keep({ manifest: copied, deviceState });
-    });
-  }
-
-  /** An acknowledged snapshot must not need another node, which this guest may be reading from. */
-  private standAlone({ disks, memory }: Machine): Promise<void> {
-    return this.parts.sharing.loans.settle([
-      ...disks.flatMap(({ stack }) => stack.refs),
-      ...memory.refs,
-    ]);
   }
 
   /** What became of a lease that does not run here, even before this process started. */

@@ -1,22 +1,11 @@
 import { resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import {
-  gatewayCalls,
-  randomId,
-  vmHostCalls,
-  type Heartbeat,
-  type NodeStatus,
-} from '@offshoot/contracts';
+import { gatewayCalls, randomId, type Heartbeat, type NodeStatus } from '@offshoot/contracts';
 import { repeat, runService } from '@offshoot/service';
 import { serveImageWork } from './boot/serve';
 import { Capacity, hostLoad, hostMemory, memoryShortage } from './capacity';
 import { Catalogue } from './catalogue';
-import { explain } from './failures';
-import { guestAccess } from './guest/access';
-import { exportPath } from './guest/export-path';
-import { serveGrading } from './guest/grading';
-import { guestHandlers } from './guest/handlers';
-import { serveStreams } from './guest/stream-routes';
+import { serveGuests } from './guest/serve';
 import { parkIdle, trimQuiet } from './idle';
 import { Fencing } from './lease/fencing';
 import { Lifecycle } from './lifecycle';
@@ -28,6 +17,7 @@ import { WarmGuests } from './pool/warm-guests';
 import { Reporter } from './reporter';
 import { gone, Roster } from './roster';
 import { Sampler } from './sampler';
+import { serveLifecycle } from './serve-lifecycle';
 import { settings as schema } from './settings';
 import { serveSharing } from './sharing';
 import { Volumes } from './volumes';
@@ -37,8 +27,8 @@ import { WarmImages } from './warm-images';
 const LAST_WORDS_MS = 30_000;
 
 await runService('vm-host', schema, async (context) => {
-  const { settings, log, bus, app, server, url } = context;
-  const { OFFSHOOT_NODE_ID: nodeId, OFFSHOOT_CLUSTER_TOKEN: clusterToken } = settings;
+  const { settings, log, bus, url } = context;
+  const { OFFSHOOT_NODE_ID: nodeId } = settings;
   const nodeDir = resolve(settings.OFFSHOOT_NODE_DIR);
   // From here on the node has processes that would outlive this one, so a stop must be in order.
   const signalled = new Promise<NodeJS.Signals>((resolve) =>
@@ -104,37 +94,9 @@ await runService('vm-host', schema, async (context) => {
       (await bus.call(gatewayCalls.bindings, { sandboxId })).authority,
   });
 
-  const done = () => ({});
-  const calls = vmHostCalls;
-  bus.serve(calls.start, (request) => lifecycle.start(request).then(done), nodeId);
-  bus.serve(
-    calls.pause,
-    ({ diskOnly, ifIdle, ...lease }) => lifecycle.pause(lease, { diskOnly, ifIdle }),
-    nodeId,
-  );
-  bus.serve(calls.confine, (r) => lifecycle.confine(r, r.confines, r.sequence).then(done), nodeId);
-  bus.serve(calls.exportVolume, (r) => lifecycle.exportVolume(r, r.name), nodeId);
-  bus.serve(calls.snapshot, (r) => lifecycle.snapshot(r, r.snapshotId, r.name).then(done), nodeId);
-  bus.serve(calls.forkPoint, (r) => lifecycle.forkPoint(r, r.snapshotId).then(done), nodeId);
-  bus.serve(calls.checkpoint, (r) => lifecycle.checkpoint(r, r.snapshotId), nodeId);
-  bus.serve(calls.destroy, (lease) => lifecycle.destroy(lease).then(done), nodeId);
-  bus.serve(calls.status, (lease) => lifecycle.status(lease), nodeId);
-  const leases = () => roster.all().map(({ sandboxId, epoch }) => ({ sandboxId, epoch }));
-  bus.serve(calls.leases, leases, nodeId);
-  const access = guestAccess(roster, nodeLease);
-  bus.serveOperations('vm-host', guestHandlers(access), nodeId);
-  bus.serve(
-    calls.exportPath,
-    ({ project, id, ...asked }) =>
-      access(project, id, (guest) =>
-        exportPath(guest, asked, (write) => opened.publisher.file(write)),
-      ).catch(async (cause: unknown) =>
-        Promise.reject(await explain('the export', cause, nodeDir)),
-      ),
-    nodeId,
-  );
-  serveGrading(bus, access, nodeId);
-  serveStreams({ app, server, access, clusterToken, log });
+  serveLifecycle(bus, lifecycle, roster, nodeId);
+  serveGuests(context, opened, roster);
+
   const sampling = repeat('sampling guests', settings.OFFSHOOT_SAMPLE_MS, log, () =>
     sampler.round(),
   );

@@ -1,8 +1,6 @@
 import type { BlobCache } from '@offshoot/blob-cache';
-import type { NodeStatus } from '@offshoot/contracts';
+import { MIB, type NodeStatus } from '@offshoot/contracts';
 import { gauge, total } from '@offshoot/telemetry';
-
-const MIB = 2 ** 20;
 
 /** Declares the node's metrics: what its heartbeat says, and what its cache has counted. */
 export function measureNode(status: () => NodeStatus, cache: Pick<BlobCache, 'stats'>): void {

@@ -13,7 +13,7 @@ import { hostMemory } from './capacity';
 import { lockDir } from './dir-lock';
 import { openUplink, wired } from './egress/uplink';
 import { NodeLease } from './lease/node-lease';
-import type { Host } from './machine/machine';
+import type { Host } from './machine/host';
 import { poolSizes, type PoolSizes } from './pool/sizes';
 import { VmPool } from './pool/vm-pool';
 import type { settings } from './settings';
@@ -81,7 +81,10 @@ export async function openHost(context: Context, nodeDir: string): Promise<OpenH
   const tenantFiles = new TenantFiles(runDir);
   const left = await tenantFiles.readAll();
   const daemons = await openDaemons(context, {
-    ...{ binary: assets.blockd, runDir, frontEnd: selection.frontEnd, blobs: blobs.cache },
+    binary: assets.blockd,
+    runDir,
+    frontEnd: selection.frontEnd,
+    blobs: blobs.cache,
     hasGuests: left.length > 0,
   });
   const { blockd } = daemons;
@@ -125,6 +128,10 @@ export async function openHost(context: Context, nodeDir: string): Promise<OpenH
     places: blobs.places,
     publisher,
     poolSizes: sizes,
-    ...{ driver, daemons, nodeLease, tenantFiles, inheritance },
+    driver,
+    daemons,
+    nodeLease,
+    tenantFiles,
+    inheritance,
   };
 }

@@ -3,7 +3,9 @@ import type { Bus } from '@offshoot/bus';
 import { schedulerCalls, type NodeStatus, type Sample } from '@offshoot/contracts';
 import { untilAborted } from '@offshoot/service';
 import pLimit from 'p-limit';
-import { VOLUMES_PROTOCOL, type Host, type Machine } from './machine/machine';
+import { VOLUMES_PROTOCOL } from './machine/agent-protocols';
+import type { Host } from './machine/host';
+import type { Machine } from './machine/machine';
 import { cpuMsOf, memoryOf } from './process-usage';
 import type { Roster } from './roster';
 
@@ -26,12 +28,13 @@ async function totalsOf({ vm, disks, confinement }: Machine, exports: Exports) {
   const sum = (field: 'readBytes' | 'writtenBytes') =>
     disks.reduce((bytes, { served }) => bytes + (exports.get(served.id)?.[field] ?? 0), 0);
   return {
-    ...{ atMs: performance.now(), cpuMs },
-    ...{ diskReadBytes: sum('readBytes'), diskWrittenBytes: sum('writtenBytes') },
-    ...{
-      networkReceivedBytes: traffic?.receivedBytes ?? 0,
-      networkSentBytes: traffic?.sentBytes ?? 0,
-    },
+    atMs: performance.now(),
+    cpuMs,
+    diskReadBytes: sum('readBytes'),
+    diskWrittenBytes: sum('writtenBytes'),
+
+    networkReceivedBytes: traffic?.receivedBytes ?? 0,
+    networkSentBytes: traffic?.sentBytes ?? 0,
     ...memory,
   };
 }
@@ -85,9 +88,12 @@ export class Sampler {
     const since = (field: keyof Totals) => Math.max(0, now[field] - (before?.[field] ?? 0));
     const intervalMs = Math.ceil(now.atMs - Math.max(before?.atMs ?? 0, machine.startedMs));
     return {
-      ...{ at: new Date().toISOString(), intervalMs, hostMemoryBytes: now.privateBytes },
+      at: new Date().toISOString(),
+      intervalMs,
+      hostMemoryBytes: now.privateBytes,
       cpuPercent: Math.round((1000 * since('cpuMs')) / intervalMs) / 10,
-      ...{ diskReadBytes: since('diskReadBytes'), diskWrittenBytes: since('diskWrittenBytes') },
+      diskReadBytes: since('diskReadBytes'),
+      diskWrittenBytes: since('diskWrittenBytes'),
       networkReceivedBytes: since('networkReceivedBytes'),
       networkSentBytes: since('networkSentBytes'),
       ...(await this.askGuest(machine)),

@@ -48,8 +48,10 @@ export function confinesOf(flags: ConfineFlags): Omit<RequestOf<'sandbox.update'
     idleMs: lifetimeMs(flags.idle),
     network: ifAny({ mode: flags.network, allow: flags.allow, deny: flags.deny }),
     limits: ifAny({
-      ...{ cpuPercent: value(flags.cpuLimit), networkMibPerSecond: value(flags.networkRate) },
-      ...{ diskMibPerSecond: value(flags.diskRate), diskIops: value(flags.diskIops) },
+      cpuPercent: value(flags.cpuLimit),
+      networkMibPerSecond: value(flags.networkRate),
+      diskMibPerSecond: value(flags.diskRate),
+      diskIops: value(flags.diskIops),
     }),
   };
 }

@@ -3,8 +3,17 @@ import { Offshoot, type MemberResult } from '@offshoot/sdk';
 import { Option, type Command } from 'commander';
 import { openClient } from '../client';
 import { describeExit, EXIT_FAILURE, EXIT_PLATFORM } from '../exit-codes';
-import { dollars, jsonFlag, lifetime, lifetimeMs, pairs, seconds, wholeNumber } from '../flags';
-import type { Lifetime, Pairs } from '../flags';
+import {
+  dollars,
+  jsonFlag,
+  lifetime,
+  lifetimeMs,
+  pairs,
+  seconds,
+  wholeNumber,
+  type Lifetime,
+  type Pairs,
+} from '../flags';
 import { printable, printResult, table, type JsonFlag } from '../output';
 import { allOf } from '../pages';
 import { unlessInterrupted } from '../signals';
@@ -46,8 +55,16 @@ async function create(text: string | undefined, flags: CreateFlags) {
   const client = await openClient();
   const template = text && (await templateFor(client, text, flags));
   const request = {
-    ...{ count, template, from, step, env, seed, replace, history: historyOf(flags) },
-    ...{ ...shapeOf(flags), ...termsOf(flags) },
+    count,
+    template,
+    from,
+    step,
+    env,
+    seed,
+    replace,
+    history: historyOf(flags),
+    ...shapeOf(flags),
+    ...termsOf(flags),
   };
   const group = await unlessInterrupted(
     (signal) => client.call('group.create', request, { signal }),

@@ -18,8 +18,10 @@ import {
   pairs,
   sizesOf,
   wholeNumber,
+  type Lifetime,
+  type Pairs,
+  type SizeFlags,
 } from '../flags';
-import type { Lifetime, Pairs, SizeFlags } from '../flags';
 import { note, printResult, table, type JsonFlag } from '../output';
 import { allOf } from '../pages';
 import { unlessInterrupted } from '../signals';
@@ -107,8 +109,12 @@ export const addShapeFlags = (command: Command, queueMs?: number) =>
     );
 
 export const shapeOf = (flags: ShapeFlags) => ({
-  ...{ ...sizesOf(flags), ...confinesOf(flags), labels: flags.label, queueMs: flags.queue },
-  ...{ volumes: flags.volume, secrets: flags.secret },
+  ...sizesOf(flags),
+  ...confinesOf(flags),
+  labels: flags.label,
+  queueMs: flags.queue,
+  volumes: flags.volume,
+  secrets: flags.secret,
 });
 
 const printSandbox = (flags: JsonFlag, sandbox: Sandbox) =>

@@ -8,13 +8,21 @@ const span = (id: string, startMs: number, durationMs: number, more: Partial<Spa
   spanId: id,
   parentSpanId: id.slice(0, Math.max(0, id.lastIndexOf('/'))) || 'caller',
   name: id.split('/').at(-1)!,
-  ...{ service: 'gateway', nodeId: null, startMs: 1.7e12 + startMs, durationMs },
-  ...{ ended: true, attributes: {}, error: null },
+  service: 'gateway',
+  nodeId: null,
+  startMs: 1.7e12 + startMs,
+  durationMs,
+  ended: true,
+  attributes: {},
+  error: null,
   ...more,
 });
 
 const traceOf = (spans: Span[], more: Partial<Trace> = {}): Trace => ({
-  ...{ traceId: 'ab'.repeat(16), spans, cut: 0, incomplete: false },
+  traceId: 'ab'.repeat(16),
+  spans,
+  cut: 0,
+  incomplete: false,
   ...more,
 });
 
@@ -74,7 +82,9 @@ test('any text and any times fit the screen, and hold nothing that a terminal ob
     fc.property(fc.array(parts), fc.integer({ min: 60, max: 200 }), (all, columns) => {
       const spans = all.map(([depth, startMs, durationMs, name, key, value]) =>
         span(`a${'/a'.repeat(depth)}`, startMs, durationMs, {
-          ...{ name, service: key, nodeId: value },
+          name,
+          service: key,
+          nodeId: value,
           attributes: { [key]: value },
           error: { code: key, message: value },
         }),

@@ -47,8 +47,14 @@ export function Rows<Row>(props: Props<Row>) {
   function onKeyDown(event: KeyboardEvent) {
     const page = Math.floor((box.current?.clientHeight ?? 0) / ROW_PX) - 1;
     const moves: Record<string, number> = {
-      ...{ ArrowDown: 1, ArrowUp: -1, PageDown: page, PageUp: -page },
-      ...{ Home: -Infinity, End: Infinity, Enter: 0, ' ': 0 },
+      ArrowDown: 1,
+      ArrowUp: -1,
+      PageDown: page,
+      PageUp: -page,
+      Home: -Infinity,
+      End: Infinity,
+      Enter: 0,
+      ' ': 0,
     };
     const move = moves[event.key];
     const index = Math.max(0, Math.min(rows.length - 1, findActive() + (move ?? 0)));

@@ -70,8 +70,12 @@ export const schedulerCalls = {
   addStep: call(
     'scheduler.add-step',
     z.object({
-      ...{ project: token, id: z.string(), key: z.string(), command: stepCommand.nullable() },
-      ...{ sinceMs: z.number(), refusal: z.string().nullable() },
+      project: token,
+      id: z.string(),
+      key: z.string(),
+      command: stepCommand.nullable(),
+      sinceMs: z.number(),
+      refusal: z.string().nullable(),
     }),
     step,
   ),
@@ -137,3 +141,6 @@ export const schedulerCalls = {
     }),
   ),
 };
+
+/** About what a clone takes before it does any work. Nodes and the scheduler admit by the same figure. */
+export const STARTING_GUEST_MIB = 32;

@@ -240,3 +240,5 @@ export const sandboxApi = {
     sandbox,
   ),
 };
+
+export const hasGuest = (state: SandboxState) => !['paused', 'lost', 'deleted'].includes(state);

@@ -47,7 +47,10 @@ describe('runCode', () => {
       ),
     );
     expect(await runCode(client, 's', '2+2', { context: { id: 'c' }, env: { A: 'b' } })).toEqual({
-      ...{ stdout: 'ab', stderr: '', text: '4', error },
+      stdout: 'ab',
+      stderr: '',
+      text: '4',
+      error,
       results: [
         { png: Buffer.from('picture'), isMain: false },
         { text: '4', isMain: true },

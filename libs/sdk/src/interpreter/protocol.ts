@@ -11,9 +11,19 @@ export type CodeContext = z.infer<typeof codeContext>;
 const form = z.string().optional();
 const structure = z.unknown().optional();
 const forms = z.object({
-  ...{ text: form, html: form, markdown: form, latex: form, javascript: form, svg: form },
-  ...{ png: form, jpeg: form, pdf: form },
-  ...{ json: structure, data: structure, chart: structure, extra: structure },
+  text: form,
+  html: form,
+  markdown: form,
+  latex: form,
+  javascript: form,
+  svg: form,
+  png: form,
+  jpeg: form,
+  pdf: form,
+  json: structure,
+  data: structure,
+  chart: structure,
+  extra: structure,
 });
 
 /** A value that the code displayed, in each form that it has. `data` is a table, by column. */

@@ -7,8 +7,13 @@ import { garbled } from './protocol';
 const INTERPRETER_PORT = 49_999;
 const MAX_COMPLAINT_LENGTH = 500;
 const CODES_BY_STATUS: Record<number, ErrorCode> = {
-  ...{ 400: 'invalid_request', 404: 'not_found', 413: 'too_large', 422: 'invalid_request' },
-  ...{ 429: 'limit_exceeded', 501: 'unsupported', 503: 'unavailable' },
+  400: 'invalid_request',
+  404: 'not_found',
+  413: 'too_large',
+  422: 'invalid_request',
+  429: 'limit_exceeded',
+  501: 'unsupported',
+  503: 'unavailable',
 };
 
 export interface Errand {

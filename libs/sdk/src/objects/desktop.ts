@@ -23,10 +23,25 @@ const WHEEL = { up: '4', down: '5', left: '6', right: '7' };
 /** Common names for keys that X calls otherwise, or spells with capitals. */
 const KEY_NAMES = new Map(
   Object.entries({
-    ...{ enter: 'Return', return: 'Return', esc: 'Escape', escape: 'Escape', tab: 'Tab' },
-    ...{ backspace: 'BackSpace', delete: 'Delete', insert: 'Insert', space: 'space' },
-    ...{ up: 'Up', down: 'Down', left: 'Left', right: 'Right', home: 'Home', end: 'End' },
-    ...{ pageup: 'Prior', pagedown: 'Next', cmd: 'super', win: 'super' },
+    enter: 'Return',
+    return: 'Return',
+    esc: 'Escape',
+    escape: 'Escape',
+    tab: 'Tab',
+    backspace: 'BackSpace',
+    delete: 'Delete',
+    insert: 'Insert',
+    space: 'space',
+    up: 'Up',
+    down: 'Down',
+    left: 'Left',
+    right: 'Right',
+    home: 'Home',
+    end: 'End',
+    pageup: 'Prior',
+    pagedown: 'Next',
+    cmd: 'super',
+    win: 'super',
   }),
 );
 

@@ -1,4 +1,4 @@
-import { hasCode, type Group, type MemberResult } from '@offshoot/contracts';
+import { ignoring, type Group, type MemberResult } from '@offshoot/contracts';
 import type { Client } from '../types';
 import { extend, invoke, methodsOf, type Input, type Methods } from './methods';
 import type { Orphans } from './orphans';
@@ -54,9 +54,7 @@ class Handle implements AsyncDisposable {
 
   /** Deletes the group and all its members, if it is still there. */
   async [Symbol.asyncDispose](): Promise<void> {
-    await this.#client.call('group.delete', { id: this.id }).catch((error: unknown) => {
-      if (!hasCode(error, 'not_found')) throw error;
-    });
+    await this.#client.call('group.delete', { id: this.id }).catch(ignoring('not_found'));
   }
 }
 

@@ -1,7 +1,7 @@
 import type { Duplex, Readable } from 'node:stream';
 import {
   api,
-  hasCode,
+  ignoring,
   OffshootError,
   sandbox as record,
   type FileEntry,
@@ -219,9 +219,7 @@ class Handle implements AsyncDisposable {
 
   /** Deletes the sandbox, if it is still there. */
   async [Symbol.asyncDispose](): Promise<void> {
-    await this.#client.call('sandbox.delete', { id: this.id }).catch((error: unknown) => {
-      if (!hasCode(error, 'not_found')) throw error;
-    });
+    await this.#client.call('sandbox.delete', { id: this.id }).catch(ignoring('not_found'));
   }
 
   #start(program: Program, options: SpawnOptions): Promise<ResultOf<'command.start'>> {

@@ -26,8 +26,18 @@ const sandboxOf = ({ manifest: { origin } }: Entry) =>
 function templateOf({ manifest, stored }: Entry, name: string): Template {
   const { id, nodeId, createdAt, shape } = manifest;
   return {
-    ...{ id, name, nodeId, createdAt, ...shape, kind: 'snapshot', diskMib: 1, source: null },
-    ...{ sizeBytes: 0, labels: {}, ports: [], sandboxId: null },
+    id,
+    name,
+    nodeId,
+    createdAt,
+    ...shape,
+    kind: 'snapshot',
+    diskMib: 1,
+    source: null,
+    sizeBytes: 0,
+    labels: {},
+    ports: [],
+    sandboxId: null,
     durability: stored ? 'store' : 'node',
   };
 }
@@ -92,7 +102,8 @@ export class FakeCatalogue {
   async review(sandboxId: string, storing?: string) {
     const entries = this.of(sandboxId);
     const verdict = await this.bus.call(schedulerCalls.review, {
-      ...{ sandboxId, storing },
+      sandboxId,
+      storing,
       snapshots: entries.flatMap(({ manifest, stored, step }) =>
         step ? [] : { manifest, stored },
       ),

@@ -24,10 +24,22 @@ type Capture = 'pause' | 'checkpoint' | 'fork';
 export type FakeNodeOptions = Partial<NodeStatus & Pick<Heartbeat, 'warm' | 'reservedMemoryMib'>>;
 
 export const fakeNodeStatus = (id: string): NodeStatus => ({
-  ...{ id, pid: 1, state: 'ready', vmm: fakeManifest().vmm, frontEnd: 'fuse', reason: 'a fake' },
-  ...{ sandboxes: 0, maxSandboxes: 200, memoryTotalMib: 65_536, memoryAvailableMib: 60_000 },
-  ...{ load: 0, diskAvailableMib: 100_000, pendingUploads: 0, offline: null },
-  ...{ guestMemory: null, cache: null },
+  id,
+  pid: 1,
+  state: 'ready',
+  vmm: fakeManifest().vmm,
+  frontEnd: 'fuse',
+  reason: 'a fake',
+  sandboxes: 0,
+  maxSandboxes: 200,
+  memoryTotalMib: 65_536,
+  memoryAvailableMib: 60_000,
+  load: 0,
+  diskAvailableMib: 100_000,
+  pendingUploads: 0,
+  offline: null,
+  guestMemory: null,
+  cache: null,
 });
 
 /** Stands in for vm-host: it keeps its contract with the scheduler, and runs no guest. */

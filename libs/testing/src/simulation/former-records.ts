@@ -22,9 +22,14 @@ export async function writeFormerRecords(redis: Redis, given: Partial<Sandbox>[]
       const { id, state, sequence, project, nodeId, createdAt, deadline } = sandbox;
       const runs = ['running', 'pausing', 'deleting'].includes(state);
       const record = {
-        ...{ version: 1, sandbox, operationId: null, abandoned: false, resuming: null },
+        version: 1,
+        sandbox,
+        operationId: null,
+        abandoned: false,
+        resuming: null,
         run: runs ? { number: 1, startedAt: createdAt, endedAt: null } : null,
-        ...{ announced: AT_REST.includes(state) ? state : null, rewoundAt: null },
+        announced: AT_REST.includes(state) ? state : null,
+        rewoundAt: null,
       };
       writes.hset(`scheduler:sandbox:${id}`, { sequence, record: JSON.stringify(record) });
       writes.zadd(`scheduler:project:${project}`, 0, `${createdAt} ${id}`);

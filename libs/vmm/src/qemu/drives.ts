@@ -8,8 +8,11 @@ export const deviceOf = (drive: string) => `/machine/peripheral/${drive}-device`
 
 export const addDisk = (qmp: Qmp, name: string, served: BlockExport) =>
   qmp.execute('blockdev-add', {
-    ...{ driver: 'file', 'node-name': name, filename: inJail(served) },
-    ...{ locking: 'off', discard: 'unmap' },
+    driver: 'file',
+    'node-name': name,
+    filename: inJail(served),
+    locking: 'off',
+    discard: 'unmap',
   });
 
 /** Both commands are sent before this returns. */

@@ -146,8 +146,12 @@ export class QemuVm implements Vm {
   async limitDrives(limits: DriveLimits, spares: number): Promise<void> {
     const qmp = await this.monitor();
     const rates = {
-      ...{ bps: limits.bytesPerSecond ?? 0, bps_rd: 0, bps_wr: 0 },
-      ...{ iops: limits.operationsPerSecond ?? 0, iops_rd: 0, iops_wr: 0 },
+      bps: limits.bytesPerSecond ?? 0,
+      bps_rd: 0,
+      bps_wr: 0,
+      iops: limits.operationsPerSecond ?? 0,
+      iops_rd: 0,
+      iops_wr: 0,
     };
     const names = ['root', ...Array.from({ length: spares }, (_, drive) => `spare${drive}`)];
     const limit = (name: string) =>

@@ -50,8 +50,14 @@ const short = (text: string | null | undefined) =>
   text?.slice(0, MAX_TEXT_LENGTH).replace(/\p{Surrogate}/gu, '\uFFFD') ?? null;
 
 const entryOf = ({ kind, keyId, operation, outcome = 'ok', ...deed }: Deed): AuditEntry => ({
-  ...{ at: new Date().toISOString(), kind, keyId, operation, outcome },
-  ...{ target: short(deed.target), detail: short(deed.detail), count: 1 },
+  at: new Date().toISOString(),
+  kind,
+  keyId,
+  operation,
+  outcome,
+  target: short(deed.target),
+  detail: short(deed.detail),
+  count: 1,
 });
 
 /** The argument of `audit`, for a script that enters its own change. */

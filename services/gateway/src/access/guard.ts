@@ -31,8 +31,12 @@ export class Guard {
   ) {
     this.isRoot = bearerCheck(rootKey);
     this.root = {
-      ...{ keyId: ROOT_KEY_ID, project: DEFAULT_PROJECT, scopes: SCOPES },
-      ...{ sandboxId: null, expiresAt: null, secret: rootKey },
+      keyId: ROOT_KEY_ID,
+      project: DEFAULT_PROJECT,
+      scopes: SCOPES,
+      sandboxId: null,
+      expiresAt: null,
+      secret: rootKey,
       quota: async () => (await projects.get(DEFAULT_PROJECT)).quota,
     };
   }
@@ -62,8 +66,12 @@ export class Guard {
   /** The platform itself, doing for a project what one of its sandboxes was set up to have done. */
   platformIn(project: string): Principal {
     return {
-      ...{ keyId: PLATFORM_ID, project, scopes: ['sandboxes'] },
-      ...{ sandboxId: null, expiresAt: null, secret: '' },
+      keyId: PLATFORM_ID,
+      project,
+      scopes: ['sandboxes'],
+      sandboxId: null,
+      expiresAt: null,
+      secret: '',
       quota: async () => (await this.projects.get(project)).quota,
     };
   }
@@ -99,7 +107,12 @@ export class Guard {
   private principalOf({ key, quota, inRate }: Presented, secret: string, name: string): Principal {
     const { id: keyId, project, scopes, sandboxId, expiresAt } = key;
     const principal = {
-      ...{ keyId, project, scopes, sandboxId, expiresAt, secret },
+      keyId,
+      project,
+      scopes,
+      sandboxId,
+      expiresAt,
+      secret,
       quota: () => Promise.resolve(quota),
     };
     const end = endOf(key);

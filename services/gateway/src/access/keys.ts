@@ -1,6 +1,7 @@
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import {
   apiKey,
+  noSuch,
   OffshootError,
   type ApiKey,
   type ParsedRequestOf,
@@ -21,8 +22,6 @@ const ENDED_KEPT_MS = 7 * 24 * 3600_000;
 /** A stored format. A secret has 160 random bits, so a plain hash hides it. */
 const storedKey = apiKey.extend({ version: z.literal(1), sha256: z.string() });
 const parseKey = (json: string) => storedKey.parse(JSON.parse(json));
-
-const sha256 = (secret: string) => createHash('sha256').update(secret).digest('hex');
 
 /** Writes a record that still reads `input.old`, and gives the record that is there afterwards. */
 const SAVE = `${APPEND}
@@ -80,7 +79,7 @@ export class Keys {
 
   /** Counts as a request of the key's project. */
   async present(by: { secret: string } | { id: string }): Promise<Presented | null> {
-    const known = 'id' in by ? by : { secret: inRedis.secret(sha256(by.secret)) };
+    const known = 'id' in by ? by : { secret: inRedis.secret(hash('sha256', by.secret)) };
     const input = { ...known, at: new Date().toISOString() };
     const found = await runScript<[string, string | null, number] | null>(
       this.redis,
@@ -101,13 +100,13 @@ export class Keys {
   /** If there is a key of this id, that is given instead. */
   add(key: ApiKey, secret: string): Promise<ApiKey> {
     const detail = key.scopes.join(' ') + (key.sandboxId ? ` on ${key.sandboxId}` : '');
-    const record = { ...key, version: 1 as const, sha256: sha256(secret) };
+    const record = { ...key, version: 1 as const, sha256: hash('sha256', secret) };
     return this.save('', record, { keyId: key.createdBy, operation: 'key.create', detail });
   }
 
   async revoke(id: string, keyId: string): Promise<ApiKey> {
     const old = await viaRedis(this.redis.get(inRedis.key(id)));
-    if (old === null) throw noSuchKey(id);
+    if (old === null) throw noSuch('key', id);
     const found = parseKey(old);
     if (found.revokedAt) return apiKey.parse(found);
     const record = { ...found, revokedAt: new Date().toISOString() };
@@ -120,7 +119,7 @@ export class Keys {
   ): Promise<ResultOf<'key.list'>> {
     const all = inRedis.keysOf(project);
     const rank = after === undefined ? -1 : await viaRedis(this.redis.zrank(all, after));
-    if (rank === null) throw noSuchKey(after ?? '');
+    if (rank === null) throw noSuch('key', after ?? '');
     const ids = await viaRedis(this.redis.zrange(all, `${rank + 1}`, `${rank + 1 + limit}`));
     const keys = await Promise.all(ids.slice(0, limit).map((id) => this.find(id)));
     return {
@@ -137,19 +136,20 @@ export class Keys {
     const { id, project } = record;
     const endedAt = record.revokedAt ?? record.expiresAt;
     const json = await runScript<string | null>(this.redis, SAVE, {
-      ...{ id, old, json: JSON.stringify(record) },
-      ...{ record: inRedis.key(id), secret: inRedis.secret(record.sha256) },
-      ...{ all: inRedis.keysOf(project), ends: inRedis.keyEndsOf(project) },
+      id,
+      old,
+      json: JSON.stringify(record),
+      record: inRedis.key(id),
+      secret: inRedis.secret(record.sha256),
+      all: inRedis.keysOf(project),
+      ends: inRedis.keyEndsOf(project),
       createdMs: `${Date.parse(record.createdAt)}`,
       forgottenMs: endedAt ? `${Date.parse(endedAt) + ENDED_KEPT_MS}` : undefined,
       line: lineOf({ ...deed, project, kind: 'admin', target: id }),
     });
-    if (json === '') throw noSuchKey(id);
+    if (json === '') throw noSuch('key', id);
     if (json !== null) return apiKey.parse(parseKey(json));
     const advice = 'one that has ended counts for 7 more days';
     throw new OffshootError('too_large', `a project has at most ${MAX_KEYS} keys; ${advice}`);
   }
 }
-
-export const noSuchKey = (id: string) =>
-  new OffshootError('not_found', `there is no key ${JSON.stringify(id)}`);

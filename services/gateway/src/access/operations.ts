@@ -2,6 +2,7 @@ import { createHmac } from 'node:crypto';
 import {
   DEFAULT_PROJECT,
   derivedId,
+  noSuch,
   OffshootError,
   SCOPES,
   type ParsedRequestOf,
@@ -10,7 +11,7 @@ import {
 import type { Context, OwnOperations } from '../dispatcher';
 import type { Router } from '../router';
 import type { Audit } from './audit';
-import { noSuchKey, type Keys } from './keys';
+import type { Keys } from './keys';
 import { Denial, holds, type Principal } from './principal';
 import type { Projects } from './projects';
 import type { Spending } from './spending';
@@ -86,18 +87,25 @@ export const accessOperations = ({ projects, keys, audit, spending, router }: Pa
       if (sandboxId !== null) await router.find(project, sandboxId);
       const secret = secretOf(context);
       const key = {
-        ...{ id: derivedId(operationId, 'key'), project, name, scopes, sandboxId },
-        ...{ hint: secret.slice(-4), createdBy: principal.keyId },
-        ...{ createdAt: new Date().toISOString(), expiresAt, revokedAt: null },
+        id: derivedId(operationId, 'key'),
+        project,
+        name,
+        scopes,
+        sandboxId,
+        hint: secret.slice(-4),
+        createdBy: principal.keyId,
+        createdAt: new Date().toISOString(),
+        expiresAt,
+        revokedAt: null,
       };
       return { ...(await keys.add(key, secret)), secret };
     },
     'key.list': (request, { project }) => keys.list(project, request),
     async 'key.revoke'({ id }, { principal }) {
       const key = await keys.find(id);
-      if (!key) throw noSuchKey(id);
+      if (!key) throw noSuch('key', id);
       if (key.project !== principal.project && !holds(principal, 'operator')) {
-        throw new Denial('not_found', noSuchKey(id).message);
+        throw new Denial('not_found', noSuch('key', id).message);
       }
       requireAll(principal, key.scopes, 'revoke');
       return keys.revoke(id, principal.keyId);

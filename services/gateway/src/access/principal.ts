@@ -1,5 +1,4 @@
-import { OffshootError, type Quota, type Scope } from '@offshoot/contracts';
-import { noSuchProject } from './projects';
+import { noSuch, OffshootError, type Quota, type Scope } from '@offshoot/contracts';
 import type { Rule } from './rules';
 
 export const ROOT_KEY_ID = 'root';
@@ -52,11 +51,11 @@ export function permit(principal: Principal, name: string, rule: Rule): void {
 export function projectOf(principal: Principal, aim: Aim): string {
   const { id, project = principal.project, allProjects } = aim;
   if (principal.sandboxId !== null && id !== principal.sandboxId) {
-    throw new Denial('not_found', `there is no sandbox ${JSON.stringify(id)}`);
+    throw new Denial('not_found', noSuch('sandbox', id).message);
   }
   if (allProjects) requireScope(principal, 'operator', '"allProjects"');
   if (project !== principal.project && !holds(principal, 'operator')) {
-    throw new Denial('not_found', noSuchProject(project).message);
+    throw new Denial('not_found', noSuch('project', project).message);
   }
   return project;
 }

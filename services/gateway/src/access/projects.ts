@@ -1,6 +1,7 @@
 import {
   DEFAULT_PROJECT,
   formatUsd,
+  noSuch,
   OffshootError,
   parseUsd,
   project as publicProject,
@@ -16,8 +17,13 @@ import { runScript } from './script';
 
 const MAX_PROJECTS = 1000;
 const NO_LIMITS: Quota = {
-  ...{ sandboxes: null, runningSandboxes: null, vcpus: null, memoryMib: null },
-  ...{ storageMib: null, requestsPerSecond: null, budgetUsd: null },
+  sandboxes: null,
+  runningSandboxes: null,
+  vcpus: null,
+  memoryMib: null,
+  storageMib: null,
+  requestsPerSecond: null,
+  budgetUsd: null,
 };
 
 /** A stored format. */
@@ -29,8 +35,11 @@ const storedProject = publicProject.extend({
 type StoredProject = z.infer<typeof storedProject>;
 
 const FIRST: StoredProject = {
-  ...{ version: 1, name: DEFAULT_PROJECT, quota: NO_LIMITS },
-  ...{ createdAt: null, operationId: null },
+  version: 1,
+  name: DEFAULT_PROJECT,
+  quota: NO_LIMITS,
+  createdAt: null,
+  operationId: null,
 };
 
 /** Writes a record that still reads `input.old`. Gives 'full', 'raced' or 'ok'. */
@@ -43,9 +52,6 @@ if found == '' and input.name ~= '${DEFAULT_PROJECT}' and others + 1 >= ${MAX_PR
 redis.call('HSET', '${inRedis.projects}', input.name, input.json)
 audit(input.line)
 return 'ok'`;
-
-export const noSuchProject = (name: string) =>
-  new OffshootError('not_found', `there is no project ${JSON.stringify(name)}`);
 
 /** The default project has no record until its quota is set. */
 export function parseProject(name: string, json: string | null): StoredProject | undefined {
@@ -69,7 +75,7 @@ export class Projects {
 
   async get(name: string): Promise<Project> {
     const found = parseProject(name, await viaRedis(this.redis.hget(inRedis.projects, name)));
-    if (!found) throw noSuchProject(name);
+    if (!found) throw noSuch('project', name);
     return publicProject.parse(found);
   }
 
@@ -93,7 +99,7 @@ export class Projects {
   setQuota(name: string, change: Partial<Quota>, keyId: string) {
     const deed = { keyId, operation: 'quota.set', detail: described(change) };
     return this.change(name, deed, (found) => {
-      if (!found) throw noSuchProject(name);
+      if (!found) throw noSuch('project', name);
       return { ...found, quota: amended(found.quota, change) };
     });
   }

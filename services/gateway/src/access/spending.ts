@@ -1,6 +1,7 @@
 import type { Bus } from '@offshoot/bus';
 import {
   meteringCalls,
+  MIB,
   OffshootError,
   parseUsd,
   schedulerCalls,
@@ -9,11 +10,11 @@ import {
   type Quota,
   type ResultOf,
 } from '@offshoot/contracts';
+import { allEnded } from '@offshoot/service';
 import pLimit from 'p-limit';
 import type { Audit } from './audit';
 import type { Rule } from './rules';
 
-const MIB = 2 ** 20;
 const PROJECTS_AT_ONCE = 8;
 
 /** Holds projects to their budgets and their storage quotas. The scheduler holds them to the rest. */
@@ -43,12 +44,9 @@ export class Spending {
 
   /** Pauses the sandboxes of each project whose budget is spent. Replicas may do so at once. */
   async enforce(projects: Project[]): Promise<void> {
-    const failures: unknown[] = [];
+    const limit = pLimit(PROJECTS_AT_ONCE);
     const budgeted = projects.filter(({ quota }) => quota.budgetUsd !== null);
-    await pLimit(PROJECTS_AT_ONCE).map(budgeted, (project) =>
-      this.pauseIfSpent(project).catch((error: unknown) => failures.push(error)),
-    );
-    if (failures.length > 0) throw failures[0];
+    await allEnded(budgeted.map((project) => limit(() => this.pauseIfSpent(project))));
   }
 
   private async pauseIfSpent({ name: project, quota }: Project): Promise<void> {

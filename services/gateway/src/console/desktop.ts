@@ -11,7 +11,9 @@ const VNC_PORT = 5900;
 const MAX_MESSAGE_BYTES = 2 ** 20;
 
 const sockets = new WebSocketServer({
-  ...{ noServer: true, clientTracking: false, maxPayload: MAX_MESSAGE_BYTES },
+  noServer: true,
+  clientTracking: false,
+  maxPayload: MAX_MESSAGE_BYTES,
   handleProtocols: () => 'vnc',
 });
 

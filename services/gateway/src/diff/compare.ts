@@ -60,7 +60,8 @@ export class Comparison {
       .map(({ path, before, after }) => ({
         path: nameText(path),
         change: before ? (after ? 'modified' : 'removed') : 'added',
-        ...{ before: before ? sideOf(before) : null, after: after ? sideOf(after) : null },
+        before: before ? sideOf(before) : null,
+        after: after ? sideOf(after) : null,
       }));
   }
 

@@ -1,4 +1,9 @@
-import type { FileChange, ParsedRequestOf, ResultOf } from '@offshoot/contracts';
+import {
+  MAX_PAGE_BYTES,
+  type FileChange,
+  type ParsedRequestOf,
+  type ResultOf,
+} from '@offshoot/contracts';
 import { IgnoreRules } from '@offshoot/dockerfile';
 import { LRUCache } from 'lru-cache';
 import type { Context } from '../dispatcher';
@@ -8,7 +13,6 @@ import { Throwaway } from '../throwaway/throwaway';
 import { toolOutput } from '../throwaway/tool';
 import { Comparison, type Tools } from './compare';
 
-const MAX_PAGE_BYTES = 768 * 1024;
 const MAX_WORK_MS = 900_000;
 const KEPT = { maxSize: 128 * 2 ** 20, ttl: 60_000, ttlAutopurge: true, updateAgeOnGet: true };
 const CHANGE_BYTES = 500;

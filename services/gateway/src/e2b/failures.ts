@@ -1,5 +1,5 @@
 import type { ServerResponse } from 'node:http';
-import { hasCode, OffshootError } from '@offshoot/contracts';
+import { hasCode, ignoring, OffshootError } from '@offshoot/contracts';
 
 /** Once a body has begun, only a broken connection can tell the client that it is incomplete. */
 export function sendJson(response: ServerResponse, status: number, body?: unknown): void {
@@ -47,7 +47,4 @@ export const unsupported = (what: string, why: string) =>
 
 /** Gives undefined in place of `not_found`. */
 export const ifThere = <T>(attempt: Promise<T>): Promise<T | undefined> =>
-  attempt.catch((error: unknown) => {
-    if (hasCode(error, 'not_found')) return undefined;
-    throw error;
-  });
+  attempt.catch(ignoring('not_found'));

@@ -1,5 +1,6 @@
 import {
   hasCode,
+  ignoring,
   MAX_COLLECTED_BYTES,
   OffshootError,
   REWARD_VARIABLE,
@@ -31,9 +32,7 @@ const faulted = (cause: string): Grade => ({ ...lostResult(cause), reward: null,
 async function carryOver(copy: Throwaway, fresh: Throwaway, path: string): Promise<void> {
   const found = await copy
     .call('file.stat', { path, user: '0', follow: true })
-    .catch((error: unknown) => {
-      if (!hasCode(error, 'not_found', 'invalid_request')) throw error;
-    });
+    .catch(ignoring('not_found', 'invalid_request'));
   if (found?.type !== 'directory' && found?.type !== 'file') {
     return runTool(fresh, ['receive', path, '--kind', 'none']);
   }
@@ -50,9 +49,7 @@ async function collect(guest: Throwaway, { outputs = [], user, cwd }: Request) {
     const whole = cwd === undefined || /^[/~]/.test(path) ? path : `${cwd}/${path}`;
     const file = await guest
       .call('file.read', { path: whole, user, maxBytes: Math.max(leftBytes, 1) })
-      .catch((error: unknown) => {
-        if (!hasCode(error, 'not_found', 'invalid_request', 'permission_denied')) throw error;
-      });
+      .catch(ignoring('not_found', 'invalid_request', 'permission_denied'));
     const bytes = Buffer.from(file?.data ?? '', 'base64').subarray(0, leftBytes);
     const sizeBytes = file?.sizeBytes ?? 0;
     leftBytes -= bytes.length;

@@ -1,6 +1,7 @@
 import type { Bus } from '@offshoot/bus';
 import {
   INTERPRETER_PORT,
+  noSuch,
   OffshootError,
   PROXY_NAMES,
   schedulerCalls,
@@ -59,11 +60,13 @@ export class PortGate {
     const token = tokens.sign(['port', id, port], grant);
     const url = originOf(proxyUrl, { id, port });
     return {
-      ...{ url, link: `${url}/?${PROXY_NAMES.token}=${token}`, proxyUrl: proxyUrl.origin, token },
-      ...{
-        expiresAt: new Date(grant.expiresMs).toISOString(),
-        public: isPublic(sandbox, port),
-      },
+      url,
+      link: `${url}/?${PROXY_NAMES.token}=${token}`,
+      proxyUrl: proxyUrl.origin,
+      token,
+
+      expiresAt: new Date(grant.expiresMs).toISOString(),
+      public: isPublic(sandbox, port),
     };
   }
 
@@ -98,7 +101,7 @@ export class PortGate {
       const rests = keyId && good ? this.onKey(keyId) : this.onPublicPort(visit);
       return { project, ingress, token: good, nodeUrl, ...rests };
     }
-    if (good) throw new OffshootError('not_found', `there is no sandbox ${JSON.stringify(id)}`);
+    if (good) throw noSuch('sandbox', id);
     const denial = new Denial('unauthenticated', `${problem}; ${HOW}`);
     if (found)
       guard.noteIfDenied({ project: found.sandbox.project, keyId }, 'port.visit', id, denial);

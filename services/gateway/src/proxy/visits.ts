@@ -80,8 +80,13 @@ export function visitsAt(url: URL, { gate, leashes, upstream, log }: VisitParts)
     };
     const headers = headersForGuest(request, visit, from, host?.replaceAll('{port}', `${port}`));
     return {
-      ...{ request, server, serverName: `port ${port} of sandbox ${id}`, path },
-      ...{ headers, headersOfAnswer: headersForClient, keepsReason: true },
+      request,
+      server,
+      serverName: `port ${port} of sandbox ${id}`,
+      path,
+      headers,
+      headersOfAnswer: headersForClient,
+      keepsReason: true,
     };
   }
 

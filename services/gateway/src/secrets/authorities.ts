@@ -33,9 +33,12 @@ async function derivedKeys(secretsKey: string, project: string) {
 async function makeAuthority(secretsKey: string, project: string) {
   const keys = await derivedKeys(secretsKey, project);
   const cert = await x509.X509CertificateGenerator.createSelfSigned({
-    ...{ serialNumber: '01', name: `O=Offshoot sandboxes, CN=${project}`, keys },
+    serialNumber: '01',
+    name: `O=Offshoot sandboxes, CN=${project}`,
+    keys,
     // A snapshot keeps it for ever.
-    ...{ notBefore: new Date('2020-01-01'), notAfter: new Date('2120-01-01') },
+    notBefore: new Date('2020-01-01'),
+    notAfter: new Date('2120-01-01'),
     signingAlgorithm: ALGORITHM,
     extensions: [
       new x509.BasicConstraintsExtension(true, 0, true),
@@ -71,10 +74,13 @@ export class Authorities {
     const authority = await this.authorities.forceFetch(project);
     const { publicKey, privateKey } = generateKeyPairSync('ec', { namedCurve: 'P-256' });
     const cert = await x509.X509CertificateGenerator.create({
-      ...{ subject: 'O=Offshoot sandboxes', issuer: authority.cert.subjectName },
-      ...{ notBefore: new Date(Date.now() - DAY_MS), notAfter: new Date(Date.now() + LEAF_MS) },
+      subject: 'O=Offshoot sandboxes',
+      issuer: authority.cert.subjectName,
+      notBefore: new Date(Date.now() - DAY_MS),
+      notAfter: new Date(Date.now() + LEAF_MS),
       publicKey: publicKey.export({ type: 'spki', format: 'der' }),
-      ...{ signingKey: authority.keys.privateKey, signingAlgorithm: ALGORITHM },
+      signingKey: authority.keys.privateKey,
+      signingAlgorithm: ALGORITHM,
       extensions: [
         new x509.BasicConstraintsExtension(false, undefined, true),
         new x509.KeyUsagesExtension(x509.KeyUsageFlags.digitalSignature, true),

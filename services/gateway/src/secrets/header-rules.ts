@@ -1,12 +1,13 @@
 import {
   headerRules,
   matchesHost,
+  noSuch,
   OffshootError,
   SECRET_REFERENCE,
   type HeaderRules,
 } from '@offshoot/contracts';
 import { Sealing } from '@offshoot/service';
-import { noSuchSecret, type StoredSecret, type Vault } from './vault';
+import type { StoredSecret, Vault } from './vault';
 
 const VERSION = '1.';
 
@@ -34,7 +35,7 @@ export class SealedRules {
     for (const { host, value } of rules) {
       for (const name of namesIn(value)) {
         const secret = secrets.get(name);
-        if (!secret) throw noSuchSecret(name);
+        if (!secret) throw noSuch('secret', name);
         if (mayGoTo(secret, host)) continue;
         throw new OffshootError('invalid_request', `secret ${name} is not bound to ${host}`);
       }

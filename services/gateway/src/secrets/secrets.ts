@@ -1,8 +1,10 @@
 import type { Bus } from '@offshoot/bus';
 import {
   gatewayCalls,
+  hasGuest,
   isDomain,
   matchesHost,
+  noSuch,
   OffshootError,
   schedulerCalls,
   SECRET_MARK,
@@ -13,7 +15,7 @@ import type { Redis } from '@offshoot/redis';
 import type { OwnOperations } from '../dispatcher';
 import { Authorities } from './authorities';
 import { SealedRules } from './header-rules';
-import { noSuchSecret, Vault } from './vault';
+import { Vault } from './vault';
 
 /** Keeps secrets, and hands them to the proxies of the nodes whose sandboxes may use them. */
 export class Secrets {
@@ -51,11 +53,14 @@ export class Secrets {
       const [before] = await this.parts.vault.find(project, [request.name]);
       const updatedAt = new Date().toISOString();
       const info = {
-        ...{ ...request, hosts, labels, format: format ?? usual, updatedAt },
-        ...{
-          revision: (before?.revision ?? 0) + 1,
-          createdAt: before ? before.createdAt : updatedAt,
-        },
+        ...request,
+        hosts,
+        labels,
+        format: format ?? usual,
+        updatedAt,
+
+        revision: (before?.revision ?? 0) + 1,
+        createdAt: before ? before.createdAt : updatedAt,
       };
       await this.parts.vault.set(project, info, value, principal.keyId);
       return info;
@@ -66,7 +71,7 @@ export class Secrets {
     },
     'secret.delete': async ({ name }, { project, principal }) => {
       const [found] = await this.parts.vault.find(project, [name]);
-      if (!found) throw noSuchSecret(name);
+      if (!found) throw noSuch('secret', name);
       await this.parts.vault.delete(project, name, principal.keyId);
       return secretInfo.parse(found);
     },
@@ -76,7 +81,7 @@ export class Secrets {
   async require(project: string, names: string[]): Promise<void> {
     const found = await this.parts.vault.find(project, names);
     const missing = names.find((name) => !found.some((secret) => secret.name === name));
-    if (missing !== undefined) throw noSuchSecret(missing);
+    if (missing !== undefined) throw noSuch('secret', missing);
     const unbound = found.find(({ hosts }) => hosts.length === 0);
     if (!unbound) return;
     const message = `secret ${unbound.name} is bound to no host: name it in "headers"`;
@@ -94,7 +99,7 @@ export class Secrets {
 
   private async ofSandbox(id: string) {
     const sandbox = (await this.bus.call(schedulerCalls.peek, { id }))?.sandbox;
-    if (!sandbox || ['paused', 'lost', 'deleted'].includes(sandbox.state)) {
+    if (!sandbox || !hasGuest(sandbox.state)) {
       throw new OffshootError('unavailable', `sandbox ${id} has no guest`);
     }
     const { project, headers: sealed } = sandbox;

@@ -43,7 +43,9 @@ export class Vault {
     const { name, hosts } = info;
     const deed = { project, keyId, operation: 'secret.set', target: name, detail: hosts.join(' ') };
     const saved = await runScript<number>(this.redis, SET, {
-      ...{ key: inRedis.secretsOf(project), name, line: lineOf({ ...deed, kind: 'admin' }) },
+      key: inRedis.secretsOf(project),
+      name,
+      line: lineOf({ ...deed, kind: 'admin' }),
       json: JSON.stringify({ version: 1, ...info, sealed }),
     });
     if (!saved)
@@ -79,6 +81,3 @@ export class Vault {
     );
   }
 }
-
-export const noSuchSecret = (name: string) =>
-  new OffshootError('not_found', `there is no secret ${JSON.stringify(name)}`);

@@ -7,12 +7,11 @@ import {
   type ResultOf,
   type Sandbox,
 } from '@offshoot/contracts';
-import { untilAvailable } from '@offshoot/service';
 import type { Context } from '../dispatcher';
 import type { Kit } from '../kit';
+import { throughRestart } from '../through-restart';
 
 const MAX_TRIES = 100;
-const OUTAGE_MS = 15_000;
 
 type Own<Name extends OperationName> = Omit<RequestOf<Name>, 'id'>;
 
@@ -92,7 +91,7 @@ export class Throwaway implements AsyncDisposable {
   async [Symbol.asyncDispose](): Promise<void> {
     const { log, scale } = this.kit;
     const remove = () => this.call('sandbox.delete', { discard: true }, 'delete');
-    await untilAvailable(OUTAGE_MS * scale, remove).catch((err: unknown) => {
+    await throughRestart(scale, remove).catch((err: unknown) => {
       if (hasCode(err, 'not_found')) return;
       log.warn({ err, sandboxId: this.id }, 'a throwaway sandbox is left to its timeout');
     });

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { hasCode, MAX_CHUNK_BYTES, OffshootError } from '@offshoot/contracts';
+import { ignoring, MAX_CHUNK_BYTES, OffshootError } from '@offshoot/contracts';
 import type { Throwaway } from './throwaway';
 
 const POLL_MS = 10_000;
@@ -34,9 +34,7 @@ async function feed(guest: Throwaway, commandId: string, input: Pieces): Promise
         encoding: 'base64',
         close,
       })
-      .catch((error: unknown) => {
-        if (!hasCode(error, 'wrong_state')) throw error;
-      });
+      .catch(ignoring('wrong_state'));
   for await (let chunk of chunksOf(input)) {
     while (chunk.length > 0) {
       const taken = await write(chunk, false);
@@ -58,8 +56,11 @@ export async function* toolOutput(
   input?: Pieces,
 ): AsyncGenerator<Buffer> {
   const { commandId } = await guest.call('command.start', {
-    ...{ argv: ['/proc/1/exe', ...words], user: '0', cwd: '/' },
-    ...{ openStdin: input !== undefined, lossless: true },
+    argv: ['/proc/1/exe', ...words],
+    user: '0',
+    cwd: '/',
+    openStdin: input !== undefined,
+    lossless: true,
   });
   if (input) await feed(guest, commandId, input);
   let [stdoutOffset, stderrOffset, complaint] = [0, 0, ''];

@@ -5,6 +5,7 @@ import { BlobCache, describeFile } from '@offshoot/blob-cache';
 import { blobKey, OffshootError, type BlobRef } from '@offshoot/contracts';
 import { counter, type Logger } from '@offshoot/telemetry';
 import type { Express } from 'express';
+import { isDiskFull } from '../disk-full';
 import { storeOrigin, type OriginParts } from './origin';
 import { serveBlobs } from './routes';
 import type { Suspects } from './suspects';
@@ -144,8 +145,7 @@ export class Blobs {
 
 function storageError(cause: unknown): OffshootError {
   if (cause instanceof OffshootError) return cause;
-  const { code } = cause as NodeJS.ErrnoException;
-  return code === 'ENOSPC' || code === 'EDQUOT'
+  return isDiskFull(cause)
     ? new OffshootError('no_space', 'there is no space to store a layer', { cause })
     : new OffshootError('unavailable', 'a layer could not be stored', { cause });
 }

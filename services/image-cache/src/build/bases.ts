@@ -3,6 +3,7 @@ import {
   bootableOf,
   DEFAULT_DISK_MIB,
   hasCode,
+  MIB,
   mibOf,
   OffshootError,
   snapshotStoreCalls,
@@ -11,13 +12,12 @@ import {
   type RegistryAuths,
 } from '@offshoot/contracts';
 import { located, quoted, type Origin } from '@offshoot/dockerfile';
-import { untilAvailable, untilAborted } from '@offshoot/service';
+import { untilAborted, untilAvailable } from '@offshoot/service';
 import type { Converter } from '../convert';
 import type { Importer } from '../import';
 import type { Progress } from '../progress';
 import { BLANK_IMAGE, type Disk } from './disk';
 
-const MIB = 2 ** 20;
 const CATALOGUE_PATIENCE_MS = 15_000;
 
 export interface BaseParts {

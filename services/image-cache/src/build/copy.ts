@@ -1,4 +1,4 @@
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import { posix } from 'node:path';
 import { Readable } from 'node:stream';
 import { hasCode, OffshootError } from '@offshoot/contracts';
@@ -25,7 +25,7 @@ const failure = (message: string) => new OffshootError('build_failed', message);
 function textFile(text: string): FileNode {
   const bytes = Buffer.from(text);
   const mtimeSeconds = Math.floor(Date.now() / 1000);
-  const sha256 = createHash('sha256').update(bytes).digest('hex');
+  const sha256 = hash('sha256', bytes);
   return {
     header: { type: 'file', mode: 0o644, sizeBytes: bytes.length, mtimeSeconds },
     content: { sha256, read: () => Readable.from([bytes]) },

@@ -1,4 +1,4 @@
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import { once } from 'node:events';
 import { writeFileSync } from 'node:fs';
 import { createServer, type IncomingMessage } from 'node:http';
@@ -13,13 +13,13 @@ import { Turns } from '../turns';
 import { Builder } from './builder';
 import { BLANK_IMAGE } from './disk';
 
-const digestOf = (bytes: string | Buffer) =>
-  `sha256:${createHash('sha256').update(bytes).digest('hex')}`;
+const digestOf = (bytes: string | Buffer) => `sha256:${hash('sha256', bytes)}`;
 const blobOf = (text: string) => ({ digest: digestOf(text), sizeBytes: 1 });
 
 export const fakeImage = (name: string, more: Partial<Image> = {}): Image => ({
   ...BLANK_IMAGE,
-  ...{ layers: [blobOf(name)], diskBytes: 2 ** 30 },
+  layers: [blobOf(name)],
+  diskBytes: 2 ** 30,
   ...more,
 });
 
@@ -64,7 +64,9 @@ export class FakeCluster {
       return await this.handlers[verb]?.(request as never);
     };
     this.builder = new Builder({
-      ...{ dir: join(dir, 'scratch'), clusterToken: 'token', log: pino({ level: 'silent' }) },
+      dir: join(dir, 'scratch'),
+      clusterToken: 'token',
+      log: pino({ level: 'silent' }),
       bus: { call } as Pick<Bus, 'call'>,
       converter: { convert: () => Promise.resolve([blobOf('scratch')]) },
       uploads: { use: (_project, digest, work) => work(join(dir, digest)) },

@@ -1,5 +1,4 @@
 import * as http from 'node:http';
-import * as https from 'node:https';
 import { json } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
 import { StringDecoder } from 'node:string_decoder';
@@ -18,7 +17,7 @@ import {
   type Call,
 } from '@offshoot/contracts';
 import type { RunAction } from '@offshoot/dockerfile';
-import { repeat, type Repeating, untilAborted } from '@offshoot/service';
+import { repeat, requestPeer, untilAborted, type Repeating } from '@offshoot/service';
 import type { Logger } from '@offshoot/telemetry';
 import { z } from 'zod';
 
@@ -159,9 +158,12 @@ export class BuildGuest {
       if (value !== undefined) url.searchParams.set(name, value);
     }
     const headers = { authorization: `Bearer ${this.parts.clusterToken}` };
-    const client = url.protocol === 'https:' ? https : http;
+
     return new Promise((resolve, reject) => {
-      const request = client.request(url, { method, headers, signal: this.signal }, resolve);
+      const request = requestPeer(url, { method, headers, signal: this.signal }).once(
+        'response',
+        resolve,
+      );
       // The body's own failure must be heard before the broken connection that it causes.
       async function* watched() {
         try {

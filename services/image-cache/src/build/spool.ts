@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { mibOf, OffshootError, randomId } from '@offshoot/contracts';
 import { whileRoom } from '@offshoot/oci';
+import { isDiskFull } from '../disk-full';
 
 /** Scratch files, within one bound. Their names are ours, never an archive's. */
 export class Spool {
@@ -29,7 +30,7 @@ export class Spool {
       await pipeline(bytes, createWriteStream(path), { signal: this.signal });
       return path;
     } catch (cause) {
-      if ((cause as NodeJS.ErrnoException).code !== 'ENOSPC') throw cause;
+      if (cause instanceof OffshootError || !isDiskFull(cause)) throw cause;
       throw new OffshootError('no_space', "image-cache's disk is full", { cause });
     }
   }

@@ -4,6 +4,7 @@ import { contentKey, loadAssets, type BlobFile } from '@offshoot/assets';
 import { describeFile, type Origin } from '@offshoot/blob-cache';
 import {
   blobRef,
+  noSuch,
   OffshootError,
   type BlobRef,
   type BuiltInImage,
@@ -87,7 +88,7 @@ export class BuiltIn {
   /** Sees that a recipe's layers are in the object store. `made` says that they were not. */
   async obtain(name: string, progress: Progress): Promise<BuiltInImage & { made: boolean }> {
     const recipe = this.recipeOf(name);
-    if (!recipe) throw new OffshootError('not_found', `there is no recipe ${JSON.stringify(name)}`);
+    if (!recipe) throw noSuch('recipe', name);
     const { signal } = progress;
     const work = async () => {
       const found = await patiently(signal, () => this.look(recipe));

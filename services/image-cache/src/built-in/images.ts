@@ -22,7 +22,11 @@ export function imageOfBase({ dir, blobs }: Assets['baseImage']): Image {
   const { sizeBytes, config } = readImageDir(dir);
   return {
     layers: blobs.map(refOf),
-    ...{ diskBytes: sizeBytes, defaults: config, warmUp: BASE_WARM_UP, start: null, ready: null },
+    diskBytes: sizeBytes,
+    defaults: config,
+    warmUp: BASE_WARM_UP,
+    start: null,
+    ready: null,
     config: { entrypoint: null, cmd: null, shell: null, labels: {}, ports: [], onBuild: [] },
   };
 }

@@ -1,19 +1,17 @@
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 
 /** Raise it whenever the same tars would give a different filesystem. Old results are then unused. */
 const CONVERTER_VERSION = 1;
-
-const sha256 = (text: string) => createHash('sha256').update(text).digest('hex');
 
 /** The OCI chain id of each prefix of an image's layers. */
 export function chainIds(diffIds: string[]): string[] {
   let chain = '';
   return diffIds.map(
-    (diffId) => (chain = chain ? `sha256:${sha256(`${chain} ${diffId}`)}` : diffId),
+    (diffId) => (chain = chain ? `sha256:${hash('sha256', `${chain} ${diffId}`)}` : diffId),
   );
 }
 
 /** Its record lists the whole stack, as a layer fits only the blobs that it was made on. */
 export function recordKey(project: string, chainId: string, diskBytes: number): string {
-  return `conversions/v${CONVERTER_VERSION}/${sha256(project)}/${diskBytes}/${chainId.replace(':', '-')}`;
+  return `conversions/v${CONVERTER_VERSION}/${hash('sha256', project)}/${diskBytes}/${chainId.replace(':', '-')}`;
 }

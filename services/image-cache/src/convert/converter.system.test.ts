@@ -70,7 +70,11 @@ async function start(concurrency?: number, starvedMs = 3_600_000) {
     });
   return {
     converter,
-    ...{ store, cache, retain, keep, suspects },
+    store,
+    cache,
+    retain,
+    keep,
+    suspects,
     processes,
     stored: () => filesUnder(storeDir),
     leftovers: () => [...filesUnder(dir), ...processes().filter(({ isBlockd }) => !isBlockd)],

@@ -2,10 +2,11 @@ import { mkdir, mkdtemp, rm } from 'node:fs/promises';
 import { availableParallelism } from 'node:os';
 import { join, resolve } from 'node:path';
 import { BlockdError } from '@offshoot/block-client';
-import { OffshootError, type BlobRef } from '@offshoot/contracts';
+import { MIB, OffshootError, type BlobRef } from '@offshoot/contracts';
 import { Slots } from '@offshoot/service';
 import type { Logger } from '@offshoot/telemetry';
 import type { Blobs } from '../blobs';
+import { isDiskFull } from '../disk-full';
 import type { LayerCache } from '../layer-cache';
 import type { Progress } from '../progress';
 import type { Turns } from '../turns';
@@ -16,7 +17,6 @@ export type { LayerSource };
 
 /** What overlaybd's own reader takes. */
 export const MAX_LAYERS = 255;
-const MIB = 1024 * 1024;
 const MIN_DISK_BYTES = 16 * MIB;
 const MAX_DISK_BYTES = 1024 * 1024 * MIB;
 const STARVED_MS = 1000;
@@ -130,8 +130,7 @@ function check(layers: LayerSource[], diskBytes: number): void {
 
 function explain(cause: unknown): unknown {
   if (cause instanceof OffshootError) return cause;
-  const { code } = (cause ?? {}) as { code?: unknown };
-  if (code === 'ENOSPC' || code === 'EDQUOT' || code === 'no_space') {
+  if (isDiskFull(cause)) {
     return new OffshootError('no_space', "the image cache's disk is full", { cause });
   }
   if (cause instanceof BlockdError && (cause.code === 'unavailable' || cause.code === 'corrupt')) {

@@ -1,5 +1,4 @@
-import { DEFAULT_DISK_MIB } from '@offshoot/contracts';
-import { MIB } from './unpack';
+import { DEFAULT_DISK_MIB, MIB } from '@offshoot/contracts';
 
 const LARGE_DISK_MIB = 32 * 1024;
 /** Layers that would swell more than this to fill the large disk are more likely a bomb. */

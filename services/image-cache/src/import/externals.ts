@@ -2,7 +2,9 @@ import { createHash } from 'node:crypto';
 import type { Origin } from '@offshoot/blob-cache';
 import {
   digest,
+  externalKey,
   hasCode,
+  ignoring,
   OffshootError,
   registryAuth,
   type BlobRef,
@@ -30,8 +32,6 @@ const externalRecord = z.object({
   repositories: z.array(z.object({ name: z.string(), auth: z.string().nullable() })),
 });
 type ExternalRecord = z.infer<typeof externalRecord>;
-
-const keyOf = (blob: BlobRef) => `externals/${blob.digest.replace(':', '/')}.json`;
 
 /**
  * A range cannot be checked against a digest, so a registry's blob gets a name of its own for each
@@ -78,12 +78,10 @@ export class Externals {
   async add(project: string, place: Place, remote: RemoteBlob): Promise<BlobRef> {
     const { registry, repository, auth } = place;
     const blob = nameOf(project, registry, remote);
-    const key = keyOf(blob);
+    const key = externalKey(blob.digest);
     await this.turns.run(key, async () => {
       // A pull mends a damaged record.
-      const old = await this.load(key).catch((error: unknown) => {
-        if (!hasCode(error, 'corrupt')) throw error;
-      });
+      const old = await this.load(key).catch(ignoring('corrupt'));
       const others = old?.repositories.filter(({ name }) => name !== repository) ?? [];
       const record: ExternalRecord = {
         version: 1,
@@ -112,7 +110,7 @@ export class Externals {
   }
 
   private async recordOf(blob: BlobRef): Promise<ExternalRecord | undefined> {
-    const key = keyOf(blob);
+    const key = externalKey(blob.digest);
     // In turn, so that an old record cannot be cached after a new one is.
     return (
       this.records.get(key) ??
@@ -163,7 +161,7 @@ export class Externals {
       }
     }
     // Another replica may have stored a newer login.
-    this.records.delete(keyOf(blob));
+    this.records.delete(externalKey(blob.digest));
     throw new OffshootError(
       refusal?.code ?? 'not_found',
       `an overlaybd image can no longer be read, and must be pulled again: ${refusal?.message}`,

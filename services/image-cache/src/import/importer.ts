@@ -2,6 +2,7 @@ import { mkdir, rm } from 'node:fs/promises';
 import {
   DEFAULT_DISK_MIB,
   hasCode,
+  MIB,
   OffshootError,
   type Image,
   type RegistryAuths,
@@ -10,6 +11,7 @@ import type { Layer } from '@offshoot/oci';
 import type { Logger } from '@offshoot/telemetry';
 import { LRUCache } from 'lru-cache';
 import type { Converter, LayerSource } from '../convert';
+import { isDiskFull } from '../disk-full';
 import type { Progress } from '../progress';
 import type { Turns } from '../turns';
 import type { Uploads } from '../uploads';
@@ -18,14 +20,14 @@ import { Downloads, Spools } from './downloads';
 import { settingsOf } from './image-settings';
 import {
   adoptOverlaybd,
-  overlaybdLayers,
   ordinary,
+  overlaybdLayers,
   UnmarkedOverlaybd,
   type OverlaybdParts,
 } from './overlaybd';
 import { Registries, type RegistriesOptions } from './registry';
 import { Sources, type Source } from './sources';
-import { MIB, unpack } from './unpack';
+import { unpack } from './unpack';
 
 const DOWNLOAD_AHEAD_BYTES = 4096 * MIB;
 /** A tar's headers, and what later layers delete, take no room on the disk. */
@@ -200,8 +202,7 @@ export class Importer {
 }
 
 function explain(error: unknown): unknown {
-  const { code } = error as NodeJS.ErrnoException;
-  if (code !== 'ENOSPC' && code !== 'EDQUOT') return error;
+  if (error instanceof OffshootError || !isDiskFull(error)) return error;
   return new OffshootError('no_space', 'image-cache has no space left to import this image', {
     cause: error,
   });

@@ -1,8 +1,8 @@
 import { EventEmitter, once } from 'node:events';
 import type { FileHandle } from 'node:fs/promises';
 import { openScratchFile, readSpan, whileRoom, type Bytes } from '@offshoot/oci';
+import { gathered } from '../gathered';
 
-/** Each write waits for a thread, so a socket's small pieces are written together. */
 const WRITE_BYTES = 512 * 1024;
 
 /** A download into a file with no name, which can be read while it grows. */
@@ -54,18 +54,11 @@ export class Spool {
 
   private async fill(dir: string, download: (signal: AbortSignal) => Bytes): Promise<void> {
     const file = (this.file = await openScratchFile(dir));
-    let pieces: Uint8Array[] = [];
-    let heldBytes = 0;
-    const flush = async () => {
-      await file.writeFile(Buffer.concat(pieces));
-      this.writtenBytes += heldBytes;
-      [pieces, heldBytes] = [[], 0];
+    const body = whileRoom(dir, download(this.controller.signal));
+    for await (const bytes of gathered(body, WRITE_BYTES)) {
+      await file.writeFile(bytes);
+      this.writtenBytes += bytes.length;
       this.events.emit('change');
-    };
-    for await (const piece of whileRoom(dir, download(this.controller.signal))) {
-      pieces.push(piece);
-      if ((heldBytes += piece.length) >= WRITE_BYTES) await flush();
     }
-    await flush();
   }
 }

@@ -1,4 +1,4 @@
-import { OffshootError } from '@offshoot/contracts';
+import { MIB, OffshootError } from '@offshoot/contracts';
 import {
   compressionOf,
   decompress,
@@ -9,8 +9,6 @@ import {
   type Bytes,
   type Layer,
 } from '@offshoot/oci';
-
-export const MIB = 2 ** 20;
 
 /** A layer's plain bytes. They end with an error unless its size, digest and diffId are all right. */
 export async function* unpack(

@@ -191,7 +191,10 @@ export class JobTable {
   async standings(): Promise<Standing[]> {
     const all = await this.run<[string, string, string, string | null][]>(STANDINGS);
     return all.map(([id, replicaId, restarts, cancelled]) => ({
-      ...{ id, replicaId, restarts: Number(restarts), isCancelled: cancelled !== null },
+      id,
+      replicaId,
+      restarts: Number(restarts),
+      isCancelled: cancelled !== null,
     }));
   }
 

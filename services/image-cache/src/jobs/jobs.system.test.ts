@@ -15,35 +15,30 @@ import { MAX_LOG_BYTES } from './transcript';
 const servers = useTestReplicas({ beforeAll, afterAll, afterEach });
 const MIB = 2 ** 20;
 const fakeImage = (diskMib = 8192) => ({
-  ...{
-    layers: [],
-    diskBytes: diskMib * MIB,
-    defaults: { env: {} },
-    warmUp: [],
-    start: null,
-    ready: null,
-  },
+  layers: [],
+  diskBytes: diskMib * MIB,
+  defaults: { env: {} },
+  warmUp: [],
+  start: null,
+  ready: null,
   config: { entrypoint: null, cmd: null, shell: null, labels: {}, ports: [], onBuild: [] },
 });
 const templateOf = (name) => ({
-  ...{
-    id: `id of ${name}`,
-    name,
-    kind: 'image',
-    vcpus: null,
-    memoryMib: null,
-    diskMib: 8192,
-    source: name,
-  },
-  ...{
-    sizeBytes: 0,
-    labels: {},
-    ports: [],
-    sandboxId: null,
-    nodeId: null,
-    durability: null,
-    createdAt: null,
-  },
+  id: `id of ${name}`,
+  name,
+  kind: 'image',
+  vcpus: null,
+  memoryMib: null,
+  diskMib: 8192,
+  source: name,
+
+  sizeBytes: 0,
+  labels: {},
+  ports: [],
+  sandboxId: null,
+  nodeId: null,
+  durability: null,
+  createdAt: null,
 });
 const hang = ({ signal }) => untilAborted(new Promise(() => undefined), signal);
 
@@ -69,7 +64,11 @@ async function replica(id, { clusterToken = 'token', leaseMs = undefined } = {})
   const { bus, log } = parts;
   const fakeBus = { call: async ({ name }, request) => calls[name.split('.')[1]](request) };
   const work = new TemplateWork({
-    ...{ importer, builder, uploads: fakeUploads, cluster: new Cluster(fakeBus, 1), log },
+    importer,
+    builder,
+    uploads: fakeUploads,
+    cluster: new Cluster(fakeBus, 1),
+    log,
     builtIn: { hasRecipe: () => false, obtain: () => Promise.reject(new Error('no recipes')) },
     retention: { during: (watcher, work) => work(watcher) },
   });

@@ -4,6 +4,7 @@ import {
   derivedId,
   hasCode,
   imageCacheCalls,
+  noSuch,
   OffshootError,
   type Caller,
   type Job,
@@ -159,7 +160,7 @@ export class Jobs {
     const read = () => this.table.read(id);
     const record = (await read()) ?? (await this.adoptOlder().then(read));
     if (record?.project === project) return record;
-    throw new OffshootError('not_found', `there is no job ${JSON.stringify(id)}`);
+    throw noSuch('job', id);
   }
 
   /** Null if it has no runner, or gets another meanwhile: a dead one would leave us waiting. */

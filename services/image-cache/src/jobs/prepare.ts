@@ -12,7 +12,7 @@ import {
 import { parseReference } from '@offshoot/oci';
 import type { Logger } from '@offshoot/telemetry';
 import type { Importer } from '../import';
-import type { Progress, Task } from '../progress';
+import { showBoot, type Progress, type Task } from '../progress';
 import type { Cluster, Entry } from './cluster';
 import type { JobProgress } from './order';
 import { cut } from './transcript';
@@ -92,10 +92,8 @@ async function prepareOne(
     );
     Object.assign(report, { imported, templateId: template.id });
     if (request.boot) {
-      const task = { id: 'boot', label: 'boot', doneBytes: 0, totalBytes: null };
-      progress.task({ ...task, state: 'running' });
-      report.booted = await steps.boot(project, bootableOf(image, request, sizes), progress);
-      progress.task({ ...task, state: report.booted ? 'done' : 'cached' });
+      const bootable = bootableOf(image, request, sizes);
+      report.booted = await showBoot(progress, () => steps.boot(project, bootable, progress));
     }
   } catch (thrown) {
     const { signal } = progress;

@@ -1,10 +1,11 @@
 import {
   bootableOf,
-  type Bootable,
   buildContexts,
   hasCode,
   nameOfUpload,
   OffshootError,
+  withoutTag,
+  type Bootable,
   type Image,
   type ParsedRequestOf,
   type RegistryAuths,
@@ -15,8 +16,8 @@ import { Slots } from '@offshoot/service';
 import type { Logger } from '@offshoot/telemetry';
 import type { Builder } from '../build';
 import type { BuiltIn } from '../built-in';
-import type { Importer, ImageSource } from '../import';
-import type { Progress } from '../progress';
+import type { ImageSource, Importer } from '../import';
+import { showBoot, type Progress } from '../progress';
 import type { Retention } from '../retention';
 import type { Uploads } from '../uploads';
 import type { Cluster, Entry } from './cluster';
@@ -56,7 +57,7 @@ function namesOf({ kind, request }: Exclude<Order, { kind: 'prepare' }>): string
     return [name ?? (upload === undefined ? originOf(request).source : nameOfUpload(upload))];
   }
   const { name, tags } = request;
-  return [...new Set([name, ...tags.map((tag) => `${name.split(':')[0]}:${tag}`)])];
+  return [...new Set([name, ...tags.map((tag) => `${withoutTag(name)}:${tag}`)])];
 }
 
 function uploadsOf({ kind, request }: Exclude<Order, { kind: 'prepare' }>): string[] {
@@ -178,14 +179,11 @@ export class TemplateWork implements Work {
     // Even with no boot, sizes that could never start are refused now.
     bootableOf(image, sizes);
     if (kind === 'build' || request.boot || (request.start ?? request.ready) !== undefined) {
-      const task = { id: 'boot', label: 'boot', doneBytes: 0, totalBytes: null };
-      progress.task({ ...task, state: 'running' });
-      const booted = await this.boot(project, bootableOf(image, sizes), progress).catch(
+      await showBoot(progress, () => this.boot(project, bootableOf(image, sizes), progress)).catch(
         (error: unknown) => {
           throw made.start && request.start === undefined ? blameEntrypoint(error) : error;
         },
       );
-      progress.task({ ...task, state: booted ? 'done' : 'cached' });
     }
     const source = kind === 'pull' ? originOf(request).source : 'build';
     const names = namesOf(order);

@@ -3,8 +3,7 @@ import { appendFile, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { OffshootError } from '@offshoot/contracts';
 import { syncPath } from '@offshoot/durable-fs';
-
-const WRITE_BYTES = 2 ** 20;
+import { isDiskFull } from '../disk-full';
 
 /** A file that is still arriving. It holds no descriptor, since its sender may never come back. */
 export class Arrival {
@@ -30,8 +29,8 @@ export class Arrival {
   /** After a failure the file is of no use. */
   async append(bytes: Uint8Array): Promise<void> {
     this.lastWriteMs = Date.now();
-    await appendFile(this.path, bytes, { mode: 0o600 }).catch((cause: NodeJS.ErrnoException) => {
-      if (cause.code !== 'ENOSPC' && cause.code !== 'EDQUOT') throw cause;
+    await appendFile(this.path, bytes, { mode: 0o600 }).catch((cause: unknown) => {
+      if (!isDiskFull(cause)) throw cause;
       throw new OffshootError('no_space', "image-cache's disk has no room for this upload", {
         cause,
       });
@@ -56,19 +55,4 @@ export class Arrival {
   remove(): Promise<void> {
     return rm(this.path, { force: true });
   }
-}
-
-/** Joins a socket's small pieces, so that each write is worth opening the file for. */
-export async function* gathered(
-  body: AsyncIterable<Uint8Array> | Uint8Array[],
-): AsyncGenerator<Buffer> {
-  let pieces: Uint8Array[] = [];
-  let bytes = 0;
-  for await (const piece of body) {
-    pieces.push(piece);
-    if ((bytes += piece.length) < WRITE_BYTES) continue;
-    yield Buffer.concat(pieces);
-    [pieces, bytes] = [[], 0];
-  }
-  if (bytes > 0) yield Buffer.concat(pieces);
 }

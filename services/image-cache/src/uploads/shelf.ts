@@ -5,8 +5,9 @@ import { makeDirDurably } from '@offshoot/durable-fs';
 import type { ObjectStore } from '@offshoot/object-store';
 import { KeyedQueue } from '@offshoot/service';
 import type { Logger } from '@offshoot/telemetry';
+import { gathered } from '../gathered';
 import { patiently } from '../patience';
-import { Arrival, gathered } from './arrival';
+import { Arrival } from './arrival';
 import type { Removed, UploadLedger } from './ledger';
 
 const OBJECTS = 'uploads/v1';

@@ -1,5 +1,4 @@
-import { createReadStream, existsSync } from 'node:fs';
-import { mkdir, readdir, readFile, rm } from 'node:fs/promises';
+import { mkdir, readFile, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Bus } from '@offshoot/bus';
 import {
@@ -12,11 +11,13 @@ import {
 } from '@offshoot/contracts';
 import type { Redis } from '@offshoot/redis';
 import { KeyedQueue } from '@offshoot/service';
+import { gathered } from '../gathered';
 import { patiently } from '../patience';
 import type { Replicas } from '../replicas';
-import { Arrival, gathered } from './arrival';
+import { Arrival } from './arrival';
 import { MIN_CHARGE_BYTES, PIN_MS, SPENT_KEPT_MS, UploadLedger } from './ledger';
-import { absent, parseName, Shelf, type ShelfParts } from './shelf';
+import { adoptOlderUploads } from './older-uploads';
+import { absent, Shelf, type ShelfParts } from './shelf';
 
 export const DEFAULT_UPLOADS_MIB = 64 * 1024;
 /** An upload that has had no bytes for this long is given up. */
@@ -78,11 +79,10 @@ export class Uploads {
     await uploads.shelf.load();
     await rm(uploads.arrivalsDir, { recursive: true, force: true });
     await mkdir(uploads.arrivalsDir, { mode: 0o700 });
-    uploads.adoption = uploads
-      .adoptOlder(join(parts.dir, 'v1'))
-      .catch((err: unknown) =>
+    uploads.adoption = adoptOlderUploads(join(parts.dir, 'v1'), uploads, parts.stopped).catch(
+      (err: unknown) =>
         parts.log.warn({ err }, "an earlier release's uploads wait for the next start"),
-      );
+    );
     return uploads;
   }
 
@@ -237,24 +237,6 @@ export class Uploads {
 
   removeOrphans(): Promise<void> {
     return this.shelf.removeOrphans();
-  }
-
-  /** Earlier releases kept whole uploads in this folder, and nowhere else. */
-  private async adoptOlder(dir: string): Promise<void> {
-    if (!existsSync(dir)) return;
-    for (const name of await readdir(dir)) {
-      const { project, digest } = parseName(name);
-      const path = join(dir, name);
-      const body = { [Symbol.asyncIterator]: () => createReadStream(path)[Symbol.asyncIterator]() };
-      await patiently(this.parts.stopped, () => this.receive(project, digest, body)).catch(
-        (error: unknown) => {
-          // Such a file would be refused now, and its sender is asked for it again.
-          if (!hasCode(error, 'invalid_request', 'too_large', 'limit_exceeded')) throw error;
-        },
-      );
-      await rm(path);
-    }
-    await rm(dir, { recursive: true });
   }
 
   private async isWhole(project: string, { digest, sizeBytes }: Piece): Promise<boolean> {

@@ -2,6 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { hasCode, OffshootError, randomId, type Caller, type Group } from '@offshoot/contracts';
 import pLimit from 'p-limit';
 import { launch } from '../births';
+import { deadlineAfter } from '../deadline';
 import type { Node } from '../nodes';
 import type { OpenFork } from '../open-forks';
 import type { Parts } from '../parts';
@@ -11,7 +12,6 @@ import type { GroupRecord } from './groups';
 import type { Claim } from './line';
 import { memberIds, seedOf, startOf, withMembers } from './members';
 import { planOf, type Plan, type Request } from './plan';
-import { deadlineAfter } from './tend';
 
 const POLL_MS = 50;
 const STARTS_AT_ONCE = 100;

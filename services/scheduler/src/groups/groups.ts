@@ -1,5 +1,6 @@
 import {
   groupSummary,
+  noSuch,
   OffshootError,
   vmHostCalls,
   vmmIdentity,
@@ -21,7 +22,8 @@ const groupRecord = z.object({
   /** What each member starts from, and starts over from. */
   from: vmHostCalls.start.request.shape.from,
   needs: z.object({
-    ...{ memoryMib: z.number(), warmKey: z.string().nullable() },
+    memoryMib: z.number(),
+    warmKey: z.string().nullable(),
     vmm: vmmIdentity.optional(),
   }),
   env: z.record(z.string(), z.string()),
@@ -60,7 +62,7 @@ export class Groups {
   async get(project: string, id: string): Promise<GroupRecord> {
     const record = await this.find(id);
     if (record?.group.project === project) return record;
-    throw new OffshootError('not_found', `there is no group ${JSON.stringify(id)}`);
+    throw noSuch('group', id);
   }
 
   async requireBudget(id: string): Promise<void> {
@@ -89,7 +91,7 @@ export class Groups {
   async change(id: string, amend: (record: GroupRecord) => GroupRecord): Promise<GroupRecord> {
     for (;;) {
       const found = await this.read(id);
-      if (!found) throw new OffshootError('not_found', `there is no group ${JSON.stringify(id)}`);
+      if (!found) throw noSuch('group', id);
       const next = amend(found.record);
       if (next === found.record) return next;
       const input = { key: keys.group(id), commands: this.writing(next) };

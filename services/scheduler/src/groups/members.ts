@@ -8,12 +8,13 @@ import {
   type Sandbox,
 } from '@offshoot/contracts';
 import { counter, inSpan } from '@offshoot/telemetry';
+import type { Change } from '../change';
 import { wantsReplacement } from '../indexes';
 import { NO_SNAPSHOTS } from '../lineage';
 import type { Parts } from '../parts';
 import type { Ticket } from '../queue';
 import { epochAfter } from '../rebuild';
-import type { Change, SandboxRecord } from '../record';
+import type { SandboxRecord } from '../record';
 import { childIds } from '../undo-fork';
 import type { GroupRecord } from './groups';
 
@@ -31,8 +32,10 @@ export function seedOf({ seed }: GroupSummary, index: number): number {
 export function startOf({ group, from, needs, env, seeded }: GroupRecord, index: number) {
   const seed = String(seedOf(group, index));
   const own = {
-    ...{ OFFSHOOT_GROUP_ID: group.id, OFFSHOOT_GROUP_SIZE: String(group.count) },
-    ...{ OFFSHOOT_MEMBER_INDEX: String(index), OFFSHOOT_MEMBER_SEED: seed },
+    OFFSHOOT_GROUP_ID: group.id,
+    OFFSHOOT_GROUP_SIZE: String(group.count),
+    OFFSHOOT_MEMBER_INDEX: String(index),
+    OFFSHOOT_MEMBER_SEED: seed,
     ...(seeded && { OFFSHOOT_SEED: seed }),
   };
   return { from, needs, clone: { env: { ...env, ...own } } };
@@ -68,7 +71,8 @@ export async function replace(parts: Parts, record: SandboxRecord, ticket: Ticke
     snapshots: NO_SNAPSHOTS,
   };
   const intent = (before: SandboxRecord): Change => ({
-    ...{ state: 'resuming', epoch: epochAfter(before) },
+    state: 'resuming',
+    epoch: epochAfter(before),
     notes: { resuming, checkpointing: null },
   });
   const start = { ...startOf(group, place.index), ticket, intent };

@@ -61,30 +61,53 @@ export async function planOf(
   if (volumes.length > 0) await parts.records.whole();
   const { sizes, needs, from } = await originOf(parts, source, request);
   const shared = {
-    ...{ project, template: parent?.template ?? template, parentId: parent?.id ?? null },
+    project,
+    template: parent?.template ?? template,
+    parentId: parent?.id ?? null,
     labels: request.labels ?? parent?.labels ?? {},
   };
   const birth: Plan['birth'] = {
-    ...{ ...shared, ...sizes, volumes, parentStep: request.step ?? parent?.step ?? null },
+    ...shared,
+    ...sizes,
+    volumes,
+    parentStep: request.step ?? parent?.step ?? null,
     ...amended(parent ?? { ...UNCONFINED, secrets: [...new Set(secrets)] }, request),
-    ...{ timeoutMs: null, onTimeout: 'pause', onLost: 'keep', checkpointEveryMs: null },
-    ...{ autoResume: false, diskOnlyOnTimeout: false },
+    timeoutMs: null,
+    onTimeout: 'pause',
+    onLost: 'keep',
+    checkpointEveryMs: null,
+    autoResume: false,
+    diskOnlyOnTimeout: false,
     ingress: { ...(parent?.ingress ?? USUAL_INGRESS), public: false },
     history: historyOf(request.history, parent?.history ?? null),
   };
   const group: GroupRecord['group'] = {
-    ...{ ...shared, id, state: 'running', count, replace, budgetUsd, deadline: null, cause: null },
-    ...{ seed: request.seed ?? randomInt(MAX_SEED + 1), createdAt: new Date().toISOString() },
+    ...shared,
+    id,
+    state: 'running',
+    count,
+    replace,
+    budgetUsd,
+    deadline: null,
+    cause: null,
+    seed: request.seed ?? randomInt(MAX_SEED + 1),
+    createdAt: new Date().toISOString(),
   };
   const record: GroupRecord = {
-    ...{ version: 1, group, from, env, seeded: request.seed !== undefined },
+    version: 1,
+    group,
+    from,
+    env,
+    seeded: request.seed !== undefined,
     // With no origin, so that members spread over the nodes.
     needs: {
       memoryMib: needs.memoryMib,
       warmKey: needs.warmKey,
       vmm: 'vmm' in needs ? needs.vmm : undefined,
     },
-    ...{ ownTemplate: parent ? template : null, stoppedAtUsd: null, operationId: null },
+    ownTemplate: parent ? template : null,
+    stoppedAtUsd: null,
+    operationId: null,
   };
   return { record, birth };
 }

@@ -6,7 +6,9 @@ import {
   type GroupSummary,
   type ParsedRequestOf,
 } from '@offshoot/contracts';
+import { allEnded } from '@offshoot/service';
 import pLimit from 'p-limit';
+import { deadlineAfter } from '../deadline';
 import { deleteRecord } from '../deletion';
 import { park } from '../parking';
 import type { Parts } from '../parts';
@@ -15,9 +17,6 @@ import type { GroupRecord } from './groups';
 import { memberIds } from './members';
 
 const AT_ONCE = 32;
-
-export const deadlineAfter = (timeoutMs: number | null) =>
-  timeoutMs === null ? null : new Date(Date.now() + timeoutMs).toISOString();
 
 const isEnding = ({ state }: GroupSummary) => state === 'deleting' || state === 'deleted';
 const isOverdue = ({ deadline }: GroupSummary) => !!deadline && Date.parse(deadline) <= Date.now();
@@ -34,11 +33,8 @@ export function requireThere({ id, state, cause }: GroupSummary): void {
 
 /** One failure does not keep `work` from the other members. */
 async function forEachMember(group: GroupSummary, work: (id: string) => Promise<unknown>) {
-  const failures: unknown[] = [];
-  await pLimit(AT_ONCE).map(memberIds(group), (id) =>
-    work(id).catch((error: unknown) => failures.push(error)),
-  );
-  if (failures.length > 0) throw failures[0];
+  const limit = pLimit(AT_ONCE);
+  await allEnded(memberIds(group).map((id) => limit(work, id)));
 }
 
 /** Safe to repeat, and for replicas to do at once. */

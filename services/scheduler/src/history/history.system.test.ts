@@ -130,9 +130,21 @@ test('a long history comes in pages that fit a message, and forgets its oldest s
   const { id } = await create({ history: true });
   const stdout = '"'.repeat(32 * 1024);
   const command = {
-    ...{ commandId: 'c', argv: null, script: 'x', clipped: false, user: null, cwd: null },
-    ...{ outcome: 'exited', exitCode: 0, signal: null, durationMs: 1, truncated: false },
-    ...{ stdout, stderr: stdout, stdoutBytes: 0, stderrBytes: 0 },
+    commandId: 'c',
+    argv: null,
+    script: 'x',
+    clipped: false,
+    user: null,
+    cwd: null,
+    outcome: 'exited',
+    exitCode: 0,
+    signal: null,
+    durationMs: 1,
+    truncated: false,
+    stdout,
+    stderr: stdout,
+    stdoutBytes: 0,
+    stderrBytes: 0,
   };
   for (let step = 1; step <= 8; step++) await add(id, { command });
   const first = await sim.call('history.export', { id });

@@ -27,7 +27,10 @@ async function left(rig: Rig): Promise<string[]> {
 }
 const register = (rig: Rig, name: string, layers: BlobRef[]) =>
   rig.call(calls.register, {
-    ...{ project: 'default', names: [name], source: 'test', sizes: {} },
+    project: 'default',
+    names: [name],
+    source: 'test',
+    sizes: {},
     image: fakeImage({ layers }),
   });
 const retain = (rig: Rig, text: string, forMs = 0) =>
@@ -44,7 +47,9 @@ async function settleBoot(rig: Rig, name: string, image: string[]): Promise<{ ke
   await put(rig, `${name} memory`, `${name} pack`);
   const [disk, memory] = [image.map(blobOf).map(layerOf), [layerOf(blobOf(`${name} memory`))]];
   const boot = {
-    ...{ version: 1, manifest: fakeManifest({ id: name, disk, memory }), deviceState: '' },
+    version: 1,
+    manifest: fakeManifest({ id: name, disk, memory }),
+    deviceState: '',
     imageTop: disk.at(-1)?.digest,
     startup: { pack: { blob: blobOf(`${name} pack`), ranges: [] }, memory: [] },
   };
@@ -69,7 +74,9 @@ test('every kind of root keeps its blobs, and the rest go after the grace period
   expect((await rig.collect()).lastRound).toMatchObject({ condemned: garbage });
   rig.pass(GRACE_MS);
   expect(await rig.collect()).toMatchObject({
-    ...{ snapshots: { stored: 1, pending: 1 }, images: 1, blocked: [] },
+    snapshots: { stored: 1, pending: 1 },
+    images: 1,
+    blocked: [],
     lastRound: { deleted: garbage, condemned: { count: 0 }, blobs: { count: 8 } },
   });
 

@@ -1,5 +1,5 @@
 import type { OwnerHandlers } from '@offshoot/bus';
-import { artifact, OffshootError, snapshotStoreCalls as calls, token } from '@offshoot/contracts';
+import { artifact, noSuch, snapshotStoreCalls as calls, token } from '@offshoot/contracts';
 import type { z } from 'zod';
 import type { Parts } from '../parts';
 import { Shelf } from './shelf';
@@ -9,7 +9,8 @@ const storedArtifact = artifact.extend({ project: token });
 
 export const artifactShelf = (parts: Parts) =>
   new Shelf<z.infer<typeof storedArtifact>>(parts, {
-    ...{ folder: 'artifacts', schema: storedArtifact },
+    folder: 'artifacts',
+    schema: storedArtifact,
     nameOf: ({ id }) => id,
     placeOf: ({ createdAt, id }) => `${createdAt} ${id}`,
     blobsOf: ({ sha256, sizeBytes }) =>
@@ -34,7 +35,7 @@ export function serveArtifacts(parts: Parts) {
     async 'artifact.delete'({ id }, { project }) {
       const found = await shelf.remove(project, id);
       if (found) return artifact.parse(found);
-      throw new OffshootError('not_found', `there is no artifact ${JSON.stringify(id)}`);
+      throw noSuch('artifact', id);
     },
   } satisfies Partial<OwnerHandlers<'snapshot-store'>>;
 }

@@ -1,5 +1,7 @@
 import {
   imageCacheCalls,
+  layerOf,
+  noSuch,
   OffshootError,
   snapshotStoreCalls as calls,
   storedVolume,
@@ -10,7 +12,8 @@ import { Shelf } from './shelf';
 
 export const volumeShelf = (parts: Parts) =>
   new Shelf<StoredVolume>(parts, {
-    ...{ folder: 'volumes', schema: storedVolume },
+    folder: 'volumes',
+    schema: storedVolume,
     nameOf: ({ name }) => name,
     placeOf: ({ name }) => name,
     blobsOf: ({ layers }) =>
@@ -19,7 +22,7 @@ export const volumeShelf = (parts: Parts) =>
 
 function required(found: StoredVolume | undefined, name: string): StoredVolume {
   if (found) return found;
-  throw new OffshootError('not_found', `there is no volume ${JSON.stringify(name)}`);
+  throw noSuch('volume', name);
 }
 
 /** Keeps volumes. Who may write to one is the scheduler's affair. */
@@ -28,12 +31,7 @@ export function serveVolumes(parts: Parts): void {
   const shelf = volumeShelf(parts);
 
   async function blank(project: string, sizeBytes: number) {
-    const blobs = await bus.call(imageCacheCalls.blank, { project, sizeBytes });
-    return blobs.map(({ digest, sizeBytes }) => ({
-      id: digest.slice(-40),
-      fileBytes: sizeBytes,
-      digest,
-    }));
+    return (await bus.call(imageCacheCalls.blank, { project, sizeBytes })).map(layerOf);
   }
 
   bus.serve(calls.addVolume, ({ layers, ...volume }) =>
@@ -42,8 +40,11 @@ export function serveVolumes(parts: Parts): void {
       if (found)
         throw new OffshootError('already_exists', `there is a volume ${volume.name} already`);
       return {
-        ...{ ...volume, layers: layers ?? (await blank(volume.project, volume.sizeBytes)) },
-        ...{ generation: layers ? 1 : 0, saved: null, createdAt: new Date().toISOString() },
+        ...volume,
+        layers: layers ?? (await blank(volume.project, volume.sizeBytes)),
+        generation: layers ? 1 : 0,
+        saved: null,
+        createdAt: new Date().toISOString(),
       };
     }),
   );
@@ -61,7 +62,7 @@ export function serveVolumes(parts: Parts): void {
     }));
     return { volumes, next };
   });
-  bus.serve(calls.saveVolume, async ({ project, volume, stamp }) => {
+  bus.serveAction(calls.saveVolume, async ({ project, volume, stamp }) => {
     await shelf.change(project, volume.name, (found) => {
       const own = found?.saved?.sandboxId === stamp.sandboxId ? found.saved : undefined;
       if (found?.id !== volume.id || (!own && found.generation !== volume.generation)) {
@@ -74,6 +75,5 @@ export function serveVolumes(parts: Parts): void {
       if (isEarlier) return found;
       return { ...found, layers: volume.layers, generation: volume.generation + 1, saved: stamp };
     });
-    return {};
   });
 }

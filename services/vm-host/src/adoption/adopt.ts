@@ -1,9 +1,10 @@
 import type { ListedExport } from '@offshoot/block-client';
 import type { Lease } from '@offshoot/contracts';
 import { reclaimVms, type VmmDriver } from '@offshoot/vmm';
-import { Machine, type Host } from '../machine/machine';
+import type { Host } from '../machine/host';
 import type { Tenant } from '../roster';
 import type { Snapshots } from '../storage/snapshots';
+import { adoptMachine } from './adopt-machine';
 import type { TenantFiles, TenantRecord } from './tenant-files';
 
 export interface Heir {
@@ -38,7 +39,7 @@ async function adoptOne(heir: Heir, record: TenantRecord, exports: Map<string, L
   const vm = await driver.adopt({ id: jailId, pid, shape: spec.shape, memory: mapped });
   const { confines, sequence, agentProtocol } = record;
   const legacy = { spec, vm, vmm, disk, mapped, memory, volumes, confines, agentProtocol };
-  const machine = await Machine.adopt(host, legacy);
+  const machine = await adoptMachine(host, legacy);
   machine.confinement.broker(sandboxId, confines);
   return { sandboxId, epoch, project, sequence, machine };
 }

@@ -35,7 +35,9 @@ export async function openDaemons(
   const blockd = inherited ?? (await Blockd.startLingering(options));
   const warden = await Warden.open({ binary, runDir, lingerMs, timeoutScale });
   return {
-    ...{ blockd, warden, obstacle },
+    blockd,
+    warden,
+    obstacle,
     async stop() {
       await blockd.stop();
       await clearNode(binary, runDir);

@@ -29,8 +29,15 @@ const tenantFile = z.object({
   /** What the guest was started from. */
   spec: snapshotManifest
     .pick({
-      ...{ shape: true, diskBytes: true, disk: true, memory: true, volumes: true },
-      ...{ defaults: true, kernel: true, parentId: true, bootKey: true },
+      shape: true,
+      diskBytes: true,
+      disk: true,
+      memory: true,
+      volumes: true,
+      defaults: true,
+      kernel: true,
+      parentId: true,
+      bootKey: true,
     } as const)
     .extend({ fromTemplate: z.boolean() }),
   /** The memory stack that its next capture builds on. */
@@ -85,12 +92,17 @@ export class TenantFiles {
     const { machine, ...tenant } = whole;
     const { vm, vmm, exportIds, spec, agentProtocol, confinement } = machine;
     const file = {
-      ...{ version: 1, ...tenant, pid: vm.pid, vmm, exportIds, spec, memory },
-      ...{
-        agentProtocol,
-        confines: confinement.confines,
-        hasNetwork: confinement.slot !== undefined,
-      },
+      version: 1,
+      ...tenant,
+      pid: vm.pid,
+      vmm,
+      exportIds,
+      spec,
+      memory,
+
+      agentProtocol,
+      confines: confinement.confines,
+      hasNetwork: confinement.slot !== undefined,
     };
     const text = JSON.stringify(tenantFile.parse(file));
     return writeFile(this.pathOf(whole) + suffix, text, { mode: 0o600 });

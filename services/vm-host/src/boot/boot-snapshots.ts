@@ -5,14 +5,14 @@ import type { Assets } from '@offshoot/assets';
 import type { BlobCache } from '@offshoot/blob-cache';
 import type { Bus } from '@offshoot/bus';
 import { layersOf, snapshotStoreCalls, type Bootable, type SharedBoot } from '@offshoot/contracts';
-import { untilAborted } from '@offshoot/service';
+import { InFlight, untilAborted } from '@offshoot/service';
 import { detached, inSpan, type Logger } from '@offshoot/telemetry';
 import { LRUCache } from 'lru-cache';
 import pLimit from 'p-limit';
-import { stopping } from '../failures';
-import type { Host } from '../machine/machine';
-import { sha256, unpacked, type Snapshot } from '../storage/device-state';
+import { isDamage, stopping } from '../failures';
+import type { Host } from '../machine/host';
 import { withCacheCounts } from '../storage/cache-counts';
+import { sha256, unpacked, type Snapshot } from '../storage/device-state';
 import { throttle } from '../throttle';
 import { BootClaim } from './claim';
 import type { Errands } from './errands';
@@ -62,7 +62,7 @@ export class BootSnapshots {
     max: UNPACKED_KEPT,
   });
   private readonly local = new Map<string, Local>();
-  private readonly lookups = new Map<string, Promise<void>>();
+  private readonly lookups = new InFlight<void>();
   private readonly limit = pLimit(PARALLEL_SHARES);
   private readonly booting = throttle(Math.max(2, availableParallelism()), BOOT_HOLD_MS);
   private readonly stopped = new AbortController();
@@ -80,8 +80,7 @@ export class BootSnapshots {
     try {
       return await this.withSnapshot(key, work);
     } catch (error) {
-      const damaged = (error as { code?: unknown }).code === 'corrupt';
-      if (!damaged || damagedId === undefined) throw error;
+      if (!isDamage(error) || damagedId === undefined) throw error;
       this.parts.log.warn({ err: error, key }, 'a boot snapshot is damaged, and is made anew');
       if (this.shared.get(key)?.manifest.id === damagedId) this.shared.delete(key);
       await this.obtain(key, bootable, { damagedId });
@@ -140,10 +139,7 @@ export class BootSnapshots {
     options: { damagedId?: string; unhurried?: boolean } = {},
   ): Promise<void> {
     if (this.local.has(key) || this.shared.has(key)) return;
-    const lookup =
-      this.lookups.get(key) ??
-      this.findOrBoot(key, bootable, options).finally(() => this.lookups.delete(key));
-    this.lookups.set(key, lookup);
+    const lookup = this.lookups.share(key, () => this.findOrBoot(key, bootable, options));
     await untilAborted(lookup, this.stopped.signal);
   }
 

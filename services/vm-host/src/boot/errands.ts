@@ -1,9 +1,10 @@
-import type { Bootable } from '@offshoot/contracts';
+import { layerOf, type Bootable } from '@offshoot/contracts';
 import { stopping } from '../failures';
+import type { Host } from '../machine/host';
 import { newIdentity } from '../machine/identity';
-import { Machine, type Host } from '../machine/machine';
+import { Machine } from '../machine/machine';
 import { booting, restore } from '../machine/restore';
-import { layerOf } from '../storage/layers';
+import { startMachine } from '../machine/start';
 import type { Snapshot } from '../storage/device-state';
 
 /** The identity of a guest that is no sandbox. */
@@ -22,11 +23,17 @@ export class Errands {
     const { kernel } = this.host.assets;
     const { defaults } = image;
     const spec = {
-      ...{ shape, diskBytes, defaults, kernel: kernel.version },
-      ...{ disk: image.layers.map(layerOf), memory: [], parentId: null, fromTemplate: false },
+      shape,
+      diskBytes,
+      defaults,
+      kernel: kernel.version,
+      disk: image.layers.map(layerOf),
+      memory: [],
+      parentId: null,
+      fromTemplate: false,
     };
     return this.track(() =>
-      Machine.start(this.host, spec, booting(this.host.assets), {
+      startMachine(this.host, spec, booting(this.host.assets), {
         identity: newIdentity(ERRAND.sandboxId, defaults),
       }),
     );

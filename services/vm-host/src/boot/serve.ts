@@ -1,7 +1,7 @@
-import { requireClusterToken } from '@offshoot/service';
 import { vmHostCalls, type Shape } from '@offshoot/contracts';
+import { requireClusterToken } from '@offshoot/service';
 import { serveBuilds } from '../build';
-import { explain } from '../failures';
+import { explaining } from '../failures';
 import type { Context, OpenHost } from '../open-host';
 import { BootSnapshots } from './boot-snapshots';
 import { Errands } from './errands';
@@ -26,8 +26,7 @@ export function serveImageWork(
   const trials = new Errands(host);
   const parts = { host, bus, assets, cache, publisher, errands, trials, log };
   const bootSnapshots = new BootSnapshots(parts);
-  const explained = <T>(step: string, work: Promise<T>) =>
-    work.catch(async (cause: unknown) => Promise.reject(await explain(step, cause, nodeDir)));
+  const explained = <T>(step: string, work: Promise<T>) => work.catch(explaining(step, nodeDir));
 
   bus.serve(
     vmHostCalls.prepare,
@@ -39,7 +38,11 @@ export function serveImageWork(
     nodeId,
   );
   const builds = serveBuilds({
-    ...{ bus, app, clusterToken, log, nodeId },
+    bus,
+    app,
+    clusterToken,
+    log,
+    nodeId,
     boot: (bootable) =>
       explained(
         'the boot',

@@ -1,8 +1,8 @@
 import { MEMORY_BLOCK_BYTES } from '@offshoot/block-client';
-import type { LayerRef, SharedBoot } from '@offshoot/contracts';
-import { isBlob, layerOf } from '../storage/layers';
-import type { Publisher } from '../storage/publisher';
+import { layerOf, type LayerRef, type SharedBoot } from '@offshoot/contracts';
 import { packed, type Snapshot } from '../storage/device-state';
+import { isBlob } from '../storage/layers';
+import type { Publisher } from '../storage/publisher';
 import type { Errands } from './errands';
 import { recordStartup } from './startup';
 

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { OffshootError, randomId, type CommandExit, type Image } from '@offshoot/contracts';
-import { GuestError } from '@offshoot/guest-client';
+import { isGuestError } from '@offshoot/guest-client';
 import type { Machine } from '../machine/machine';
 
 const WARM_UP_MS = 60_000;
@@ -33,9 +33,11 @@ async function start({ guest }: Machine, program: Program, waitMs: number, timeo
     const { exit } = await guest.call('command.start', { ...command, waitMs });
     return { id, exit };
   } catch (cause) {
-    const refusals = ['invalid_argument', 'not_found', 'permission_denied'];
-    if (!(cause instanceof GuestError && refusals.includes(cause.code))) throw cause;
-    throw new OffshootError('invalid_image', `the image cannot run a command: ${cause.message}`);
+    if (!isGuestError(cause, 'invalid_argument', 'not_found', 'permission_denied')) throw cause;
+    throw new OffshootError(
+      'invalid_image',
+      `the image cannot run a command: ${(cause as Error).message}`,
+    );
   }
 }
 

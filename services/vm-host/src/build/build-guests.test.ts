@@ -2,9 +2,9 @@ import { BUILD_LEASE_MS } from '@offshoot/contracts';
 import { GuestError } from '@offshoot/guest-client';
 import { pino } from 'pino';
 import { afterEach, expect, test, vi } from 'vitest';
+import { ToolFailure } from '../guest/tool';
 import { DiskErrors } from '../machine/disk-errors';
 import { BuildGuests } from './build-guests';
-import { ToolFailure } from './tool';
 
 function withFakeMachine(stats = {}) {
   const blockd: any = { stats: async () => ({ exports: [stats] }) };

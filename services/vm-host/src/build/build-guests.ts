@@ -2,8 +2,8 @@ import { BUILD_LEASE_MS, OffshootError, type Bootable } from '@offshoot/contract
 import { GuestError } from '@offshoot/guest-client';
 import type { Logger } from '@offshoot/telemetry';
 import { stopping } from '../failures';
+import { ToolFailure } from '../guest/tool';
 import type { Machine } from '../machine/machine';
-import { ToolFailure } from './tool';
 
 const MAX_MESSAGE_LENGTH = 1000;
 

@@ -1,6 +1,6 @@
 import { OffshootError, type BlobRef, type LayerRef } from '@offshoot/contracts';
+import { Tool, ToolFailure } from '../guest/tool';
 import type { Machine } from '../machine/machine';
-import { Tool, ToolFailure } from './tool';
 
 /** Mostly for writing out what the step left in the guest's cache. */
 const SETTLE_MS = 10 * 60_000;

@@ -2,8 +2,8 @@ import { pipeline } from 'node:stream/promises';
 import { buildFilesRoute, parseQuery } from '@offshoot/contracts';
 import { requireClusterToken } from '@offshoot/service';
 import type { Express } from 'express';
+import { Tool } from '../guest/tool';
 import type { BuildGuests } from './build-guests';
-import { Tool } from './tool';
 
 /** Moves tars in and out of build guests. A transfer ends when its builder closes the guest. */
 export function serveBuildFiles(app: Express, clusterToken: string, guests: BuildGuests): void {

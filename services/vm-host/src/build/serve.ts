@@ -6,15 +6,16 @@ import {
   type Call,
   type LayerRef,
 } from '@offshoot/contracts';
-import { GuestError, type GuestClient } from '@offshoot/guest-client';
+import type { GuestClient } from '@offshoot/guest-client';
 import type { Logger } from '@offshoot/telemetry';
 import type { Express } from 'express';
 import type { z } from 'zod';
+import { entryAt } from '../guest/entry-at';
+import { readOutput } from '../guest/tool';
 import type { Machine } from '../machine/machine';
 import { BuildGuests } from './build-guests';
 import { commit } from './commit';
 import { serveBuildFiles } from './file-routes';
-import { readOutput } from './tool';
 
 /** In memory, and emptied after each step, so that no layer holds it. */
 const SCRIPT_PATH = '/dev/shm/offshoot-step';
@@ -39,32 +40,16 @@ async function argvOf(guest: GuestClient, program: { argv: string[] } | { script
   return [SCRIPT_PATH];
 }
 
-async function typeOf(guest: GuestClient, path: string, follow: boolean) {
-  try {
-    return (await guest.call('file.stat', { path, follow })).entry.type;
-  } catch (error) {
-    if (error instanceof GuestError && error.code === 'not_found') return 'missing';
-    throw error;
-  }
-}
-
 /** Lets image-cache run the steps of builds on this node. `close` destroys their guests. */
 export function serveBuilds(parts: BuildParts): { close(): Promise<void> } {
   const { bus, nodeId } = parts;
   const guests = new BuildGuests((bootable) => parts.boot(bootable), parts.log);
-  const done = () => ({});
+
   const calls = builderCalls;
 
-  bus.serve(calls.open, (r) => guests.open(r.guestId, r.bootable).then(done), nodeId);
-  bus.serve(calls.close, ({ guestId }) => guests.close(guestId).then(done), nodeId);
-  bus.serve(
-    calls.renew,
-    ({ guestId }) => {
-      guests.renew(guestId);
-      return {};
-    },
-    nodeId,
-  );
+  bus.serveAction(calls.open, (r) => guests.open(r.guestId, r.bootable), nodeId);
+  bus.serveAction(calls.close, ({ guestId }) => guests.close(guestId), nodeId);
+  bus.serveAction(calls.renew, ({ guestId }) => guests.renew(guestId), nodeId);
 
   /** Serves a call that works in one guest. */
   function serve<Request extends z.ZodType<{ guestId: string }>, Result extends z.ZodType>(
@@ -79,7 +64,8 @@ export function serveBuilds(parts: BuildParts): { close(): Promise<void> } {
     await guest.call('file.mkdir', { path: cwd });
     const command = { id, argv: await argvOf(guest, program), env, user, cwd, timeoutMs };
     const options = { stdin: 'closed', lossless: true, waitMs: 0, maxBytes: 0 } as const;
-    return guest.call('command.start', { ...command, ...options }).then(done);
+    await guest.call('command.start', { ...command, ...options });
+    return {};
   });
   serve(calls.read, async (machine, { commandId, stdoutOffset, stderrOffset }) => {
     const offsets = { stdoutOffset, stderrOffset };
@@ -92,9 +78,13 @@ export function serveBuilds(parts: BuildParts): { close(): Promise<void> } {
     };
   });
   serve(calls.mkdir, ({ guest }, { path, user }) =>
-    guest.call('file.mkdir', { path, user }).then(done),
+    guest.call('file.mkdir', { path, user }).then(() => ({})),
   );
-  serve(calls.stat, ({ guest }, { path, follow }) => typeOf(guest, path, follow));
+  serve(
+    calls.stat,
+    async ({ guest }, { path, follow }) =>
+      (await entryAt(guest, { path, follow }))?.type ?? 'missing',
+  );
   serve(calls.list, async ({ guest }, { path, after }) => {
     const page = await guest.call('file.list', { path, after, depth: 1, limit: LIST_PAGE });
     return { names: page.entries.map(({ name }) => name), next: page.next };

@@ -1,4 +1,5 @@
-import { GuestError, type GuestClient } from '@offshoot/guest-client';
+import type { GuestClient } from '@offshoot/guest-client';
+import { entryAt } from '../guest/entry-at';
 
 /** `update-ca-certificates` keeps what is here. */
 const OWN_FILE = '/usr/local/share/ca-certificates/offshoot.crt';
@@ -13,23 +14,14 @@ export const TRUST_VARIABLES = {
   REQUESTS_CA_BUNDLE: BUNDLE,
 };
 
-async function exists(guest: GuestClient, path: string): Promise<boolean> {
-  try {
-    await guest.call('file.stat', { path, follow: true });
-    return true;
-  } catch (error) {
-    if (error instanceof GuestError && error.code === 'not_found') return false;
-    throw error;
-  }
-}
-
 /** Makes a new guest trust the authority under which the proxy answers for its secrets' hosts. */
 export async function trust(guest: GuestClient, authority: string): Promise<void> {
   const payload = Buffer.from(`\n${authority}\n`);
+  const exists = (path: string) => entryAt(guest, { path, follow: true });
   const append = (path: string) => guest.call('file.write', { path, append: true }, { payload });
   await guest.call('file.write', { path: OWN_FILE, truncate: true, mode: 0o644 }, { payload });
-  for (const target of (await exists(guest, BUNDLE)) ? [] : OTHER_BUNDLES) {
-    if (!(await exists(guest, target))) continue;
+  for (const target of (await exists(BUNDLE)) ? [] : OTHER_BUNDLES) {
+    if (!(await exists(target))) continue;
     await guest.call('file.symlink', { path: BUNDLE, target });
     break;
   }

@@ -33,7 +33,8 @@ export type GuestAccess = <T>(
 export function guestAccess(roster: Roster, nodeLease: NodeLease): GuestAccess {
   return async (project, sandboxId, work, poll) => {
     const absence = (interrupted: boolean): Absence => ({
-      ...{ absent: true, interrupted },
+      absent: true,
+      interrupted,
       quietIn: poll && roster.quietIn(project, sandboxId, poll),
     });
     if (roster.find(sandboxId)?.project === project) await nodeLease.whenHeld();

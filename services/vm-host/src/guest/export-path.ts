@@ -2,7 +2,7 @@ import { createWriteStream } from 'node:fs';
 import { pipeline } from 'node:stream/promises';
 import { MAX_ARTIFACT_BYTES, OffshootError, type BlobRef } from '@offshoot/contracts';
 import { readFileStream, type GuestClient } from '@offshoot/guest-client';
-import { Tool, ToolFailure } from '../build/tool';
+import { Tool, ToolFailure } from './tool';
 
 /** Stores the file that `write` makes. */
 export type Publish = (write: (path: string) => Promise<void>) => Promise<BlobRef>;

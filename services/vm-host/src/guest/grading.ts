@@ -1,6 +1,6 @@
 import type { Bus } from '@offshoot/bus';
 import { vmHostCalls } from '@offshoot/contracts';
-import { requireEpisodes } from '../machine/machine';
+import { requireEpisodes } from '../machine/agent-protocols';
 import type { GuestAccess } from './access';
 
 /** The steps of a grade that no public operation covers. The gateway takes them in order. */

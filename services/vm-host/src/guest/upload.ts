@@ -8,6 +8,7 @@ import {
   type Entry,
   type GuestClient,
 } from '@offshoot/guest-client';
+import { entryAt } from './entry-at';
 
 const MAX_LINKS = 16;
 
@@ -20,13 +21,8 @@ interface Target {
 /** Where a write to `path` would land, and the file that is there now. */
 async function resolve(guest: GuestClient, { path, user }: Target) {
   for (let links = 0; links < MAX_LINKS; links++) {
-    let entry: Entry;
-    try {
-      ({ entry } = await guest.call('file.stat', { path, user, follow: false }));
-    } catch (error) {
-      if (error instanceof GuestError && error.code === 'not_found') return { path };
-      throw error;
-    }
+    const entry = await entryAt(guest, { path, user, follow: false });
+    if (!entry) return { path };
     if (entry.type === 'file') return { path, replaced: entry };
     const target = entry.symlinkTarget;
     if (target === null) throw new OffshootError('invalid_request', `${entry.path} is not a file`);

@@ -20,7 +20,10 @@ export function parkIdle(
   const watch = new IdleWatch({
     guests: () =>
       roster.all().map(({ sandboxId, epoch, machine }) => ({
-        ...{ sandboxId, epoch, attendance: machine.attendance, probe: () => probe(machine) },
+        sandboxId,
+        epoch,
+        attendance: machine.attendance,
+        probe: () => probe(machine),
         idleMs: machine.confinement.confines.idleMs,
       })),
     isMemoryShort,

@@ -1,4 +1,5 @@
-import { EPISODES_PROTOCOL, type Machine } from '../machine/machine';
+import { EPISODES_PROTOCOL } from '../machine/agent-protocols';
+import type { Machine } from '../machine/machine';
 import { cpuMsOf } from '../process-usage';
 
 const ANSWER_MS = 5000;
@@ -24,14 +25,22 @@ export interface Reading {
 export async function probe({ guest, vm, agentProtocol, host }: Machine): Promise<Reading> {
   if (agentProtocol < EPISODES_PROTOCOL) {
     return {
-      ...{ atMs: performance.now(), cpuMs: await cpuMsOf(vm.pid), busyCpuShare: BUSY_VMM_SHARE },
-      ...{ writtenBytes: 0, processes: 0, connected: false, goesOn: () => true },
+      atMs: performance.now(),
+      cpuMs: await cpuMsOf(vm.pid),
+      busyCpuShare: BUSY_VMM_SHARE,
+      writtenBytes: 0,
+      processes: 0,
+      connected: false,
+      goesOn: () => true,
     };
   }
   const deadlineMs = ANSWER_MS * host.timeoutScale;
   const { cpuMicros, timed, payload, ...rest } = await guest.call('activity', {}, { deadlineMs });
   return {
-    ...{ ...rest, atMs: performance.now(), cpuMs: cpuMicros / 1000, busyCpuShare: BUSY_CPU_SHARE },
+    ...rest,
+    atMs: performance.now(),
+    cpuMs: cpuMicros / 1000,
+    busyCpuShare: BUSY_CPU_SHARE,
     goesOn: (commandId) => timed.includes(commandId),
   };
 }

@@ -1,4 +1,5 @@
-import { TRIM_PROTOCOL, type Machine } from '../machine/machine';
+import { TRIM_PROTOCOL } from '../machine/agent-protocols';
+import type { Machine } from '../machine/machine';
 import { cpuMsOf, memoryOf } from '../process-usage';
 
 /** No request has come for this long, */

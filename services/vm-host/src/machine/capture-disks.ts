@@ -26,8 +26,12 @@ export async function captureDisks(machine: Machine, plan: CapturePlan): Promise
     const deviceState = Buffer.alloc(0);
     const manifest = {
       ...(await manifestOf(machine, plan)),
-      ...{ createdAt, memory: [], deviceStateSha256: sha256(deviceState) },
-      ...{ diskOnly: true as const, bootKey: undefined, throttled: undefined },
+      createdAt,
+      memory: [],
+      deviceStateSha256: sha256(deviceState),
+      diskOnly: true as const,
+      bootKey: undefined,
+      throttled: undefined,
     };
     await inSpan('keep snapshot', () => plan.keep({ manifest, deviceState }));
     return { manifest, deviceState };

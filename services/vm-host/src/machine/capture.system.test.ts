@@ -1,20 +1,22 @@
 import { randomBytes } from 'node:crypto';
 import { mkdirSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
-import { afterAll, afterEach, beforeAll, expect, test, vi } from 'vitest';
 import { readImageDir } from '@offshoot/assets';
 import { randomId } from '@offshoot/contracts';
 import { createLogger } from '@offshoot/telemetry';
 import { Rig, TIMEOUT_SCALE, waitFor } from '@offshoot/testing';
+import { afterAll, afterEach, beforeAll, expect, test, vi } from 'vitest';
 import { explain } from '../failures';
+import { VmPool } from '../pool/vm-pool';
+import { BlobFaults } from '../storage/blob-faults';
 import { Layers } from '../storage/layers';
 import { MemoryExports } from '../storage/memory-exports';
 import { Snapshots } from '../storage/snapshots';
 import { capture } from './capture';
+import type { Host } from './host';
 import { newIdentity } from './identity';
-import { BlobFaults } from '../storage/blob-faults';
-import { Machine, type Host } from './machine';
-import { VmPool } from '../pool/vm-pool';
+import { Machine } from './machine';
+import { startMachine } from './start';
 
 // Real guests and a real blockd, with one step at a time made to fail.
 const shape = { vcpus: 1, memoryMib: 256 };
@@ -33,7 +35,7 @@ async function save(machine: Machine, final: boolean) {
 
 const restore = (id: string) =>
   snapshots.use(id, ({ manifest, deviceState }) =>
-    Machine.start(host, { ...manifest, parentId: id, fromTemplate: false }, (vm, served) =>
+    startMachine(host, { ...manifest, parentId: id, fromTemplate: false }, (vm, served) =>
       vm.restore({ shape, deviceState, ...served }),
     ),
   );
@@ -91,7 +93,7 @@ beforeAll(async () => {
     kernel: '',
   };
   const files = { kernelPath: assets.kernel.path, initramfsPath: assets.initramfs.path };
-  const booted = await Machine.start(
+  const booted = await startMachine(
     host,
     { ...spec, parentId: null, fromTemplate: false },
     (vm, served) => vm.boot({ shape, ...files, ...served }),

@@ -1,6 +1,6 @@
 import { stat } from 'node:fs/promises';
 import type { SnapshotOrigin } from '@offshoot/contracts';
-import { GuestError } from '@offshoot/guest-client';
+import { isGuestError } from '@offshoot/guest-client';
 import { inSpan } from '@offshoot/telemetry';
 import type { FrozenState } from '@offshoot/vmm';
 import { sha256, type Snapshot } from '../storage/device-state';
@@ -28,7 +28,7 @@ export async function freezePrograms(
   try {
     await guest.call('freeze', {}, { deadlineMs: FREEZE_DEADLINE_MS * host.timeoutScale });
   } catch (error) {
-    const hung = error instanceof GuestError && error.code === 'unresponsive';
+    const hung = isGuestError(error, 'unresponsive');
     if (!hung || origin.kind !== 'pause') throw error;
   }
 }
@@ -39,8 +39,19 @@ export async function manifestOf(machine: Machine, { id, origin }: CapturePlan) 
   const { parentId, bootKey, shape, diskBytes, defaults, kernel } = spec;
   const [disk, volumes] = [await machine.disk.finish(), await machine.mounts.finish()];
   return {
-    ...{ version: 1 as const, id, origin, parentId, bootKey, nodeId: host.nodeId },
-    ...{ shape, diskBytes, disk, defaults, vmm, kernel, agentProtocol },
+    version: 1 as const,
+    id,
+    origin,
+    parentId,
+    bootKey,
+    nodeId: host.nodeId,
+    shape,
+    diskBytes,
+    disk,
+    defaults,
+    vmm,
+    kernel,
+    agentProtocol,
     ...(volumes.length > 0 && { volumes }),
     ...(confinement.isThrottled && { throttled: true as const }),
   };

@@ -1,8 +1,6 @@
-import { isBrokered, OffshootError, UNCONFINED, type Confines } from '@offshoot/contracts';
+import { isBrokered, MIB, OffshootError, UNCONFINED, type Confines } from '@offshoot/contracts';
 import type { Broker, Network, Slot } from '@offshoot/network';
 import type { Vm } from '@offshoot/vmm';
-
-const MIB = 2 ** 20;
 
 /** What a node has for its guests' traffic. */
 export type Uplink =

@@ -1,4 +1,4 @@
-import { createHash, randomBytes } from 'node:crypto';
+import { hash, randomBytes } from 'node:crypto';
 import type { CommandDefaults } from '@offshoot/contracts';
 import type { Identity } from '@offshoot/guest-client';
 
@@ -7,7 +7,7 @@ export function newIdentity(sandboxId: string, { user, cwd, env }: CommandDefaul
   return {
     sandboxId,
     hostname: sandboxId,
-    machineId: createHash('sha256').update(`machine ${sandboxId}`).digest('hex').slice(0, 32),
+    machineId: hash('sha256', `machine ${sandboxId}`).slice(0, 32),
     entropyHex: randomBytes(32).toString('hex'),
     env: { ...env, OFFSHOOT_SANDBOX_ID: sandboxId },
     user,

@@ -1,70 +1,26 @@
-import type { Assets } from '@offshoot/assets';
-import type { BlockExport, ListedExport } from '@offshoot/block-client';
+import type { BlockExport } from '@offshoot/block-client';
 import {
   layersOf,
   OffshootError,
-  UNCONFINED,
   type CommandDefaults,
-  type Confines,
   type LayerRef,
   type MountedVolume,
   type Shape,
-  type SnapshotManifest,
   type VmmIdentity,
 } from '@offshoot/contracts';
-import {
-  AGENT_PROTOCOL,
-  greet,
-  GuestClient,
-  type Identity,
-  type Params,
-} from '@offshoot/guest-client';
-import { inSpan } from '@offshoot/telemetry';
-import type { RestoreSpec, Vm } from '@offshoot/vmm';
-import { isBlockdAway, lapsed, VmmEnded } from '../failures';
+import { greet, GuestClient, type Params } from '@offshoot/guest-client';
+import type { Vm } from '@offshoot/vmm';
+import { lapsed } from '../failures';
 import { Attendance } from '../idle/attendance';
-import type { Berth } from '../pool/berths';
-import { noteTaken } from '../pool/measures';
-import type { VmPool } from '../pool/vm-pool';
-import type { BlobFaults } from '../storage/blob-faults';
 import { Disk } from '../storage/disk';
-import { LayerStack, type Storage } from '../storage/layer-stack';
-import type { MemoryExports } from '../storage/memory-exports';
-import { Confinement, type Terms, type Uplink } from './confinement';
+import { LayerStack } from '../storage/layer-stack';
+import { blockdFault } from './blockd-fault';
+import { Confinement, type Terms } from './confinement';
 import { DiskErrors } from './disk-errors';
+import type { Host } from './host';
 import { newIdentity } from './identity';
 import { Mounts } from './mounts';
 import { Undo } from './undo';
-
-const CORRUPT = 'a layer failed its checksum';
-/** The first that has a network, volumes and `usage`. */
-export const VOLUMES_PROTOCOL = 3;
-/** The first that tells what its programs do, and that can be graded and compared. */
-export const EPISODES_PROTOCOL = 5;
-export const TRIM_PROTOCOL = 6;
-/** Those of a guest that is no sandbox. */
-const NO_TERMS: Terms = { sandboxId: '', confines: UNCONFINED };
-
-export function requireEpisodes(agentProtocol: number): void {
-  if (agentProtocol >= EPISODES_PROTOCOL) return;
-  const why = "the sandbox's guest agent is from before grading and diffs";
-  throw new OffshootError(
-    'unsupported',
-    `${why}; a disk-only pause and a resume give it a new one`,
-  );
-}
-
-/** What every guest on this node is made from. */
-export interface Host extends Storage, Pick<SnapshotManifest, 'nodeId' | 'vmm'> {
-  assets: Pick<Assets, 'kernel' | 'initramfs'>;
-  uplink: Uplink;
-  pool: VmPool;
-  memoryExports: MemoryExports;
-  blobFaults: BlobFaults;
-  timeoutScale: number;
-  /** Throws unless the node holds its lease. What it returns throws if that has lapsed since. */
-  pledge(): () => void;
-}
 
 export interface MachineSpec {
   shape: Shape;
@@ -79,34 +35,6 @@ export interface MachineSpec {
   bootKey?: string;
   /** More guests are likely to come from the same memory. */
   fromTemplate: boolean;
-}
-
-/** Boots or restores the guest. */
-export type Launch = (vm: Vm, served: Omit<RestoreSpec, 'deviceState'>) => Promise<void>;
-
-export interface Arrival {
-  identity?: Identity;
-  /** None of the snapshot's processes runs again. */
-  stopProcesses?: true;
-  terms?: Terms;
-  /** Gives a machine that was built ahead, if there is one. */
-  berthFor?: (spec: MachineSpec) => Berth | undefined;
-  /** What the guest's memory and device state are from, unless it boots. */
-  from?: Pick<SnapshotManifest, 'agentProtocol' | 'volumes' | 'throttled'>;
-}
-
-/** A guest that an earlier process ran. */
-export interface Legacy {
-  spec: MachineSpec;
-  vm: Vm;
-  vmm: VmmIdentity;
-  disk: ListedExport;
-  volumes: ListedExport[];
-  confines: Confines;
-  agentProtocol: number;
-  mapped: BlockExport;
-  /** Its committed memory stack, or an earlier one. */
-  memory: LayerRef[];
 }
 
 type Parts = { undo: Undo } & Pick<
@@ -141,7 +69,7 @@ export class Machine {
   private state: 'awake' | 'drowsy' | 'halted' = 'awake';
   private endedFor: string | undefined;
 
-  private constructor(
+  constructor(
     readonly host: Host,
     parts: Parts,
   ) {
@@ -160,102 +88,6 @@ export class Machine {
   /** The root disk, and then the volumes. */
   get disks(): Disk[] {
     return [this.disk, ...this.mounts.disks];
-  }
-
-  /** Returns once the guest has answered. A failure leaves nothing behind. */
-  static async start(host: Host, spec: MachineSpec, launch: Launch, arrival: Arrival = {}) {
-    const { identity, stopProcesses, terms = NO_TERMS, from } = arrival;
-    const checkLease = host.pledge();
-    const undo = new Undo();
-    const exportIds: string[] = [];
-    const startedMs = performance.now();
-    let exitCause: string | undefined;
-    try {
-      const berth = arrival.berthFor?.(spec);
-      undo.add(() => berth?.destroy());
-      const memory = new LayerStack(host, spec.memory);
-      undo.add(() => memory.release());
-      const mounts = new Mounts(host);
-      undo.add(() => mounts.close());
-      const { disk, mapped } = await inSpan('expose layers', async () => {
-        const [mapped, disk] = await Promise.all([
-          undo.keep(host.memoryExports.acquire(spec, spec.fromTemplate), (it) => it.release()),
-          undo.keep(Disk.open(host, spec.disk, spec.diskBytes, berth?.disk), (it) => it.close()),
-        ]);
-        await mounts.open(spec.volumes ?? []);
-        return { disk, mapped };
-      });
-      exportIds.push(...[disk, mapped, ...mounts.disks].map(({ served }) => served.id));
-      const vm = await inSpan('take VMM', async () => {
-        if (!berth) return host.pool.take(spec.shape, spec.parentId === null ? 'boot' : 'restore');
-        noteTaken('built');
-        return berth.vm;
-      });
-      undo.add(() => vm.destroy());
-      void vm.exited.then(({ cause }) => (exitCause = cause));
-      const pristine = { cpu: true, drives: !from?.throttled };
-      const confinement = new Confinement(host.uplink, vm, mounts.all.length, pristine);
-      await confinement.enforceNetwork(terms);
-      checkLease();
-      const known = from?.volumes?.length ?? 0;
-      const spares = mounts.disks.slice(0, known).map(({ served }) => served);
-      await launch(vm, { shape: spec.shape, disk: disk.served, memory: mapped.served, spares });
-
-      const parts = { spec, vm, vmm: host.vmm, disk, memory, mounts, confinement, undo };
-      const machine = new Machine(host, { ...parts, mapped: mapped.served });
-      const hasNetwork = (from?.agentProtocol ?? AGENT_PROTOCOL) >= VOLUMES_PROTOCOL;
-      const connected = hasNetwork ? confinement.slot !== undefined : undefined;
-      await inSpan('guest hello', () => machine.hello({ identity, connected, stopProcesses }));
-      mapped.answered();
-      if (mounts.all.length > known) {
-        await inSpan('mount volumes', () => mounts.mount(vm, machine.guest, known));
-      }
-      await confinement.enforceLimits(terms);
-      machine.compactIfDeep();
-      return machine;
-    } catch (error) {
-      const ended =
-        exitCause && spec.parentId !== null && new VmmEnded(exitCause, { cause: error });
-      const corrupt = (await blockdFault(host, exportIds)) === CORRUPT;
-      await undo.run().catch((err: unknown) => host.log.error({ err }, 'a failed start leaked'));
-      checkLease();
-      if (corrupt) throw new OffshootError('corrupt', CORRUPT, { cause: error });
-      throw host.blobFaults.since(startedMs, layersOf(spec)) ?? (ended || error);
-    }
-  }
-
-  /**
-   * Takes over a guest without a word to it, so its VMM may be stopped. Call `halt` or `thaw` next.
-   * A failure ends the guest.
-   */
-  static async adopt(host: Host, legacy: Legacy): Promise<Machine> {
-    const { spec, vm, vmm } = legacy;
-    const undo = new Undo();
-    try {
-      const memory = new LayerStack(host, legacy.memory);
-      undo.add(() => memory.release());
-      const disk = await Disk.adopt(host, legacy.disk, spec.disk);
-      undo.add(() => disk.close());
-      const mapped = await host.memoryExports.acquire(spec, spec.fromTemplate, {
-        open: legacy.mapped,
-      });
-      undo.add(() => mapped.release());
-      const mounts = new Mounts(host);
-      undo.add(() => mounts.close());
-      await mounts.open(spec.volumes ?? [], legacy.volumes);
-      undo.add(() => vm.destroy());
-      const { confines, agentProtocol } = legacy;
-      await host.uplink.network?.adopt(vm, confines.network);
-      const pristine = { cpu: false, drives: false };
-      const confinement = new Confinement(host.uplink, vm, mounts.all.length, pristine, confines);
-      const parts = { spec, vm, vmm, disk, memory, mounts, confinement, undo };
-      const machine = new Machine(host, { ...parts, mapped: mapped.served });
-      return Object.assign(machine, { agentProtocol, isAdopted: true });
-    } catch (error) {
-      await vm.destroy();
-      await undo.run();
-      throw error;
-    }
   }
 
   /** Makes a sandbox's guest of one that was started for none, and whose programs are frozen. */
@@ -341,14 +173,4 @@ export class Machine {
   private fetchFault(): OffshootError | undefined {
     return this.host.blobFaults.since(this.startedMs, layersOf(this.spec));
   }
-}
-
-/** This only adds detail to another failure, so it has none of its own. */
-async function blockdFault({ blockd }: Host, exportIds: string[]): Promise<string | undefined> {
-  for (const answer of await Promise.allSettled(exportIds.map((id) => blockd.stats(id)))) {
-    if (answer.status === 'rejected') {
-      if (isBlockdAway(answer.reason)) return "the node's blockd ended";
-    } else if (answer.value.exports.some(({ corruptReads }) => corruptReads)) return CORRUPT;
-  }
-  return undefined;
 }

@@ -1,6 +1,6 @@
 import type { ListedExport } from '@offshoot/block-client';
 import { OffshootError, type MountedVolume } from '@offshoot/contracts';
-import { GuestError, type GuestClient } from '@offshoot/guest-client';
+import { GuestError, isGuestError, type GuestClient } from '@offshoot/guest-client';
 import type { Vm } from '@offshoot/vmm';
 import { Disk } from '../storage/disk';
 import type { Storage } from '../storage/layer-stack';
@@ -59,7 +59,7 @@ export class Mounts {
         .then(
           () => true,
           // To remove the path, the guest had to unmount it.
-          (error: unknown) => error instanceof GuestError && error.code === 'not_found',
+          (error: unknown) => isGuestError(error, 'not_found'),
         );
     };
     await Promise.all(some.filter(({ volume }) => volume.mode !== 'read').map(sync));
@@ -68,7 +68,8 @@ export class Mounts {
   /** Completes their sealed tops, and gives them as they then are. */
   finish(): Promise<MountedVolume[]> {
     const finish = async ({ volume, disk, isSynced }: Mounted) => ({
-      ...{ ...volume, layers: await disk.finish() },
+      ...volume,
+      layers: await disk.finish(),
       ...(!isSynced && { unsynced: true as const }),
     });
     return Promise.all(this.all.map(finish));

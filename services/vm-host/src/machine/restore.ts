@@ -1,16 +1,12 @@
 import { incompatibility, OffshootError, type MountedVolume } from '@offshoot/contracts';
 import { inSpan } from '@offshoot/telemetry';
 import type { Snapshot } from '../storage/device-state';
+import { requireEpisodes, VOLUMES_PROTOCOL } from './agent-protocols';
 import type { Terms } from './confinement';
+import type { Host } from './host';
 import { newIdentity } from './identity';
-import {
-  Machine,
-  requireEpisodes,
-  VOLUMES_PROTOCOL,
-  type Arrival,
-  type Host,
-  type Launch,
-} from './machine';
+import { Machine } from './machine';
+import { startMachine, type Arrival, type Launch } from './start';
 
 /** A guest that is new gets an identity, and `env` on top of its snapshot's. */
 export interface Clone {
@@ -30,6 +26,9 @@ export const defaultsOf = ({ defaults }: Snapshot['manifest'], clone: Clone | nu
   ...defaults,
   env: { ...defaults.env, ...clone?.env },
 });
+
+export const isTemplate = ({ origin }: Snapshot['manifest']) =>
+  origin.kind === 'boot' || origin.kind === 'named';
 
 export const booting =
   ({ kernel, initramfs }: Host['assets']): Launch =>
@@ -51,7 +50,7 @@ export function restore(
     const kernel = host.assets.kernel.version;
     const spec = { ...manifest, defaults, volumes, kernel, parentId: null, fromTemplate: false };
     const identity = newIdentity(clone?.sandboxId ?? origin.sandboxId, defaults);
-    return Machine.start(host, spec, booting(host.assets), { identity, terms });
+    return startMachine(host, spec, booting(host.assets), { identity, terms });
   }
 
   const problem = incompatibility(manifest.vmm, host.vmm);
@@ -61,12 +60,12 @@ export function restore(
   }
   const stopProcesses = clone?.stopProcesses || undefined;
   if (stopProcesses) requireEpisodes(agentProtocol);
-  const fromTemplate = origin.kind === 'boot' || origin.kind === 'named';
+  const fromTemplate = isTemplate(manifest);
   const bootKey = origin.kind === 'boot' ? origin.key : manifest.bootKey;
   const spec = { ...manifest, defaults, volumes, bootKey, parentId: manifest.id, fromTemplate };
   const launch: Launch = (vm, served) =>
     inSpan('restore guest', () => vm.restore({ deviceState, ...served }));
   const identity = clone ? newIdentity(clone.sandboxId, defaults) : undefined;
   const arrival = { identity, stopProcesses, terms, berthFor, from: manifest };
-  return Machine.start(host, spec, launch, arrival);
+  return startMachine(host, spec, launch, arrival);
 }

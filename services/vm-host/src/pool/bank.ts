@@ -1,5 +1,5 @@
 import type { BlockExport } from '@offshoot/block-client';
-import type { Host } from '../machine/machine';
+import type { Host } from '../machine/host';
 import type { MemoryLease, MemoryStack } from '../storage/memory-exports';
 
 type Parts = Pick<Host, 'blockd' | 'memoryExports'>;

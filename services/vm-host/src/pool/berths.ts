@@ -1,12 +1,12 @@
 import type { BlockExport } from '@offshoot/block-client';
 import type { Vm } from '@offshoot/vmm';
-import type { Host, MachineSpec } from '../machine/machine';
+import type { Host } from '../machine/host';
+import type { MachineSpec } from '../machine/machine';
 import { Undo } from '../machine/undo';
 import { Bank } from './bank';
 import type { Item, Rack, Recipe } from './rack';
+import { KINDS_KEPT } from './sizes';
 import { kindOf } from './vm-pool';
-
-const KINDS_KEPT = 16;
 
 type Parts = Pick<Host, 'blockd' | 'memoryExports' | 'pool'>;
 type Sizes = Pick<MachineSpec, 'shape' | 'diskBytes'>;

@@ -1,3 +1,6 @@
+/** Of built machines, and of warm guests. */
+export const KINDS_KEPT = 16;
+
 export interface PoolSizes {
   /** For each shape. */
   empty: number;

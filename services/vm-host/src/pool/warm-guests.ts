@@ -2,14 +2,14 @@ import { layersOf } from '@offshoot/contracts';
 import { inSpan } from '@offshoot/telemetry';
 import { ERRAND } from '../boot/errands';
 import { rehearse } from '../boot/warm-up';
-import type { Host, Machine } from '../machine/machine';
 import type { Terms } from '../machine/confinement';
+import type { Host } from '../machine/host';
+import type { Machine } from '../machine/machine';
 import { defaultsOf, restore, type Clone } from '../machine/restore';
 import type { Snapshot } from '../storage/device-state';
 import { noteTaken } from './measures';
 import type { Item, Rack, Recipe } from './rack';
-
-const TEMPLATES_KEPT = 16;
+import { KINDS_KEPT } from './sizes';
 
 interface Warm extends Item {
   machine: Machine;
@@ -28,7 +28,7 @@ export class WarmGuests {
     /** Runs when a guest is warm. */
     private readonly onReady: (machine: Machine) => Promise<void>,
   ) {
-    this.rack = host.pool.addRack({ shelves: TEMPLATES_KEPT, most });
+    this.rack = host.pool.addRack({ shelves: KINDS_KEPT, most });
     host.memoryExports.onForgotten((_serial, key) => this.rack.retire((kind) => kind === key));
   }
 

@@ -1,8 +1,8 @@
 import { statfs } from 'node:fs/promises';
+import { MIB } from '@offshoot/contracts';
 import type { Layers } from '../storage/layers';
 import type { Snapshots } from '../storage/snapshots';
 
-const MIB = 2 ** 20;
 /** A small disk keeps this share free, if that is less than the setting. */
 const RESERVED_SHARE = 0.2;
 

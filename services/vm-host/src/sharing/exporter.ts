@@ -1,6 +1,6 @@
 import { compressLayer, DISK_BLOCK_BYTES, MEMORY_BLOCK_BYTES } from '@offshoot/block-client';
 import { layersOf, type BlobRef, type LayerRef, type PortableSnapshot } from '@offshoot/contracts';
-import { KeyedQueue } from '@offshoot/service';
+import { allEnded, KeyedQueue } from '@offshoot/service';
 import { inSpan } from '@offshoot/telemetry';
 import pLimit from 'p-limit';
 import { packed, type Snapshot } from '../storage/device-state';
@@ -17,9 +17,6 @@ export interface Exported {
   staged: BlobRef[];
 }
 
-/** None may outlast the caller's hold on the layers, even if another has failed. */
-const allEnded = <T>(work: Promise<T>[]) => Promise.allSettled(work).then(() => Promise.all(work));
-
 /** Gives a snapshot of this node the form in which any node can restore it. */
 export class Exporter {
   private readonly turns = new KeyedQueue();
@@ -29,7 +26,7 @@ export class Exporter {
     private readonly parts: { layers: Layers; staging: Staging; loans: Loans; blockd: string },
   ) {}
 
-  /** The caller holds its layers. */
+  /** The caller holds its layers. No work outlasts that, even after a failure. */
   async export({ manifest, deviceState }: Snapshot): Promise<Exported> {
     const parts = [
       this.stack(manifest.memory, MEMORY_BLOCK_BYTES),

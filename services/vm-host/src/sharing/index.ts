@@ -10,7 +10,7 @@ import {
 } from '@offshoot/contracts';
 import { repeat, requireClusterToken } from '@offshoot/service';
 import { gauge } from '@offshoot/telemetry';
-import { explain } from '../failures';
+import { explaining } from '../failures';
 import type { Context, OpenHost } from '../open-host';
 import { blobsAmong } from '../storage/layers';
 import { diskSpace, evict } from './eviction';
@@ -69,7 +69,10 @@ export async function openBlobPlaces(
   };
   const staging = await Staging.open(join(nodeDir, 'staged'));
   const loans = await Loans.open(join(nodeDir, 'loans'), {
-    ...{ staging, lender, timeoutScale, store: client.origin },
+    staging,
+    lender,
+    timeoutScale,
+    store: client.origin,
     storeHas: (blob) => asker.has(blob),
   });
   return { client, staging, loans };
@@ -101,27 +104,21 @@ export function serveSharing(
   const sources = new Sources({ ...common, nodeId, cache, loans, prefetch: fetchAhead });
 
   bus.serve(vmHostCalls.locate, () => ({ url }), nodeId);
-  bus.serve(vmHostCalls.drop, ({ snapshotId }) => drop(snapshotId).then(() => ({})), nodeId);
+  bus.serveAction(vmHostCalls.drop, ({ snapshotId }) => drop(snapshotId), nodeId);
   bus.serve(
     vmHostCalls.export,
     async ({ snapshotId }) => {
       const { snapshot, staged } = await snapshots
         .use(snapshotId, (local) => exporter.export(local))
-        .catch(async (cause: unknown) =>
-          Promise.reject(await explain('the export', cause, nodeDir)),
-        );
+        .catch(explaining('the export', nodeDir));
       return { snapshot, staged: staged.map(({ digest }) => digest) };
     },
     nodeId,
   );
-  bus.serve(
+  bus.serveAction(
     vmHostCalls.awaitUpload,
-    async ({ snapshotId, waitMs }) => {
-      await (snapshotId
-        ? uploader.wait(snapshotId, waitMs)
-        : uploader.backlog.emptied(waitMs, true));
-      return {};
-    },
+    ({ snapshotId, waitMs }) =>
+      snapshotId ? uploader.wait(snapshotId, waitMs) : uploader.backlog.emptied(waitMs, true),
     nodeId,
   );
   bus.serve(
@@ -162,7 +159,10 @@ export function serveSharing(
   gauge('offshoot.upload.pending', 'Snapshots and layers to upload', () => backlog.size);
 
   return {
-    ...{ sources, uploader, loans, drop },
+    sources,
+    uploader,
+    loans,
+    drop,
     async publish(stack) {
       const blobs = await exporter.stack(stack);
       await Promise.all(blobsAmong(blobs).map((blob) => uploader.send(blob)));

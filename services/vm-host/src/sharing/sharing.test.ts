@@ -166,7 +166,9 @@ test('holdings include blobs that were let go of late', () => {
 
 test("only a sandbox's own small layers are fetched whole", () => {
   const layer = (id: string, mib: number, own?: true) => ({
-    ...{ id, digest: id, own },
+    id,
+    digest: id,
+    own,
     fileBytes: mib * 2 ** 20,
   });
   const manifest = fakeManifest({

@@ -10,6 +10,7 @@ import {
 } from '@offshoot/contracts';
 import { annotate, inSpan, type Logger } from '@offshoot/telemetry';
 import { LRUCache } from 'lru-cache';
+import { isDamage } from '../failures';
 import { withCacheCounts } from '../storage/cache-counts';
 import { unpacked, type Snapshot } from '../storage/device-state';
 import { blobsAmong, type Layers } from '../storage/layers';
@@ -61,8 +62,7 @@ export class Sources {
       try {
         return await snapshots.use(snapshotId, work);
       } catch (err) {
-        const damaged = (err as { code?: unknown }).code === 'corrupt';
-        if (!damaged || !snapshots.isStored(snapshotId)) throw err;
+        if (!isDamage(err) || !snapshots.isStored(snapshotId)) throw err;
         log.warn({ err, snapshotId }, "the node's copy is damaged, so the stored one is used");
         const restored = await this.useRemote(snapshotId, undefined, work);
         await this.parts.drop(snapshotId);

@@ -49,7 +49,13 @@ function setUp() {
       return { snapshot: packed({ manifest: { ...manifest, disk }, deviceState }), staged };
     };
     const uploader = new Uploader({
-      ...{ bus: { call }, url: '', nodeDir: dir, layers, snapshots, staging, log },
+      bus: { call },
+      url: '',
+      nodeDir: dir,
+      layers,
+      snapshots,
+      staging,
+      log,
       exporter: { export: fakeExport },
       drop: (id) => snapshots.drop(id),
     });

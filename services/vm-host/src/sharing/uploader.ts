@@ -9,7 +9,7 @@ import {
 } from '@offshoot/contracts';
 import { KeyedQueue } from '@offshoot/service';
 import { counter, inSpan, type Logger } from '@offshoot/telemetry';
-import { explain } from '../failures';
+import { explaining } from '../failures';
 import type { Snapshot } from '../storage/device-state';
 import type { Layers } from '../storage/layers';
 import type { Snapshots } from '../storage/snapshots';
@@ -55,9 +55,7 @@ export class Uploader {
     const { snapshots, staging, nodeDir } = this.parts;
     if (snapshots.isStored(id)) return;
     const run = () =>
-      inSpan('upload snapshot', () => this.upload(id)).catch(async (cause: unknown) => {
-        throw await explain('the upload', cause, nodeDir);
-      });
+      inSpan('upload snapshot', () => this.upload(id)).catch(explaining('the upload', nodeDir));
     const ready = () => staging.count < MAX_STAGED || !snapshots.find(id);
     this.backlog.add(choreOf(id), { run, ready });
   }

@@ -1,4 +1,4 @@
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import { gunzipSync, gzipSync } from 'node:zlib';
 import { OffshootError, type PortableSnapshot, type SnapshotManifest } from '@offshoot/contracts';
 
@@ -7,7 +7,7 @@ export interface Snapshot {
   deviceState: Buffer;
 }
 
-export const sha256 = (bytes: Buffer | string) => createHash('sha256').update(bytes).digest('hex');
+export const sha256 = (bytes: Buffer | string) => hash('sha256', bytes);
 
 export const damagedState = (id: string, cause?: unknown) =>
   new OffshootError('corrupt', `the device state of snapshot ${id} is damaged`, { cause });

@@ -8,13 +8,6 @@ import { LayerCopies } from './layer-copies';
 
 type Layer = LayerRef | { id: string; digest?: undefined };
 
-/** The layer that a blob holds. It has no file here: blockd reads it through the node's cache. */
-export const layerOf = ({ digest, sizeBytes }: BlobRef): LayerRef => ({
-  id: digest.slice(-40),
-  fileBytes: sizeBytes,
-  digest,
-});
-
 export const isBlob = (layer: Layer): boolean => layer.digest !== undefined;
 export const filesAmong = <Each extends Layer>(layers: Each[]) =>
   layers.filter((layer) => !isBlob(layer));

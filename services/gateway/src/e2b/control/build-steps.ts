@@ -103,14 +103,13 @@ function stepsOf({ steps }: Recipe, contexts: Map<string, string>): Step[] {
         if (context === undefined) throw wrong('its files were not uploaded');
         if (mode && !/^[0-7]{1,5}$/.test(mode)) throw wrong('its mode must be octal');
         return {
-          ...{
-            type: 'copy',
-            sources: [sourceOf(first, second)],
-            destination: second,
-            context,
-            noCache,
-          },
-          ...{ owner: owner || user, mode: mode ? Number.parseInt(mode, 8) : undefined },
+          type: 'copy',
+          sources: [sourceOf(first, second)],
+          destination: second,
+          context,
+          noCache,
+          owner: owner || user,
+          mode: mode ? Number.parseInt(mode, 8) : undefined,
         };
       }
     }
@@ -127,7 +126,9 @@ export function buildOf(given: Recipe, contexts: Map<string, string>) {
     request: {
       ...(template ? { from: ourName(template), inherit: true as const } : { from: fromImage }),
       steps: [...own, ...stepsOf(given, contexts)],
-      ...{ noCache: given.force, auths: authsOf(given), start: startCmd || undefined },
+      noCache: given.force,
+      auths: authsOf(given),
+      start: startCmd || undefined,
       ...(readyCmd && { ready: readyCmd, readyTimeoutMs: READY_TIMEOUT_MS }),
     },
   };

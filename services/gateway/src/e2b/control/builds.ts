@@ -2,11 +2,12 @@ import { randomUUID } from 'node:crypto';
 import { json } from 'node:stream/consumers';
 import {
   DEFAULT_DISK_MIB,
-  OffshootError,
+  noSuch,
   openReply,
   sizes,
   taggedName,
   upload,
+  withoutTag,
   type Job,
 } from '@offshoot/contracts';
 import { viaRedis } from '@offshoot/redis';
@@ -19,7 +20,6 @@ import { admitToken, type E2bParts } from '../parts';
 import { ourName, ourTag } from '../wire';
 import { buildOf, recipe } from './build-steps';
 import { refused, wholeNumber, type Asked, type Routes } from './route';
-import { withoutTag } from './templates';
 
 /** As long as a job is. */
 const KEPT_SECONDS = 7 * 24 * 3600;
@@ -77,7 +77,7 @@ export function buildRoutes(parts: E2bParts): Routes {
     const found = await viaRedis(redis.get(inRedis.e2bBuild(principal.project, part)));
     const build = found === null ? undefined : storedBuild.parse(JSON.parse(found));
     if (build && withoutTag(build.name) === id) return build;
-    throw new OffshootError('not_found', `there is no build ${JSON.stringify(part)}`);
+    throw noSuch('build', part);
   }
 
   async function uploadOf({ principal, call }: Asked, hash: string): Promise<string | undefined> {
@@ -114,8 +114,11 @@ export function buildRoutes(parts: E2bParts): Routes {
       const diskMib = minFreeDiskMb === undefined ? undefined : DEFAULT_DISK_MIB + minFreeDiskMb;
       const buildID = randomUUID();
       await save(asked, buildID, {
-        ...{ version: 1, name: ourName(`${templateID}:${first}`), tags: others.map(ourTag) },
-        ...{ sizes: { vcpus, memoryMib, diskMib }, started: null },
+        version: 1,
+        name: ourName(`${templateID}:${first}`),
+        tags: others.map(ourTag),
+        sizes: { vcpus, memoryMib, diskMib },
+        started: null,
       });
       const names = [templateID];
       return [
@@ -181,7 +184,9 @@ export function buildRoutes(parts: E2bParts): Routes {
       return [
         200,
         {
-          ...{ ...names, status, logs },
+          ...names,
+          status,
+          logs,
           logEntries: logs.map((message) => ({ timestamp, level: 'info', message })),
           reason: status === 'error' ? reasonOf(job, started.ownSteps) : undefined,
         },

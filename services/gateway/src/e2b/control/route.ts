@@ -62,7 +62,10 @@ export function mount(router: Router, parts: E2bParts, routes: Routes): void {
       const { id = '', part = '' } = request.params as Record<string, string>;
       const answer = await route.handle({
         ...(await route.admit(request)),
-        ...{ id, part, request, response },
+        id,
+        part,
+        request,
+        response,
         query: (shape) => parseQuery(z.strictObject(shape), request.url),
         body: async (schema) =>
           parseRequest(schema, withoutNulls(decodeRequest(await readBody(request, response)))),

@@ -1,8 +1,7 @@
-import type { Sample, Sandbox, SandboxState } from '@offshoot/contracts';
+import { MIB, type Sample, type Sandbox, type SandboxState } from '@offshoot/contracts';
 import { ENVD_VERSION } from '../wire';
 import { describeNetwork } from './network';
 
-const MIB = 2 ** 20;
 const NEVER = '9999-12-31T00:00:00.000Z';
 
 /** E2B knows two states. To its SDKs, a sandbox in neither is gone. */
@@ -64,6 +63,10 @@ export function metricOf({ vcpus, memoryMib, diskMib }: Sandbox, sample: Sample)
     timestampUnix: Math.floor(Date.parse(at) / 1000),
     cpuCount: vcpus,
     cpuUsedPct: Math.min(100, sample.cpuPercent / vcpus),
-    ...{ memUsed, memCache, memTotal: memoryMib * MIB, diskUsed, diskTotal: diskMib * MIB },
+    memUsed,
+    memCache,
+    memTotal: memoryMib * MIB,
+    diskUsed,
+    diskTotal: diskMib * MIB,
   };
 }

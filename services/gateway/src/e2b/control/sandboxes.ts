@@ -92,13 +92,13 @@ const list: Handler = async ({ call, query }) => {
     ...paging,
   });
   const { sandboxes, next } = await call('sandbox.list', {
-    ...{
-      state: state?.includes('running') === false ? 'paused' : undefined,
-      labels: metadata,
-      limit,
-    },
-    ...{ template: template && ourName(template), createdSince: startedAfter },
-    ...{ newestFirst: order === 'desc', after: nextToken },
+    state: state?.includes('running') === false ? 'paused' : undefined,
+    labels: metadata,
+    limit,
+    template: template && ourName(template),
+    createdSince: startedAfter,
+    newestFirst: order === 'desc',
+    after: nextToken,
   });
   const isWanted = (of: ReturnType<typeof stateOf>) => of && (state?.includes(of) ?? true);
   return [200, sandboxes.filter((each) => isWanted(stateOf(each))).map(listedOf), next];
@@ -121,14 +121,19 @@ export function sandboxRoutes(parts: E2bParts, envdTokens: EnvdTokens): Routes {
     const { network, ...body } = await asked.body(creation);
     const template = ourName(body.templateID);
     const sandbox = await asked.call('sandbox.create', {
-      ...{ template, vcpus: body.cpuCount, memoryMib: body.memoryMB, labels: body.metadata },
+      template,
+      vcpus: body.cpuCount,
+      memoryMib: body.memoryMB,
+      labels: body.metadata,
       env: { E2B_SANDBOX: 'true', E2B_TEMPLATE_ID: template, ...body.envVars },
       timeoutMs: body.timeout,
       onTimeout: body.autoPause ? 'pause' : 'delete',
       diskOnlyOnTimeout: !body.autoPauseMemory,
       autoResume: body.autoResume.enabled,
       network: policyOf(network, body.allow_internet_access),
-      ...{ headers: headersOf(network), ingress: ingressOf(network), volumes: body.volumeMounts },
+      headers: headersOf(network),
+      ingress: ingressOf(network),
+      volumes: body.volumeMounts,
     });
     // Nobody will ever learn its id.
     if (asked.response.destroyed)
@@ -222,7 +227,8 @@ export function sandboxRoutes(parts: E2bParts, envdTokens: EnvdTokens): Routes {
       const { id, headers: had } = await get(asked);
       const rules = headersOf(egress) ?? [];
       await asked.call('sandbox.update', {
-        ...{ id, network: policyOf(egress, egress.allow_internet_access) },
+        id,
+        network: policyOf(egress, egress.allow_internet_access),
         headers: rules.length > 0 || had !== null ? rules : undefined,
       });
       return [204];

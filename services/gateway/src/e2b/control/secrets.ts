@@ -1,16 +1,20 @@
-import { labels, OffshootError, type SecretInfo } from '@offshoot/contracts';
+import { labels, noSuch, OffshootError, type SecretInfo } from '@offshoot/contracts';
 import { z } from 'zod';
-import type { Asked } from './route';
-import { paging, type Routes } from './route';
+import { paging, type Asked, type Routes } from './route';
 
 const ID_PREFIX = 'sec_';
 
 const content = { value: z.string(), metadata: labels.optional() };
 
 const infoOf = ({ name, revision, labels, createdAt, updatedAt }: SecretInfo) => ({
-  ...{ secretID: ID_PREFIX + name, name, currentVersion: revision, metadata: labels },
-  ...{ createdAt: createdAt ?? updatedAt, updatedAt },
-  ...{ randomizedPlaceholder: false, placeholder: `\${e2b.secrets.${name}}` },
+  secretID: ID_PREFIX + name,
+  name,
+  currentVersion: revision,
+  metadata: labels,
+  createdAt: createdAt ?? updatedAt,
+  updatedAt,
+  randomizedPlaceholder: false,
+  placeholder: `\${e2b.secrets.${name}}`,
 });
 
 const find = async ({ call }: Asked, name: string) =>
@@ -21,7 +25,7 @@ async function get(asked: Asked): Promise<SecretInfo> {
   const name = asked.id.toLowerCase().replace(new RegExp(`^${ID_PREFIX}`), '');
   const found = await find(asked, name);
   if (found) return found;
-  throw new OffshootError('not_found', `there is no secret ${JSON.stringify(asked.id)}`);
+  throw noSuch('secret', asked.id);
 }
 
 export const secretRoutes: Routes = {
@@ -51,7 +55,12 @@ export const secretRoutes: Routes = {
     const { value, metadata } = await asked.body(z.strictObject(content));
     const { name, hosts, header, format, httpsOnly, labels } = await get(asked);
     const updated = await asked.call('secret.set', {
-      ...{ name, value, header, format, httpsOnly, labels: metadata ?? labels },
+      name,
+      value,
+      header,
+      format,
+      httpsOnly,
+      labels: metadata ?? labels,
       ...(hosts.length > 0 ? { hosts } : { anyHost: true }),
     });
     return [200, infoOf(updated)];

@@ -1,5 +1,5 @@
-import { createHash } from 'node:crypto';
-import { OffshootError, type Template } from '@offshoot/contracts';
+import { hash } from 'node:crypto';
+import { noSuch, withoutTag, type Template } from '@offshoot/contracts';
 import { z } from 'zod';
 import { ifThere } from '../failures';
 import type { Call } from '../parts';
@@ -8,14 +8,9 @@ import type { Routes } from './route';
 
 const tags = z.array(z.string()).min(1).max(32);
 
-export const withoutTag = (name: string) => name.replace(/:.*/, '');
-
 /** The Python SDK insists that a build's id is a UUID. */
 const buildIdOf = ({ id }: Template) =>
-  createHash('sha256')
-    .update(id)
-    .digest('hex')
-    .replace(/^(.{8})(.{4})(.{4})(.{4})(.{12}).*/, '$1-$2-$3-$4-$5');
+  hash('sha256', id).replace(/^(.{8})(.{4})(.{4})(.{4})(.{12}).*/, '$1-$2-$3-$4-$5');
 
 /** In order of name. */
 export async function* templatesAfter(call: Call, after?: string): AsyncGenerator<Template> {
@@ -37,7 +32,7 @@ async function familyOf(call: Call, name: string): Promise<Template[]> {
     family.push(each);
   }
   if (family.length > 0) return family;
-  throw new OffshootError('not_found', `there is no template ${JSON.stringify(name)}`);
+  throw noSuch('template', name);
 }
 
 export const templateRoutes: Routes = {

@@ -24,9 +24,17 @@ function statOf({ root }: Mounted, entry: FileEntry) {
   const { name, type, sizeBytes: size, mode, uid, gid, symlinkTarget } = entry;
   const mtime = new Date(entry.modifiedMs).toISOString();
   return {
-    ...{ name, path: posix.resolve('/', posix.relative(root, entry.path)) },
-    ...{ type: type === 'other' ? 'unknown' : type, size, mode, uid, gid },
-    ...{ mtime, atime: mtime, ctime: mtime, target: symlinkTarget ?? undefined },
+    name,
+    path: posix.resolve('/', posix.relative(root, entry.path)),
+    type: type === 'other' ? 'unknown' : type,
+    size,
+    mode,
+    uid,
+    gid,
+    mtime,
+    atime: mtime,
+    ctime: mtime,
+    target: symlinkTarget ?? undefined,
   };
 }
 

@@ -59,7 +59,9 @@ async function carryOut<T>(
   // A gateway that died left it, since we have the turn.
   if (writer && mode === 'write') await ifThere(call('sandbox.delete', { id: writer.id }));
   const { id } = await call('sandbox.create', {
-    ...{ template: 'base', labels: { [LABEL]: name }, onTimeout: 'delete' },
+    template: 'base',
+    labels: { [LABEL]: name },
+    onTimeout: 'delete',
     volumes: [{ name, path: ROOT, mode }],
   });
   let discard = true;

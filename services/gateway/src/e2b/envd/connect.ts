@@ -121,7 +121,8 @@ export async function serveRpc(
   const login = /^Basic +(\S+)$/i.exec(request.get('authorization') ?? '')?.[1];
   const timeoutMs = positive(request.get('connect-timeout-ms'));
   const rpc: Rpc = {
-    ...{ ...caller, timeoutMs },
+    ...caller,
+    timeoutMs,
     user: login && Buffer.from(login, 'base64').toString().replace(/:.*/s, ''),
     message: (schema) => parseRequest(schema, message),
     waitMs: Math.min(MAX_WAIT_MS, 1000 * (positive(request.get('keepalive-ping-interval')) ?? 90)),

@@ -25,15 +25,14 @@ export function entryOf(entry: FileEntry) {
   const { name, path, type, mode, owner, group, resolved } = entry;
   const rights = [...'rwxrwxrwx'].map((mark, at) => (mode & (0o400 >> at) ? mark : '-'));
   return {
-    ...{
-      name,
-      path,
-      owner,
-      group,
-      type: TYPES[resolved?.type ?? type],
-      size: `${entry.sizeBytes}`,
-    },
-    ...{ mode: mode & 0o777, permissions: MARKS[type] + rights.join('') },
+    name,
+    path,
+    owner,
+    group,
+    type: TYPES[resolved?.type ?? type],
+    size: `${entry.sizeBytes}`,
+    mode: mode & 0o777,
+    permissions: MARKS[type] + rights.join(''),
     modifiedTime: timeOf(entry.modifiedMs),
     symlinkTarget: resolved?.path ?? entry.symlinkTarget ?? undefined,
     metadata: metadataOf(entry),

@@ -16,7 +16,9 @@ import { watchMethods } from './watches';
 
 const text = z.string().optional();
 const fileQuery = z.strictObject({
-  ...{ path: text, username: text, signature: text },
+  path: text,
+  username: text,
+  signature: text,
   signature_expiration: z
     .string()
     .regex(/^-?\d{1,15}$/, 'must be a whole number')

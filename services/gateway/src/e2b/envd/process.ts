@@ -2,6 +2,7 @@ import {
   environment,
   hasCode,
   MAX_CHUNK_BYTES,
+  noSuch,
   OffshootError,
   type CommandExit,
 } from '@offshoot/contracts';
@@ -80,7 +81,7 @@ async function find({ call, id }: Rpc, { pid, tag }: Selector, mayHaveEnded = fa
   const { commands } = await call('command.list', { id });
   const found = commands.find((each) => (pid === undefined ? each.tag === tag : each.pid === pid));
   if (found && (mayHaveEnded || found.exit === null)) return found;
-  throw new OffshootError('not_found', `there is no process ${JSON.stringify(pid ?? tag ?? null)}`);
+  throw noSuch('process', pid ?? tag ?? null);
 }
 
 export function processMethods(): Record<string, Method> {
@@ -125,8 +126,14 @@ export function processMethods(): Record<string, Method> {
         );
         const size = terminal.pty?.size;
         const started = await call('command.start', {
-          ...{ id, user, tag, argv: [process.cmd, ...process.args], cwd: process.cwd || undefined },
-          ...{ env: { [ID_VARIABLE]: id, ...process.envs }, pty: size, openStdin: stdin || !!size },
+          id,
+          user,
+          tag,
+          argv: [process.cmd, ...process.args],
+          cwd: process.cwd || undefined,
+          env: { [ID_VARIABLE]: id, ...process.envs },
+          pty: size,
+          openStdin: stdin || !!size,
           timeoutMs: timeoutMs && Math.min(timeoutMs, MAX_TIMEOUT_MS),
         });
         commandIds.delete(`${id} ${started.pid}`);
@@ -146,7 +153,9 @@ export function processMethods(): Record<string, Method> {
       const processes = commands
         .filter(({ pid, exit }) => pid !== null && exit === null)
         .map(({ pid, tag, argv: [cmd, ...args], env: { [ID_VARIABLE]: ours, ...envs }, cwd }) => ({
-          ...{ pid, tag: tag ?? undefined, config: { cmd, args, envs, cwd } },
+          pid,
+          tag: tag ?? undefined,
+          config: { cmd, args, envs, cwd },
         }));
       return { processes };
     },

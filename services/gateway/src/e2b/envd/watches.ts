@@ -1,5 +1,5 @@
 import { posix } from 'node:path';
-import { OffshootError } from '@offshoot/contracts';
+import { noSuch, OffshootError } from '@offshoot/contracts';
 import { viaRedis, type Redis } from '@offshoot/redis';
 import { z } from 'zod';
 import { inRedis } from '../../access/places';
@@ -57,7 +57,7 @@ export function watchMethods(redis: Redis): Record<string, Method> {
     const { watcherId } = message(z.strictObject({ watcherId: z.string().max(256) }));
     const found = await viaRedis(redis.get(inRedis.e2bWatch(id, watcherId)));
     if (found !== null) return storedWatch.parse(JSON.parse(found));
-    throw new OffshootError('not_found', `there is no watcher ${JSON.stringify(watcherId)}`);
+    throw noSuch('watcher', watcherId);
   }
 
   return {

@@ -1,5 +1,6 @@
 import { DEFAULT_PROJECT, type RegistryAuth } from '@offshoot/contracts';
 import { digestOf, dockerAuth, registryName } from '@offshoot/oci';
+import { InFlight } from '@offshoot/service';
 import { LRUCache } from 'lru-cache';
 import type { Fence } from '../../fence';
 import { Login } from './login';
@@ -30,7 +31,7 @@ export class Registries {
     max: 4096,
     ttl: REPOSITORY_TTL_MS,
   });
-  private readonly lookups = new Map<string, Promise<RegistryAuth | undefined>>();
+  private readonly lookups = new InFlight<RegistryAuth | undefined>();
   /** Made at first use, so that a bad proxy setting fails pulls and not the service. */
   private readonly transports = new Map<Fence | undefined, Transport>();
 
@@ -86,10 +87,6 @@ export class Registries {
 
   /** Never cached, so that a login counts at once; but pulls that ask together run one helper. */
   private ownAuth(registry: string): Promise<RegistryAuth | undefined> {
-    const lookup =
-      this.lookups.get(registry) ??
-      dockerAuth(registry, this.env).finally(() => this.lookups.delete(registry));
-    this.lookups.set(registry, lookup);
-    return lookup;
+    return this.lookups.share(registry, () => dockerAuth(registry, this.env));
   }
 }

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { MAX_OUTPUT_BYTES, randomId, type BuildExit } from '@offshoot/contracts';
-import { GuestError, MAX_CHUNK_BYTES, type GuestClient } from '@offshoot/guest-client';
-import { splitOutput } from '../guest/output';
+import { isGuestError, MAX_CHUNK_BYTES, type GuestClient } from '@offshoot/guest-client';
+import { splitOutput } from './output';
 
 const POLL_MS = 10_000;
 const MIN_POLL_MS = 200;
@@ -108,6 +108,6 @@ export class Tool {
 }
 
 function ifEnded(error: unknown): null {
-  if (error instanceof GuestError && error.code === 'wrong_state') return null;
+  if (isGuestError(error, 'wrong_state')) return null;
   throw error;
 }

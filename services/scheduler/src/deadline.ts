@@ -1,0 +1,2 @@
+export const deadlineAfter = (timeoutMs: number | null, nowMs = Date.now()) =>
+  timeoutMs === null ? null : new Date(nowMs + timeoutMs).toISOString();
