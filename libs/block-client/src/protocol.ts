@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { BlockdError } from './errors';
+import { BLOCKD_ERROR_CODES, BlockdError } from './errors';
 
 export const PROTOCOL_VERSION = 1;
 
@@ -8,7 +8,7 @@ const replySchema = z.object({
   result: z.unknown().optional(),
   error: z
     .object({
-      code: z.enum(['no_space', 'corrupt', 'not_found', 'invalid', 'io', 'unavailable']),
+      code: z.enum(BLOCKD_ERROR_CODES),
       message: z.string(),
     })
     .optional(),

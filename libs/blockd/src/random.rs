@@ -13,13 +13,11 @@ pub fn name() -> Result<String> {
 
 /// A version 4 UUID in its text form.
 pub fn uuid() -> Result<String> {
-    let hex = name()?;
-    let (a, b, c, d, e) = (
-        &hex[..8],
-        &hex[8..12],
-        &hex[13..16],
-        &hex[17..20],
-        &hex[20..],
-    );
-    Ok(format!("{a}-{b}-4{c}-8{d}-{e}"))
+    Ok(uuid_text(4, &name()?))
+}
+
+/// Writes 32 hexadecimal digits as a UUID of this version, which takes the place of two of them.
+pub fn uuid_text(version: u8, hex: &str) -> String {
+    let [a, b, c, d, e] = [0..8, 8..12, 13..16, 17..20, 20..32].map(|group| &hex[group]);
+    format!("{a}-{b}-{version}{c}-8{d}-{e}")
 }

@@ -14,7 +14,7 @@ export type {
   VmRecord,
 } from './driver';
 export { TAP } from './driver';
-export { jailsIn, reclaimVms } from './jail';
+export { jailsIn, reclaimVms } from './jails';
 export { virtualizationFlag, type Probe } from './kvm-probe';
 export {
   createDriver,

@@ -1,8 +1,7 @@
 import { once } from 'node:events';
 import { constants, lstatSync } from 'node:fs';
 import { open, rm, writeFile, type FileHandle } from 'node:fs/promises';
-import { connect, type Socket } from 'node:net';
-import { readJailFile } from './jail';
+import { connect, Socket } from 'node:net';
 
 /** Names a file without opening it, which is the only way to hold a socket's. */
 const O_PATH = 0o10000000;
@@ -85,5 +84,20 @@ export class JailRoot {
     this.closed = true;
     await Promise.allSettled(this.users);
     await this.dir.close();
+  }
+}
+
+/** Reads a file that a VMM wrote. The VMM may be hostile, so links and huge files are refused. */
+async function readJailFile(path: string, maxBytes: number): Promise<Buffer> {
+  const file = await open(path, constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK);
+  try {
+    const stats = await file.stat();
+    if (!stats.isFile() || stats.size > maxBytes) {
+      throw new Error(`the VMM's output is not a regular file of at most ${maxBytes} bytes`);
+    }
+    const { buffer, bytesRead } = await file.read(Buffer.alloc(stats.size), 0, stats.size, 0);
+    return buffer.subarray(0, bytesRead);
+  } finally {
+    await file.close();
   }
 }

@@ -63,10 +63,7 @@ fn uuid_of(data_sums: &[u32], index: &[u8], virtual_bytes: u64) -> String {
     let words = sums.map(u128::from).chain([virtual_bytes.into()]);
     let mix = |hash: u128, word: u128| (hash ^ word).wrapping_mul((1 << 88) | 0x13b);
     let hash = words.fold(0x6c62_272e_07bb_0142_62b8_2175_6295_c58d, mix);
-    let hex = format!("{hash:032x}");
-    let groups = [0..8, 8..12, 13..16, 17..20, 20..32];
-    let [a, b, c, d, e] = groups.map(|group| &hex[group]);
-    format!("{a}-{b}-8{c}-8{d}-{e}")
+    crate::random::uuid_text(8, &format!("{hash:032x}"))
 }
 
 /// Builds a layer from ranges given in rising order. Dropped unfinished, it removes its files.

@@ -1,6 +1,6 @@
 import { createReadStream } from 'node:fs';
 import { addAbortSignal, type Duplex } from 'node:stream';
-import type { BlockExport, Blockd } from '@offshoot/block-client';
+import type { Blockd, BlockExport } from '@offshoot/block-client';
 import { z } from 'zod';
 import type {
   BootSpec,
@@ -10,14 +10,13 @@ import type {
   RestoreSpec,
   Served,
   Vm,
-  VmExit,
 } from '../driver';
+import { JailedVm, MAX_DEVICE_STATE_BYTES } from '../jailed-vm';
 import { poll } from '../vm-watch';
 import type { FirecrackerProcess } from './launch';
 import { AGENT_PORT, FILES, machineResources, SPARES } from './machine';
 import { requestPort } from './vsock';
 
-const MAX_DEVICE_STATE_BYTES = 4 << 20;
 const COPY_CHUNK_BYTES = 4 << 20;
 
 const instanceInfo = z.object({ state: z.string() });
@@ -27,10 +26,7 @@ const instanceInfo = z.object({ state: z.string() });
  * that record instead: snapshots merge into it, and only a commit removes it. It therefore always
  * holds at least the pages that changed since the last committed capture.
  */
-export class FirecrackerVm implements Vm {
-  readonly id: string;
-  readonly pid: number;
-  readonly exited: Promise<VmExit>;
+export class FirecrackerVm extends JailedVm implements Vm {
   private hasGuest: boolean;
   private isBuilt = false;
   /** Undefined after an adoption, until Firecracker has been asked. */
@@ -47,11 +43,9 @@ export class FirecrackerVm implements Vm {
     private readonly blockd: Blockd,
     origin: 'spawned' | 'adopted' = 'spawned',
   ) {
+    super(process.pid, process.jail, process.root);
     this.hasGuest = origin === 'adopted';
     this.stopped = origin === 'adopted' ? undefined : false;
-    this.id = process.jail.id;
-    this.pid = process.pid;
-    this.exited = process.jail.exited;
   }
 
   /** Firecracker tracks anonymous memory itself, so a new guest maps no export. */
@@ -117,10 +111,6 @@ export class FirecrackerVm implements Vm {
     });
   }
 
-  limitCpu(percent: number | null): Promise<void> {
-    return this.process.jail.limitCpu(percent);
-  }
-
   /** Waits for the agent to listen, which takes a booting guest a while. */
   async connect(): Promise<Duplex> {
     const { root, watch } = this.process;
@@ -183,23 +173,6 @@ export class FirecrackerVm implements Vm {
     }
     await this.step('resume', () => api.call('PATCH', '/vm', { state: 'Resumed' }));
     this.stopped = false;
-  }
-
-  halt(): void {
-    this.process.jail.halt();
-  }
-
-  thaw(): void {
-    this.process.jail.thaw();
-  }
-
-  async destroy(): Promise<void> {
-    const { jail, root } = this.process;
-    try {
-      await jail.destroy();
-    } finally {
-      await root.close();
-    }
   }
 
   private async snapshot(type: 'Diff' | 'Full'): Promise<void> {

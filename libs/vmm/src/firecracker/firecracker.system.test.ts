@@ -2,12 +2,12 @@ import { randomUUID } from 'node:crypto';
 import * as fs from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { loadAssets, readImageDir } from '@offshoot/assets';
 import { Blockd } from '@offshoot/block-client';
 import { GuestClient } from '@offshoot/guest-client';
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import type { Vm, VmmDriver } from '../driver';
-import { reclaimVms } from '../jail';
+import { reclaimVms } from '../jails';
 import { createFirecrackerDriver } from './index';
 
 // What every VMM must do is in the contract suite. This is what only Firecracker has.

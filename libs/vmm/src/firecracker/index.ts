@@ -2,7 +2,7 @@ import { firecrackerVersion } from '@offshoot/assets';
 import type { Blockd } from '@offshoot/block-client';
 import type { VmmDriver } from '../driver';
 import { hostCpuFeatures } from '../host-cpu';
-import { Jails } from '../jail';
+import { Jails } from '../jails';
 import { FirecrackerVm } from './firecracker-vm';
 import { launch, rejoin } from './launch';
 

@@ -8,15 +8,16 @@ import type { Blockd } from '@offshoot/block-client';
 import { z } from 'zod';
 import type { MachineShape, Purpose, Vm, VmmDriver, VmmIdentity } from '../driver';
 import { hostCpuFeatures } from '../host-cpu';
-import { Jails, type Jail } from '../jail';
+import type { Jail } from '../jail';
 import { JailRoot } from '../jail-root';
+import { Jails } from '../jails';
 import { VmWatch } from '../vm-watch';
 import {
   AGENT_FD,
   EMULATED_CPU,
   QEMU_COMMAND,
-  QMP_FD,
   qemuArguments,
+  QMP_FD,
   SOCKETS,
   STATE_FD,
 } from './command-line';

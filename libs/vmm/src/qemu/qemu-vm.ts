@@ -1,7 +1,7 @@
 import { chmod, copyFile, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Duplex } from 'node:stream';
-import type { BlockExport, Blockd } from '@offshoot/block-client';
+import type { Blockd, BlockExport } from '@offshoot/block-client';
 import type {
   BootSpec,
   DriveLimits,
@@ -11,12 +11,12 @@ import type {
   RestoreSpec,
   Served,
   Vm,
-  VmExit,
   VmmIdentity,
 } from '../driver';
 import { hostTscKhz } from '../host-cpu';
 import type { Jail } from '../jail';
 import type { JailRoot } from '../jail-root';
+import { JailedVm, MAX_DEVICE_STATE_BYTES } from '../jailed-vm';
 import { kernelArguments, kvmArguments } from '../kernel-arguments';
 import type { VmWatch } from '../vm-watch';
 import { SOCKETS, STATE_FD } from './command-line';
@@ -25,7 +25,6 @@ import { addDisk, deviceOf, inJail, swapIn } from './drives';
 import type { Qmp } from './qmp';
 import { greet } from './sockets';
 
-const MAX_DEVICE_STATE_BYTES = 4 << 20;
 /** Fewer private pages are compared again in less time than the guest would lose to their marks. */
 const MARK_FROM_BYTES = 32 << 20;
 
@@ -51,10 +50,7 @@ interface Empty {
  * A QEMU microvm whose memory is a private mapping of a blockd export. The pages that the guest
  * has written are the anonymous ones of that mapping, so QEMU itself never saves memory.
  */
-export class QemuVm implements Vm {
-  readonly id: string;
-  readonly pid: number;
-  readonly exited: Promise<VmExit>;
+export class QemuVm extends JailedVm implements Vm {
   private readonly empty: Empty | undefined;
   private qmp: Qmp | undefined;
   private agentSocket: Duplex | undefined;
@@ -70,9 +66,7 @@ export class QemuVm implements Vm {
     { empty, memory }: { empty?: Empty; memory?: BlockExport },
     private readonly blockd: Blockd,
   ) {
-    this.id = process.jail.id;
-    this.pid = process.pid;
-    this.exited = process.jail.exited;
+    super(process.pid, process.jail, process.work);
     this.empty = empty;
     this.qmp = empty?.qmp;
     this.agentSocket = empty?.agentSocket;
@@ -159,10 +153,6 @@ export class QemuVm implements Vm {
     await this.process.watch.during('limiting the drives', Promise.all(names.map(limit)));
   }
 
-  limitCpu(percent: number | null): Promise<void> {
-    return this.process.jail.limitCpu(percent);
-  }
-
   /** QEMU serves one connection at a time, and this one lasts through captures. */
   async connect(): Promise<Duplex> {
     if (!this.agentSocket || this.agentSocket.destroyed) {
@@ -202,23 +192,6 @@ export class QemuVm implements Vm {
     const qmp = await this.monitor();
     await this.process.watch.during('resume', qmp.execute('cont'));
     this.stopped = false;
-  }
-
-  halt(): void {
-    this.process.jail.halt();
-  }
-
-  thaw(): void {
-    this.process.jail.thaw();
-  }
-
-  async destroy(): Promise<void> {
-    const { jail, work } = this.process;
-    try {
-      await jail.destroy();
-    } finally {
-      await work.close();
-    }
   }
 
   private requireEmpty(): Empty {
