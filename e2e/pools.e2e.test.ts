@@ -1,21 +1,15 @@
 import { readFileSync } from 'node:fs';
-import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
 import { startStack, waitFor, type Stack } from '@offshoot/testing';
+import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
 import { isAlive, resourcesOf, vmmOf } from './node-resources';
+import { poolMetric } from './pool-metric';
 import { startWitness } from './witness';
 
 // `npm run test:firecracker` runs this file too, so it starts few guests and few programs.
 let stack: Stack;
 const call: Stack['client']['call'] = (...args) => stack.client.call(...args);
 
-async function metric(name: string, label: string): Promise<number> {
-  const text = await (await fetch(`${(await stack.ready('vm-host-1')).url}/metrics`)).text();
-  return Number(
-    new RegExp(`^offshoot_node_pool_${name}\\{.*stage="${label}".*\\} (\\d+)`, 'm').exec(
-      text,
-    )?.[1] ?? 0,
-  );
-}
+const metric = (name: 'ready' | 'takes_total', stage: string) => poolMetric(stack, name, stage);
 
 const untilReady = (stage: string, count: number) =>
   waitFor(async () => (await metric('ready', stage)) >= count);

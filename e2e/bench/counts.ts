@@ -5,6 +5,7 @@ import { readdirSync, readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { nodeResources, startStack, waitFor } from '@offshoot/testing';
 import { Command } from 'commander';
+import { poolMetric } from '../pool-metric';
 import { isolate, networking } from './isolate';
 import { quiet, uploaded } from './measure';
 import { dirtySandbox } from './starts';
@@ -15,11 +16,16 @@ const COUNTED = {
   'VMM calls': /"(PUT|PATCH|GET) \/|\{\\"execute\\"/,
   'blockd calls': /\\"op\\":\\"(?!ping)\w+\\",\\"args\\"/,
   'guest calls': /\{\\"session\\":\\"\w+\\",\\"id\\":\d+,\\"op\\"/,
-  fsyncs: /^f(data)?sync\(/,
+  'fsyncs of storage': /^f(data)?sync\(\d+<[^>]*\/nodes\/node-1\/(?!run\/)/,
+  // Of its drives, and of Firecracker's files, which are in memory.
+  'fsyncs in the jail': /^f(data)?sync\((?!\d+<[^>]*\/nodes\/node-1\/(?!run\/))/,
   programs: /^execve\(/,
   mounts: /^(move_mount|fsmount|mount)\(/,
 };
-const FILE_WRITE = /^p?write(?:64|v)?\(\d+<\/(?!dev\/|proc\/|.*\/log>).* = (\d+)$/;
+const COPIED = {
+  'written to files': /^p?write(?:64|v)?\(\d+<\/(?!dev\/|proc\/|.*\/log>).* = (\d+)$/,
+  'served to VMMs': /^p?write(?:64)?\(\d+<\/dev\/(?:fuse|ublkc).* = (\d+)$/,
+};
 
 const { list } = new Command('npm run bench:counts --')
   .option('--list', 'also print each call that is counted, with its time')
@@ -27,7 +33,9 @@ const { list } = new Command('npm run bench:counts --')
   .opts<{ list?: true }>();
 
 await isolate();
-const stack = await startStack({ env: { ...networking, OFFSHOOT_WARM_POOL_SIZE: '0' } });
+const stack = await startStack({
+  env: { ...networking, OFFSHOOT_WARM_POOL_SIZE: '0', OFFSHOOT_SAMPLE_MS: '3600000' },
+});
 const { client } = stack;
 
 /** Traces vm-host, blockd and every VMM during `work`, and prints what they did. */
@@ -47,6 +55,8 @@ async function count<T>(name: string, work: () => Promise<T>): Promise<T> {
   const isTraced = (each: number) =>
     !/TracerPid:\s+0/.test(readFileSync(`/proc/${each}/status`, 'utf8'));
   await waitFor(() => pids.every(isTraced));
+  const builtTaken = () => poolMetric(stack, 'takes_total', 'built');
+  const takenBefore = await builtTaken();
   const beganMs = Date.now();
   const result = await work();
   const endedMs = Date.now();
@@ -72,8 +82,12 @@ async function count<T>(name: string, work: () => Promise<T>): Promise<T> {
   const counts = Object.entries(COUNTED).map(
     ([what, pattern]) => `${calls.filter((it) => pattern.test(it)).length} ${what}`,
   );
-  const bytes = calls.reduce((sum, call) => sum + Number(FILE_WRITE.exec(call)?.[1] ?? 0), 0);
-  console.log(`${name}: ${counts.join(', ')}, ${Math.round(bytes / 1024)} KiB written to files`);
+  const copies = Object.entries(COPIED).map(([what, pattern]) => {
+    const bytes = calls.reduce((sum, call) => sum + Number(pattern.exec(call)?.[1] ?? 0), 0);
+    return `${Math.round(bytes / 1024)} KiB ${what}`;
+  });
+  const built = (await builtTaken()) > takenBefore ? ', on a built machine' : '';
+  console.log(`${name}${built}: ${[...counts, ...copies].join(', ')}`);
   return result;
 }
 
@@ -84,9 +98,10 @@ try {
   );
   await client.call('template.prepare', { images: ['base'], waitMs: 3600_000 });
   // The first round finds only empty VMMs. It and the second show the pool what to build.
-  for (const pool of ['empty VMM', undefined, 'built machine']) {
+  for (const round of [1, 2, 3]) {
     const step = <T>(name: string, work: () => Promise<T>) =>
-      pool ? count(`${name}, ${pool}`, work) : work();
+      round === 2 ? work() : count(name, work);
+    if (round === 3) await waitFor(async () => (await poolMetric(stack, 'ready', 'built')) >= 4);
     const id = await step('create', () => stack.create({ timeoutMs: null }));
     await dirtySandbox({ stack }, id);
     await step('pause', () => client.call('sandbox.pause', { id }));
@@ -94,7 +109,7 @@ try {
     await step('resume', () => client.call('sandbox.resume', { id }));
     await dirtySandbox({ stack }, id);
     await step('fork', () => client.call('sandbox.fork', { id }));
-    if (!pool) await stack.create();
+    if (round === 2) await stack.create();
     await stack.deleteAll();
   }
 } finally {

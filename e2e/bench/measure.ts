@@ -1,4 +1,5 @@
 import { readFileSync } from 'node:fs';
+import { cpus } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { NodeStatus } from '@offshoot/contracts';
 import { waitFor, type Stack, type TraceCollector } from '@offshoot/testing';
@@ -6,7 +7,9 @@ import type { Bar } from './chart';
 import type { Floor } from './floor/floor';
 
 const QUIET_WINDOW_MS = 150;
-const QUIET_TRIES = 400;
+export const isEmulatedHost = cpus()[0]?.model.startsWith('QEMU TCG') ?? false;
+/** An emulated host is never idle while it runs a guest. */
+const QUIET_TRIES = isEmulatedHost ? 30 : 400;
 
 export interface Bench {
   stack: Stack;

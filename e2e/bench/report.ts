@@ -4,7 +4,7 @@ import { resolve } from 'node:path';
 import type { NodeStatus } from '@offshoot/contracts';
 import { chartOf, type Bar } from './chart';
 import { networking } from './isolate';
-import { p99, type Row } from './measure';
+import { isEmulatedHost, p99, type Row } from './measure';
 
 export interface Target {
   name: string;
@@ -14,7 +14,7 @@ export interface Target {
 }
 
 const processor = cpus()[0]?.model ?? 'an unknown processor';
-const HOST = processor.startsWith('QEMU TCG') ? 'an emulated host' : 'hardware';
+const HOST = isEmulatedHost ? 'an emulated host' : 'hardware';
 
 /** Prints each row as it comes, and keeps the files that were asked for up to date. */
 export class Report {

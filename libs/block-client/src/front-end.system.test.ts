@@ -99,6 +99,16 @@ describe.each(frontEnds)('%s', (frontEnd) => {
     await eventually(async () => expect(await past()).toEqual(ranges));
   });
 
+  test('a fault in memory reads 32 KiB around its page', async () => {
+    const { id, path } = await rig.blockd.openMemory({
+      layers: [await rig.layer(image)],
+      sizeBytes,
+    });
+    await (await rig.mapper(path)).ask(`ram[${200 * PAGE}]`);
+    const past = async () => (await rig.blockd.servedRanges(id)).filter(([start]) => start > 0);
+    await eventually(async () => expect(await past()).toEqual([[196 * PAGE, 8 * PAGE]]));
+  });
+
   mappingTest('passes over marked pages only if it is told to trust them', async () => {
     const layers = [await rig.layer(image)];
     const { path: mappedPath } = await rig.blockd.openMemory({ layers, sizeBytes });

@@ -18,6 +18,9 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
 
+/// What a fault in guest memory brings in. A guest's pages are scattered, and each export has its own cache.
+const READ_AROUND: u32 = 32 << 10;
+
 pub trait FrontEnd: Send + Sync {
     fn publish(&self, export: Arc<Export>) -> Result<Arc<dyn Device>>;
 

@@ -1,6 +1,7 @@
 import { stat } from 'node:fs/promises';
 import type { SnapshotOrigin } from '@offshoot/contracts';
 import { isGuestError } from '@offshoot/guest-client';
+import { allEnded } from '@offshoot/service';
 import { inSpan } from '@offshoot/telemetry';
 import type { FrozenState } from '@offshoot/vmm';
 import { sha256, type Snapshot } from '../storage/device-state';
@@ -94,8 +95,9 @@ export async function capture(machine: Machine, plan: CapturePlan): Promise<Snap
       return state;
     });
     const described = await inSpan('finish layers', async () => {
-      await frozen.finishMemory();
-      return manifestOf(machine, plan);
+      const describing = manifestOf(machine, plan);
+      await allEnded<unknown>([frozen.finishMemory(), describing]);
+      return describing;
     });
     const memoryLayer = { id: layer.id, fileBytes: (await stat(out)).size };
     const { deviceState } = frozen;

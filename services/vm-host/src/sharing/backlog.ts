@@ -21,7 +21,7 @@ interface Entry extends Chore {
   running: boolean;
   failures: number;
   error?: OffshootError;
-  notBeforeMs: number;
+  isPutOff: boolean;
   waiters: Set<(error?: OffshootError) => void>;
 }
 
@@ -40,11 +40,18 @@ export class Backlog {
   }
 
   /** Does nothing if the chore is listed already. */
-  add(name: string, chore: Chore): void {
+  add(name: string, chore: Chore, afterMs = 0): void {
     if (this.entries.has(name)) return;
-    const state = { running: false, failures: 0, notBeforeMs: 0 };
-    this.entries.set(name, { ...chore, ...state, waiters: new Set() });
-    this.dispatch();
+    const entry: Entry = {
+      ...chore,
+      running: false,
+      failures: 0,
+      isPutOff: false,
+      waiters: new Set(),
+    };
+    this.entries.set(name, entry);
+    if (afterMs > 0) this.putOff(entry, afterMs);
+    else this.dispatch();
   }
 
   /** Hurries a chore. Rejects if it fails for a lasting reason, or is not done in time. */
@@ -61,7 +68,7 @@ export class Backlog {
       };
       const timer = setTimeout(() => end(unfinished(entry.error)), waitMs);
       entry.waiters.add(end);
-      entry.notBeforeMs = 0;
+      entry.isPutOff = false;
       this.awaited.add(name);
       this.dispatch();
     });
@@ -86,7 +93,6 @@ export class Backlog {
   }
 
   private dispatch(): void {
-    const nowMs = performance.now();
     for (const [names, limit] of [
       [this.awaited, PARALLEL_AWAITED],
       [this.entries.keys(), PARALLEL],
@@ -94,7 +100,7 @@ export class Backlog {
       for (const name of names) {
         if (this.stopped || this.running >= limit) break;
         const entry = this.entries.get(name);
-        if (!entry || entry.running || entry.notBeforeMs > nowMs) continue;
+        if (!entry || entry.running || entry.isPutOff) continue;
         if (entry.waiters.size === 0 && entry.ready?.() === false) continue;
         void detached(() => this.attempt(name, entry));
       }
@@ -117,6 +123,14 @@ export class Backlog {
     this.dispatch();
   }
 
+  private putOff(entry: Entry, forMs: number): void {
+    entry.isPutOff = true;
+    setTimeout(() => {
+      entry.isPutOff = false;
+      this.dispatch();
+    }, forMs).unref();
+  }
+
   private failed(name: string, entry: Entry, error: OffshootError): void {
     if (error.message !== this.lastLogged) this.log.warn({ err: error }, `${name} will be retried`);
     this.lastLogged = error.message;
@@ -124,11 +138,7 @@ export class Backlog {
     const passing = error.retryable || error.code === 'no_space';
     const backOffMs = Math.min(LONGEST_RETRY_MS, FIRST_RETRY_MS * 2 ** entry.failures++);
     const retryMs = passing ? backOffMs : HOPELESS_RETRY_MS;
-    entry.notBeforeMs = Infinity;
-    setTimeout(() => {
-      entry.notBeforeMs = 0;
-      this.dispatch();
-    }, retryMs).unref();
+    this.putOff(entry, retryMs);
     if (!error.retryable) for (const end of entry.waiters) end(error);
   }
 }

@@ -19,6 +19,8 @@ import type { Staging } from './staging';
 
 /** While the store is away, staged copies must not fill the disk. */
 const MAX_STAGED = 32;
+/** An upload starts programs, which would hold up the reply to the capture that made its snapshot. */
+const REPLY_FIRST_MS = 20;
 
 const uploadedBytes = counter('offshoot.node.upload.bytes', 'Bytes of layers sent to the store');
 
@@ -57,7 +59,7 @@ export class Uploader {
     const run = () =>
       inSpan('upload snapshot', () => this.upload(id)).catch(explaining('the upload', nodeDir));
     const ready = () => staging.count < MAX_STAGED || !snapshots.find(id);
-    this.backlog.add(choreOf(id), { run, ready });
+    this.backlog.add(choreOf(id), { run, ready }, REPLY_FIRST_MS);
   }
 
   /** Fails with `not_found` if the node drops the snapshot before it is stored. */

@@ -4,6 +4,7 @@ use super::{Files, ROOT};
 use crate::BLOCK_BYTES;
 use crate::bytes::{put, u32_at, u64_at};
 use crate::export::{Export, Wait};
+use crate::front::READ_AROUND;
 use rustix::process::{getegid, geteuid};
 
 pub const MAX_TRANSFER: usize = 1 << 20;
@@ -31,8 +32,7 @@ const FALLOCATE: u32 = 43;
 const FEATURES: u32 = 1 | (1 << 5) | (1 << 18) | (1 << 22);
 /// Shared by all exports, so readahead that waits for the supplier must not be able to use it up.
 const MAX_BACKGROUND: u16 = 8192;
-/// What a fault in guest memory brings in. A guest's pages are scattered, and each export has its own cache.
-const READ_AROUND: u32 = 32 << 10;
+
 const OPEN_DIRECT_IO: u32 = 1;
 const OPEN_KEEP_CACHE: u32 = 1 << 1;
 const SETATTR_SIZE: u32 = 1 << 3;

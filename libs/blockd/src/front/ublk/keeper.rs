@@ -8,7 +8,7 @@ use super::control::Control;
 use super::{block_path, erofs};
 use crate::disk::write_out;
 use crate::error::{Context, Result};
-use crate::front::descriptor;
+use crate::front::{READ_AROUND, descriptor};
 use crate::locks::lock;
 use rustix::fs::{Advice, fadvise, major, minor};
 use rustix::net::SendFlags;
@@ -168,8 +168,13 @@ struct Held {
 
 fn open(hold: &Hold) -> Result<Held> {
     let node = block_path(hold.number);
+    let device = node.metadata().on("inspect", &node)?.rdev();
+    let knobs = format!("/sys/class/bdi/{}:{}", major(device), minor(device));
     let (path, _mount) = match &hold.file {
         Some(name) => {
+            // Where /sys is read-only, a fault reads the kernel's usual 128 KiB.
+            let kib = READ_AROUND >> 10;
+            let _ = fs::write(format!("{knobs}/read_ahead_kb"), kib.to_string());
             let mount = erofs::mount(&node)?;
             let path = format!(
                 "/proc/{}/fd/{}/{name}",
@@ -179,7 +184,7 @@ fn open(hold: &Hold) -> Result<Held> {
             (path.into(), Some(mount))
         }
         None => {
-            limit_dirty_cache(node.metadata().on("inspect", &node)?.rdev());
+            limit_dirty_cache(&knobs);
             (node, None)
         }
     };
@@ -191,8 +196,7 @@ fn open(hold: &Hold) -> Result<Held> {
 }
 
 /// Bounds what a seal has to push down within the guest's stall.
-fn limit_dirty_cache(device: u64) {
-    let knobs = format!("/sys/class/bdi/{}:{}", major(device), minor(device));
+fn limit_dirty_cache(knobs: &str) {
     // The kernel refuses a bound above its global one, which then serves as well. Where /sys is
     // read-only, the periodic trim still starts writeback.
     let _ = fs::write(format!("{knobs}/max_bytes"), MAX_DIRTY_BYTES.to_string())
