@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
 import { openObjectStore, storeSettings, type ObjectStore } from '@offshoot/object-store';
 import { startS3, startStack, waitFor, type Stack } from '@offshoot/testing';
-import { z } from 'zod';
+import * as z from 'zod';
 import { startWitness } from './witness';
 
 // Two real nodes on real S3. `npm run test:firecracker` runs this file too.

@@ -1,25 +1,21 @@
-// Bundles the CLI and each service into one file under dist/, so that each starts quickly, and the console.
-import { mkdir, readdir, rename, writeFile } from 'node:fs/promises';
+// Bundles the CLI, each service and the console under dist/, so that each starts quickly.
+import { mkdir, readdir, rename, rm, writeFile } from 'node:fs/promises';
 import { existsSync } from 'node:fs';
-import { dirname, join } from 'node:path';
+import { basename, dirname, join } from 'node:path';
 import { checkoutRoot } from '@offshoot/assets';
-import { build } from 'esbuild';
+import { build, type BuildOptions } from 'esbuild';
 import { noticesOf } from './notices';
 
 const root = checkoutRoot();
 const services = await readdir(join(root, 'services'));
 const programs = [
-  { out: 'cli', in: 'libs/cli/src/main.ts' },
-  // Apart from the CLI, whose every command would otherwise have to parse it.
-  { out: 'mcp', in: 'libs/cli/src/mcp/main.ts' },
   // For an installed package, which has no source.
   { out: 'setup', in: 'deploy/setup/main.ts' },
   ...services.map((name) => ({ out: name, in: `services/${name}/src/main.ts` })),
 ].filter((program) => existsSync(join(root, program.in)));
 
-const forNode = build({
+const forNode = {
   absWorkingDir: root,
-  entryPoints: programs,
   outdir: 'dist',
   bundle: true,
   platform: 'node',
@@ -33,6 +29,16 @@ const forNode = build({
   banner: {
     js: "import { createRequire as makeRequire } from 'node:module'; const require = makeRequire(import.meta.url);",
   },
+} satisfies BuildOptions;
+
+const forServers = build({ ...forNode, entryPoints: programs });
+
+// In parts, so that a command does not parse what only `doctor`, `mcp` or a build needs.
+const forCli = build({
+  ...forNode,
+  entryPoints: { cli: 'libs/cli/src/main.ts' },
+  splitting: true,
+  chunkNames: 'cli-[hash]',
 });
 
 const forBrowsers = build({
@@ -50,12 +56,17 @@ const forBrowsers = build({
   metafile: true,
 });
 
-const builds = await Promise.all([forNode, forBrowsers]);
+const builds = await Promise.all([forServers, forCli, forBrowsers]);
 // A running stack may restart a service at any moment, so each file appears whole.
 for (const { path, contents } of builds.flatMap((it) => it.outputFiles)) {
   await mkdir(dirname(path), { recursive: true });
   await writeFile(`${path}.${process.pid}`, contents);
   await rename(`${path}.${process.pid}`, path);
+}
+const written = builds.flatMap((it) => it.outputFiles.map(({ path }) => basename(path)));
+for (const name of await readdir(join(root, 'dist'))) {
+  if (/^cli-\w+\.js$/.test(name) && !written.includes(name))
+    await rm(join(root, 'dist', name), { force: true });
 }
 const inputs = builds.flatMap(({ metafile }) => Object.keys(metafile.inputs));
 await writeFile(join(root, 'dist/NOTICES.txt'), noticesOf(root, inputs));

@@ -15,7 +15,7 @@ import {
   upload,
   type OperationName,
 } from '@offshoot/contracts';
-import { z } from 'zod';
+import * as z from 'zod';
 
 export type JsonSchema = z.core.JSONSchema.BaseSchema;
 export type Dialect = 'draft-2020-12' | 'draft-7';

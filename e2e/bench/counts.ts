@@ -19,7 +19,7 @@ const COUNTED = {
   'fsyncs of storage': /^f(data)?sync\(\d+<[^>]*\/nodes\/node-1\/(?!run\/)/,
   // Of its drives, and of Firecracker's files, which are in memory.
   'fsyncs in the jail': /^f(data)?sync\((?!\d+<[^>]*\/nodes\/node-1\/(?!run\/))/,
-  programs: /^execve\(/,
+  programs: /^execve\(.* = 0$/,
   mounts: /^(move_mount|fsmount|mount)\(/,
 };
 const COPIED = {

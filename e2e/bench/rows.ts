@@ -94,5 +94,7 @@ export const ON_THEIR_OWN = [
 
 export const NAMES = [
   ...OF_BASE.flatMap(({ rows }) => rows),
-  ...[...OF_IMAGE, ...OF_CLUSTER, ...ON_THEIR_OWN],
+  ...OF_IMAGE,
+  ...OF_CLUSTER,
+  ...ON_THEIR_OWN,
 ].map(({ name }) => name);

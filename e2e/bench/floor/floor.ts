@@ -12,7 +12,7 @@ import {
   type VmmIdentity,
 } from '@offshoot/contracts';
 import { syncPath } from '@offshoot/durable-fs';
-import { z } from 'zod';
+import * as z from 'zod';
 import { blobFile } from '../stored';
 import type { PlainFiles, SpawnBare, SpawnBareBoot } from './bare-vm';
 import { bareFirecracker, bareFirecrackerBoot } from './firecracker';

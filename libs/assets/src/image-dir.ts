@@ -1,6 +1,6 @@
 import { existsSync, statSync } from 'node:fs';
 import { join } from 'node:path';
-import { z } from 'zod';
+import * as z from 'zod';
 import { readJsonFile } from './json-file';
 
 const digest = z.string().regex(/^sha256:[0-9a-f]{64}$/);

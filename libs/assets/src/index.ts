@@ -23,6 +23,7 @@ export {
 } from './folders';
 export { imageManifestSchema, readImageDir, type ImageManifest } from './image-dir';
 export { readJsonFile } from './json-file';
-export { archiveAccess, DEBIAN_SUITE, shellWord } from './mmdebstrap';
+export { archiveAccess, DEBIAN_SUITE } from './mmdebstrap';
+export { shellWord } from './shell-word';
 export { run, succeeds } from './run';
 export { findProgram, testProgramDir } from './test-programs';

@@ -1,5 +1,5 @@
 import { readFileSync } from 'node:fs';
-import { z } from 'zod';
+import * as z from 'zod';
 
 /** Reads and validates a JSON file. The error names the file and what is wrong with it. */
 export function readJsonFile<T>(path: string, schema: z.ZodType<T>): T {

@@ -1,6 +1,5 @@
-import { execFileSync } from 'node:child_process';
 import { expect, test } from 'vitest';
-import { parseAptConfig, shellWord } from './mmdebstrap';
+import { parseAptConfig } from './mmdebstrap';
 
 test("apt's proxy is carried over, and stays off the command line", () => {
   const { args, env } = parseAptConfig(
@@ -13,9 +12,4 @@ test("apt's proxy is carried over, and stays off the command line", () => {
   expect(env).toEqual({ http_proxy: 'http://me:secret@127.0.0.1:3142' });
   expect(args).toContain('--aptopt=Acquire::Check-Valid-Until "false"');
   expect(args.join()).not.toMatch(/secret|Insecure/);
-});
-
-test('a path in a hook stays text', () => {
-  const text = `it's "$HOME" \`id\` \\ \n*`;
-  expect(execFileSync('sh', ['-c', `printf %s ${shellWord(text)}`]).toString()).toBe(text);
 });

@@ -26,8 +26,3 @@ export function parseAptConfig(dump: string): ArchiveAccess {
   }
   return access;
 }
-
-/** Quotes text as one word of the shell command that mmdebstrap runs for a hook. */
-export function shellWord(text: string): string {
-  return `'${text.replaceAll("'", `'\\''`)}'`;
-}

@@ -1,8 +1,13 @@
-import { createHash } from 'node:crypto';
 import { createReadStream } from 'node:fs';
 import { crc32 } from 'node:zlib';
 import { CHUNK_BYTES } from '@offshoot/block-client';
-import { OffshootError, type BlobRef } from '@offshoot/contracts';
+import {
+  checkedDigest,
+  describeBytes,
+  MIB,
+  OffshootError,
+  type BlobRef,
+} from '@offshoot/contracts';
 
 /** The unit of fetching and of eviction, which is part of the files' format. */
 export { CHUNK_BYTES };
@@ -43,12 +48,8 @@ export function unwrap(key: string, file: Buffer, length: number): Buffer | unde
   return trailer(key, bytes).equals(file.subarray(length)) ? bytes : undefined;
 }
 
-/** Digests become paths, so nothing gets past this that is not one. */
 export function checkRange(blob: BlobRef, offset: number, length: number): void {
-  if (!/^sha256:[0-9a-f]{64}$/.test(blob.digest)) {
-    const shown = JSON.stringify(blob.digest.slice(0, 100));
-    throw new OffshootError('invalid_request', `${shown} is not a digest`);
-  }
+  checkedDigest(blob.digest);
   const whole = [offset, length, blob.sizeBytes].every((n) => Number.isSafeInteger(n) && n >= 0);
   if (!whole || offset + length > blob.sizeBytes) {
     throw new OffshootError(
@@ -59,12 +60,5 @@ export function checkRange(blob: BlobRef, offset: number, length: number): void 
 }
 
 /** What a file is called as a blob. */
-export async function describeFile(path: string): Promise<BlobRef> {
-  const hash = createHash('sha256');
-  let sizeBytes = 0;
-  for await (const piece of createReadStream(path, { highWaterMark: 1024 * 1024 })) {
-    hash.update(piece as Buffer);
-    sizeBytes += (piece as Buffer).length;
-  }
-  return { digest: `sha256:${hash.digest('hex')}`, sizeBytes };
-}
+export const describeFile = (path: string): Promise<BlobRef> =>
+  describeBytes(createReadStream(path, { highWaterMark: MIB }));

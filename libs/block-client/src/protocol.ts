@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { BLOCKD_ERROR_CODES, BlockdError } from './errors';
 
 export const PROTOCOL_VERSION = 1;

@@ -1,6 +1,6 @@
 import type { Interface } from 'node:readline';
 import type { Writable } from 'node:stream';
-import { z } from 'zod';
+import * as z from 'zod';
 import type { BlobSupplier } from './blobs';
 
 const MAX_MESSAGE_CHARS = 1000;

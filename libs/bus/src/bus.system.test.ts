@@ -1,5 +1,5 @@
 import { afterAll, beforeAll, expect, onTestFinished, test, vi } from 'vitest';
-import { z } from 'zod';
+import * as z from 'zod';
 import { OffshootError } from '@offshoot/contracts';
 import { createLogger } from '@offshoot/telemetry';
 import { startNats, waitFor } from '@offshoot/testing';

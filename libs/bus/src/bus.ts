@@ -1,11 +1,15 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import {
+  broadcastSubject,
+  callInbox,
   forwarded,
   internalSubject,
+  isInbox,
   nothing,
   OffshootError,
   openReply,
   operationsOf,
+  streamInbox,
   type Absence,
   type Call,
   type Caller,
@@ -28,7 +32,6 @@ import type { z } from 'zod';
 import { Budget } from './budget';
 import { Requester } from './requester';
 import { Responder } from './responder';
-import { broadcastSubject, callInbox, isInbox, streamInbox } from './subjects';
 
 const SILENCE_MS = 15_000;
 const FLUSH_MS = 2000;

@@ -2,7 +2,7 @@ import { afterAll, beforeAll, expect, test } from 'vitest';
 import { schedulerCalls } from '@offshoot/contracts';
 import { createLogger } from '@offshoot/telemetry';
 import { ConfiguredCluster, fakeSandbox, waitFor } from '@offshoot/testing';
-import { z } from 'zod';
+import * as z from 'zod';
 import { Bus } from './bus';
 import { consumeEvents, openEventStream, publishEvent, type EventConsumer } from './events';
 

@@ -1,7 +1,5 @@
-import { execFileSync } from 'node:child_process';
 import fc from 'fast-check';
 import { expect, it } from 'vitest';
-import { shellQuote } from './commands/stack';
 import { parsePorts } from './commands/transfer';
 import { parseLocation } from './copy/location';
 import { describeExit } from './exit-codes';
@@ -41,12 +39,6 @@ it('tells a sandbox from a local path with a colon', () => {
     return (id === undefined ? path : `${id}:${path}`) === text;
   });
   fc.assert(losesNothing, { seed: 1 });
-});
-
-it('quotes any text for a shell', () => {
-  const values = fc.sample(fc.stringMatching(/^['"$`\\ \n!*a;]*$/), { seed: 1, numRuns: 100 });
-  const script = `printf '%s\\0' ${values.map(shellQuote).join(' ')}`;
-  expect(execFileSync('sh', ['-c', script]).toString().split('\0').slice(0, -1)).toEqual(values);
 });
 
 it.each([

@@ -47,3 +47,11 @@ export function printResult({ json }: JsonFlag, value: unknown, lines: string[])
 export function note(message: string): void {
   process.stderr.write(`offshoot: ${printable(message)}\n`);
 }
+
+const UNITS = ['B', 'KiB', 'MiB', 'GiB', 'TiB'];
+
+export function sizeText(bytes: number): string {
+  let power = 0;
+  while (bytes / 1024 ** power >= 999.95 && power < UNITS.length - 1) power++;
+  return `${(bytes / 1024 ** power).toFixed(power === 0 ? 0 : 1)} ${UNITS[power]}`;
+}

@@ -2,7 +2,7 @@ import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { dirname, join, relative, resolve } from 'node:path';
 import { isTemporary, makeDirDurably, writeDurably } from '@offshoot/durable-fs';
-import { ZodError } from 'zod';
+import * as z from 'zod';
 import { Authority } from './authority';
 import { kustomization, partiesOf } from './parties';
 import {
@@ -31,7 +31,7 @@ function readRecord(path: string): ClusterRecord | undefined {
   try {
     return clusterRecord.parse(JSON.parse(text));
   } catch (cause) {
-    const issue = cause instanceof ZodError ? cause.issues[0] : undefined;
+    const issue = cause instanceof z.ZodError ? cause.issues[0] : undefined;
     const why = [issue?.path.join('.'), issue?.message ?? 'it is not JSON'].filter(Boolean);
     const message = `${path} is not valid, or comes from a newer Offshoot: ${why.join(': ')}`;
     throw new Error(message, { cause });

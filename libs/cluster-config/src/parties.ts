@@ -8,6 +8,7 @@ import {
   type Address,
   type ClusterRecord,
 } from './record';
+import { DURABLE_REDIS } from './redis-config';
 
 const MAX_STREAM_REPLICAS = 3;
 /** Without quotes, nats-server reads it from its environment. */
@@ -154,10 +155,7 @@ function redis(record: ClusterRecord): Party {
     `bind ${record.listen}`,
     ...(record.tls ? secure : [`port ${port}`]),
     `requirepass ${secretOf(record, 'redis')}`,
-    'appendonly yes',
-    'appendfsync always',
-    'save ""',
-    'maxmemory-policy noeviction',
+    ...DURABLE_REDIS,
   ];
   return { name: 'redis', files: { 'server.conf': `${lines.join('\n')}\n` }, hosts: [host] };
 }

@@ -1,10 +1,12 @@
-import { broadcastSubject, callInbox, streamInbox } from '@offshoot/bus';
 import {
+  broadcastSubject,
+  callInbox,
   DEFAULT_PROJECT,
   EVENT_STREAM,
   EVENT_SUBJECT_PREFIX,
   INTERNAL_PREFIX,
   internalSubject,
+  streamInbox,
   SUBJECT_PREFIX,
   type Call,
   type Owner,

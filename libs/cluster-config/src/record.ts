@@ -2,7 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { isIP } from 'node:net';
 import { isDeepStrictEqual } from 'node:util';
 import { token } from '@offshoot/contracts';
-import { z } from 'zod';
+import * as z from 'zod';
 import { clientUser, nodeUser, SERVICES } from './permissions';
 
 /** What `initCluster` is asked for. Lists add to what the folder has; the rest replace it. */

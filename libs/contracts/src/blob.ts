@@ -1,4 +1,5 @@
-import { z } from 'zod';
+import { createHash } from 'node:crypto';
+import * as z from 'zod';
 import { OffshootError } from './errors';
 import { count, digest } from './fields';
 
@@ -6,13 +7,31 @@ import { count, digest } from './fields';
 export const blobRef = z.object({ digest, sizeBytes: count });
 export type BlobRef = z.infer<typeof blobRef>;
 
+/** Digests become paths and keys, so nothing gets past this that is not one. */
+export function checkedDigest(text: string): string {
+  if (/^sha256:[0-9a-f]{64}$/.test(text)) return text;
+  throw new OffshootError(
+    'invalid_request',
+    `${JSON.stringify(text.slice(0, 100))} is not a digest`,
+  );
+}
+
+/** What these bytes are called as a blob. */
+export async function describeBytes(
+  pieces: AsyncIterable<Uint8Array> | Iterable<Uint8Array>,
+): Promise<BlobRef> {
+  const hash = createHash('sha256');
+  let sizeBytes = 0;
+  for await (const piece of pieces) {
+    hash.update(piece);
+    sizeBytes += piece.length;
+  }
+  return { digest: `sha256:${hash.digest('hex')}`, sizeBytes };
+}
+
 /** Where the object store keeps a blob. A stored format. */
 export function blobKey(text: string): string {
-  if (!digest.safeParse(text).success) {
-    const shown = JSON.stringify(text.slice(0, 100));
-    throw new OffshootError('invalid_request', `${shown} is not a digest`);
-  }
-  return `blobs/${text.replace(':', '/')}`;
+  return `blobs/${checkedDigest(text).replace(':', '/')}`;
 }
 
 /** Where it keeps the note that a blob is read from a registry instead. A stored format. */

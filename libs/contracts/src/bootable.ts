@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { OffshootError } from './errors';
 import { count, shape, type Sizes } from './fields';
 import { DEFAULT_DISK_MIB, image, type Image } from './image';

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 
 /** Every error code, with its HTTP status and whether the same request may succeed later. */
 export const ERROR_CODES = {

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 
 /** The most bytes that one message reads or writes of a file or of a command's input. */
 export const MAX_CHUNK_BYTES = 512 * 1024;

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { hostPattern } from './network';
 
 const MAX_RULES_BYTES = 4096;

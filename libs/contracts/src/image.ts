@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { blobRef } from './blob';
 import { count, digest } from './fields';
 import { commandDefaults } from './snapshot-manifest';

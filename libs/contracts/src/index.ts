@@ -9,7 +9,16 @@ export {
   type ErrorBody,
   type ErrorCode,
 } from './errors';
-export { blobKey, blobRef, externalKey, type BlobRange, type BlobRef, type Pack } from './blob';
+export {
+  blobKey,
+  blobRef,
+  checkedDigest,
+  describeBytes,
+  externalKey,
+  type BlobRange,
+  type BlobRef,
+  type Pack,
+} from './blob';
 export {
   digest,
   environment,
@@ -238,6 +247,7 @@ export {
   type Heartbeat,
 } from './internal/scheduler';
 export { snapshotStoreCalls } from './internal/snapshot-store';
+export { broadcastSubject, callInbox, isInbox, streamInbox } from './internal/subjects';
 export { traceCalls, type KeptSpan } from './internal/trace';
 export {
   PROJECT_HEADER,

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 
 /** IPv4 addresses from `first` to `last`, as numbers. */
 export interface Range {

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { snapshotManifest } from './snapshot-manifest';
 
 /** A sandbox's snapshot whose layers are all blobs, so that any node can restore it. */

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { errorBody, OffshootError, type ErrorBody } from './errors';
 
 /** The envelope of every reply, public or internal, on NATS or HTTP. */

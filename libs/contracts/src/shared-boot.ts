@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { pack } from './blob';
 import { count, digest } from './fields';
 import { snapshotManifest } from './snapshot-manifest';

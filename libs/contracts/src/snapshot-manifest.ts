@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import type { BlobRef } from './blob';
 import { count, digest, shape, timestamp, token } from './fields';
 

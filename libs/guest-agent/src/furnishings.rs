@@ -107,9 +107,7 @@ fn create_cwd(defaults: &Defaults) -> Result<()> {
     let path = match defaults.cwd.as_deref() {
         None => return Ok(()),
         Some(cwd) if cwd.starts_with('/') => cwd.into(),
-        cwd => {
-            (Accounts::load().user(defaults.user.as_deref().unwrap_or("root"))?).default_cwd(cwd)
-        }
+        cwd => defaults.user(&Accounts::load(), None)?.default_cwd(cwd),
     };
     create_through_links(&path)
         .map(drop)

@@ -96,8 +96,7 @@ fn build(id: String, (uid, gid): (u32, u32)) -> Result<Bench> {
 
 pub fn begin(guest: &Guest, Begin { id, user }: Begin) -> Result<Reply> {
     check_id(&id)?;
-    let user = user.or_else(|| guest.defaults().user.clone());
-    let user = Accounts::load().user(user.as_deref().unwrap_or("root"))?;
+    let user = guest.defaults().user(&Accounts::load(), user.as_deref())?;
     let mut current = lock(&guest.grading.0);
     let bench = match current.clone().filter(|bench| bench.id == id) {
         Some(bench) => bench,

@@ -1,5 +1,6 @@
 //! The state that all threads share.
 
+use crate::accounts::{Accounts, User};
 use crate::cgroup::UserCgroup;
 use crate::error::{Context, Result};
 use crate::furnishings::Furnishings;
@@ -17,6 +18,13 @@ pub struct Defaults {
     pub env: BTreeMap<String, String>,
     pub user: Option<String>,
     pub cwd: Option<String>,
+}
+
+impl Defaults {
+    /// The user that a request names, or else the identity's, or else root.
+    pub fn user(&self, accounts: &Accounts, named: Option<&str>) -> Result<User> {
+        accounts.user(named.or(self.user.as_deref()).unwrap_or("root"))
+    }
 }
 
 pub struct Guest {

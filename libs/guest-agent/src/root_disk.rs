@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 /// The last two keep the kernel from zeroing inode tables and reading bitmaps in the background,
 /// which every sandbox would pay for in its layers and its fetches.
-const OPTIONS: &std::ffi::CStr = c"user_xattr,discard,noinit_itable,no_prefetch_block_bitmaps";
+pub const OPTIONS: &std::ffi::CStr = c"user_xattr,discard,noinit_itable,no_prefetch_block_bitmaps";
 const FLAGS: MountFlags = MountFlags::NOATIME;
 /// mke2fs leaves the end of a disk unused if a block group's own tables would fill it.
 const MIN_GROWTH_BYTES: u64 = 8 << 20;

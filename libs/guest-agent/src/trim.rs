@@ -1,8 +1,8 @@
 //! Gives memory back to the host, which learns of free pages from the balloon.
 
-use crate::cgroup::field;
 use crate::error::{Context, Result};
 use crate::step::Reply;
+use crate::usage::meminfo;
 use serde::{Deserialize, Serialize};
 use std::fs;
 
@@ -22,8 +22,7 @@ struct Trimmed {
 
 /// Drops the clean file cache that no program maps, if there is enough of it.
 pub fn trim(Trim { least_bytes }: Trim) -> Result<Reply> {
-    let text = fs::read_to_string("/proc/meminfo").context("/proc/meminfo")?;
-    let bytes = |name| field(&text, name).unwrap_or(0) * 1024;
+    let bytes = meminfo()?;
     let cached = bytes("Active(file):") + bytes("Inactive(file):");
     let dropped = cached.saturating_sub(bytes("Mapped:") + bytes("Dirty:")) >= least_bytes;
     if dropped {

@@ -1,5 +1,6 @@
 //! How full the guest's memory and root disk are. Neither figure takes any disk I/O.
 
+use crate::cgroup::field;
 use crate::error::{Context, Result};
 use crate::step::Reply;
 use serde::Serialize;
@@ -12,13 +13,14 @@ struct Usage {
     disk_used_bytes: u64,
 }
 
-pub fn usage() -> Result<Reply> {
+/// Gives each figure of /proc/meminfo in bytes, by a name such as `Cached:`.
+pub fn meminfo() -> Result<impl Fn(&str) -> u64> {
     let text = std::fs::read_to_string("/proc/meminfo").context("/proc/meminfo")?;
-    let bytes = |name: &str| {
-        let rest = text.lines().find_map(|line| line.strip_prefix(name));
-        let kib = rest.and_then(|rest| rest.split_whitespace().next()?.parse::<u64>().ok());
-        kib.unwrap_or(0) * 1024
-    };
+    Ok(move |name: &str| field(&text, name).unwrap_or(0) * 1024)
+}
+
+pub fn usage() -> Result<Reply> {
+    let bytes = meminfo()?;
     let root = rustix::fs::statvfs("/").context("/")?;
     Ok(Reply::new(Usage {
         memory_used_bytes: bytes("MemTotal:").saturating_sub(bytes("MemAvailable:")),

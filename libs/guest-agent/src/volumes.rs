@@ -4,14 +4,13 @@ use crate::boot::{INERT, sorted_entries};
 use crate::error::{Code, Context, Result};
 use crate::files::create_through_links;
 use crate::guest::Guest;
+use crate::root_disk::OPTIONS;
 use crate::step::Reply;
 use rustix::mount::MountFlags;
 use serde::Deserialize;
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-
-const OPTIONS: &std::ffi::CStr = c"user_xattr,discard,noinit_itable,no_prefetch_block_bitmaps";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]

@@ -1,6 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import type { Duplex } from 'node:stream';
-import { z } from 'zod';
+import * as z from 'zod';
 import { GuestError } from './errors';
 import { encodeFrame, MAX_HEADER_BYTES, MAX_PAYLOAD_BYTES, type Frame } from './frame';
 import { Inbound } from './inbound';

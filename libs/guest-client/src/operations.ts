@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 
 /** The newest protocol. This client serves every earlier one; an agent reports its own in `hello`. */
 export const AGENT_PROTOCOL = 6;

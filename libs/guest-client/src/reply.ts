@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { AGENT_ERROR_CODES, GuestError } from './errors';
 import { MAX_CHUNK_BYTES, operations, type Operation, type Result } from './operations';
 

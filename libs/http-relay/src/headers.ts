@@ -4,8 +4,16 @@ export type Header = [name: string, value: string];
 export type Message = Pick<IncomingMessage, 'rawHeaders' | 'headers'>;
 
 const HOP_BY_HOP = [
-  ...['connection', 'keep-alive', 'proxy-authenticate', 'proxy-authorization', 'proxy-connection'],
-  ...['te', 'trailer', 'transfer-encoding', 'upgrade', 'expect'],
+  'connection',
+  'keep-alive',
+  'proxy-authenticate',
+  'proxy-authorization',
+  'proxy-connection',
+  'te',
+  'trailer',
+  'transfer-encoding',
+  'upgrade',
+  'expect',
 ];
 /** Whatever `Connection` says, these go on, or a body could be read as a second message. */
 const FRAMING = ['content-length', 'host'];

@@ -21,11 +21,20 @@ export const rangesOf = (texts: readonly string[]): Range[] =>
 
 /** An operator may open parts of these. */
 export const PRIVATE = rangesOf([
-  ...['10.0.0.0/8', '100.64.0.0/10', '172.16.0.0/12', '192.168.0.0/16', '198.18.0.0/15'],
+  '10.0.0.0/8',
+  '100.64.0.0/10',
+  '172.16.0.0/12',
+  '192.168.0.0/16',
+  '198.18.0.0/15',
 ]);
 /** The last is the metadata service of one cloud, which is not link-local. */
 export const NEVER = rangesOf([
-  ...['0.0.0.0/8', '127.0.0.0/8', '169.254.0.0/16', '192.0.0.0/24', '224.0.0.0/3', '168.63.129.16'],
+  '0.0.0.0/8',
+  '127.0.0.0/8',
+  '169.254.0.0/16',
+  '192.0.0.0/24',
+  '224.0.0.0/3',
+  '168.63.129.16',
 ]);
 
 export const dotted = (address: number) =>

@@ -1,7 +1,7 @@
 import { mkdirSync, readdirSync, utimesSync, writeFileSync } from 'node:fs';
 import { pathToFileURL } from 'node:url';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { z } from 'zod';
+import * as z from 'zod';
 import { scratchDir } from '@offshoot/testing';
 import { checkObjectStore, openObjectStore } from './open';
 import { planParts } from './s3/multipart';

@@ -1,21 +1,15 @@
 import { createHash } from 'node:crypto';
 import { createReadStream } from 'node:fs';
-import { OffshootError } from '@offshoot/contracts';
+import { describeBytes, OffshootError } from '@offshoot/contracts';
 import type { Source } from './object-store';
 
 const READ_BYTES = 512 * 1024;
 
 export async function fileSource(path: string): Promise<Source> {
-  const hash = createHash('sha256');
-  let sizeBytes = 0;
-  const whole: AsyncIterable<Buffer> = createReadStream(path, { highWaterMark: READ_BYTES });
-  for await (const piece of whole) {
-    hash.update(piece);
-    sizeBytes += piece.length;
-  }
+  const whole = await describeBytes(createReadStream(path, { highWaterMark: READ_BYTES }));
   return {
-    sizeBytes,
-    sha256: hash.digest('hex'),
+    sizeBytes: whole.sizeBytes,
+    sha256: whole.digest,
     read: (start, length, signal) =>
       createReadStream(path, { start, end: start + length - 1, highWaterMark: READ_BYTES, signal }),
   };

@@ -3,7 +3,7 @@ import { readFile } from 'node:fs/promises';
 import { homedir } from 'node:os';
 import { join } from 'node:path';
 import { OffshootError, type RegistryAuth } from '@offshoot/contracts';
-import { z } from 'zod';
+import * as z from 'zod';
 import { parseJson } from './json';
 import { DOCKER_HUB, registryName } from './reference';
 

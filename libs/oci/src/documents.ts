@@ -1,5 +1,5 @@
 import { digest, OffshootError } from '@offshoot/contracts';
-import { z } from 'zod';
+import * as z from 'zod';
 import { parseJson, printable } from './json';
 
 export const MAX_MANIFEST_BYTES = 4 * 1024 * 1024;

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { z } from 'zod';
+import * as z from 'zod';
 import { parseJson } from './json';
 
 const parse = (text: string) => parseJson(Buffer.from(text), z.unknown(), 'it');

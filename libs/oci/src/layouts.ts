@@ -1,6 +1,5 @@
-import { createHash } from 'node:crypto';
-import { hasCode, OffshootError } from '@offshoot/contracts';
-import { z } from 'zod';
+import { describeBytes, hasCode, OffshootError } from '@offshoot/contracts';
+import * as z from 'zod';
 import { choose } from './choose';
 import { collect, digestOf, peek, wrongSize } from './content';
 import { compressionOf, MAGIC_BYTES } from './decompress';
@@ -149,7 +148,5 @@ async function digestOfLayer(file: ImageFile, diffId: string | undefined): Promi
     await all.return?.();
     return diffId;
   }
-  const hash = createHash('sha256');
-  for await (const chunk of all) hash.update(chunk);
-  return `sha256:${hash.digest('hex')}`;
+  return (await describeBytes(all)).digest;
 }

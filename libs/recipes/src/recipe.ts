@@ -2,7 +2,7 @@ import { existsSync, lstatSync, readdirSync, readFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { checkoutRoot, contentKey, readJsonFile } from '@offshoot/assets';
 import { sizes } from '@offshoot/contracts';
-import { z } from 'zod';
+import * as z from 'zod';
 
 /** The image that set-up builds, and that every recipe stands on in the end. */
 export const BASE = 'base';

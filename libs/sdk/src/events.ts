@@ -6,7 +6,7 @@ import {
   token,
   type LifecycleEvent,
 } from '@offshoot/contracts';
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Transport } from './transport';
 import type { Feed } from './types';
 

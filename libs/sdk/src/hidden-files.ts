@@ -1,6 +1,5 @@
-import { createHash } from 'node:crypto';
 import { readdir } from 'node:fs/promises';
-import { OffshootError } from '@offshoot/contracts';
+import { describeBytes, OffshootError } from '@offshoot/contracts';
 import type { Client, StreamOptions, UploadSource } from './types';
 
 /** Uploads a local folder as a tar, unless the project has that already, and gives its digest. */
@@ -10,7 +9,7 @@ export async function uploadFolder(
   options?: StreamOptions,
 ): Promise<string> {
   const { create } = await import('tar');
-  const hash = createHash('sha256');
+
   const pieces: Buffer[] = [];
   try {
     const names = (await readdir(folder)).sort().map((name) => `./${name}`);
@@ -18,22 +17,14 @@ export async function uploadFolder(
       { cwd: folder, portable: true, strict: true, follow: true },
       names.length > 0 ? names : ['.'],
     );
-    for await (const piece of archive) {
-      hash.update(piece);
-      pieces.push(piece);
-    }
+    for await (const piece of archive) pieces.push(piece);
   } catch (cause) {
     throw new OffshootError(
       'invalid_request',
       `cannot read the folder ${folder}: ${(cause as Error).message}`,
     );
   }
-  const sizeBytes = pieces.reduce((sum, { length }) => sum + length, 0);
-  const source: UploadSource = {
-    digest: `sha256:${hash.digest('hex')}`,
-    sizeBytes,
-    open: () => pieces,
-  };
+  const source: UploadSource = { ...(await describeBytes(pieces)), open: () => pieces };
   await client.uploadMissing([source], options);
   return source.digest;
 }

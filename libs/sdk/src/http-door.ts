@@ -2,7 +2,7 @@ import http, { type ClientRequest, type IncomingMessage } from 'node:http';
 import type { Duplex } from 'node:stream';
 import { OffshootError, routeOf, type OperationName } from '@offshoot/contracts';
 import { isTlsRefusal } from '@offshoot/tls';
-import { z } from 'zod';
+import * as z from 'zod';
 import { BrokenConnection } from './retry';
 import { decodeReply, type Headers, type Transport } from './transport';
 

@@ -1,14 +1,12 @@
+import { QUIET_WAIT_MS } from './transport';
 import type { Client, JobEvent, JobPosition, StreamOptions } from './types';
-
-/** Shorter than the NATS door's first resend, so that a quiet job costs no second request. */
-const WAIT_MS = 4000;
 
 export async function* followJob(
   client: Pick<Client, 'call'>,
   { id, offset, reportOffset, wait = true }: JobPosition & { wait?: boolean },
   options?: StreamOptions,
 ): AsyncGenerator<JobEvent, void> {
-  for (let waitMs = 0; ; waitMs = wait ? WAIT_MS : 0) {
+  for (let waitMs = 0; ; waitMs = wait ? QUIET_WAIT_MS : 0) {
     const page = await client.call('job.read', { id, offset, reportOffset, waitMs }, options);
     const { job, tasks } = page;
     if (page.dropped) yield { type: 'dropped' };

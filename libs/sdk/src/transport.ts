@@ -2,6 +2,9 @@ import type { Readable } from 'node:stream';
 import { OffshootError, openReply, type OperationName } from '@offshoot/contracts';
 import type { z } from 'zod';
 
+/** For a long poll. Shorter than the NATS door's first resend, so that silence costs no second request. */
+export const QUIET_WAIT_MS = 4000;
+
 export type Headers = Record<string, string>;
 
 /** Carries one attempt at a call, and returns the bytes of its reply. */

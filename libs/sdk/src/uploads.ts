@@ -1,6 +1,11 @@
-import { createHash } from 'node:crypto';
 import { createReadStream } from 'node:fs';
-import { hasCode, MAX_CHUNK_BYTES, MAX_DIGESTS_ASKED, OffshootError } from '@offshoot/contracts';
+import {
+  describeBytes,
+  hasCode,
+  MAX_CHUNK_BYTES,
+  MAX_DIGESTS_ASKED,
+  OffshootError,
+} from '@offshoot/contracts';
 import type { Client, UploadOptions, UploadSource } from './types';
 
 const FILES_AT_ONCE = 3;
@@ -18,13 +23,7 @@ export type SendUpload = (
 export async function uploadSourceOf(content: Uint8Array | string): Promise<UploadSource> {
   const open = (): AsyncIterable<Uint8Array> | Uint8Array[] =>
     typeof content === 'string' ? createReadStream(content) : [content];
-  const hash = createHash('sha256');
-  let sizeBytes = 0;
-  for await (const bytes of open()) {
-    hash.update(bytes);
-    sizeBytes += bytes.length;
-  }
-  return { digest: `sha256:${hash.digest('hex')}`, sizeBytes, open };
+  return { ...(await describeBytes(open())), open };
 }
 
 export async function uploadMissing(

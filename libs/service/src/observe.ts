@@ -11,7 +11,7 @@ import {
   type Logger,
 } from '@offshoot/telemetry';
 import type { RequestHandler } from 'express';
-import { z } from 'zod';
+import * as z from 'zod';
 import { bearerCheck, unlessForGuest } from './http';
 import type { HttpServer } from './http-server';
 import { secret } from './settings';

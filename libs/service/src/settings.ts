@@ -1,6 +1,6 @@
 import { cidr } from '@offshoot/contracts';
 import { LOG_LEVELS } from '@offshoot/telemetry';
-import { z } from 'zod';
+import * as z from 'zod';
 import { tlsProblems } from './tls-settings';
 
 export const wholeNumber = (min: number, max: number) =>

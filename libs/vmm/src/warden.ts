@@ -6,7 +6,7 @@ import { uptime } from 'node:os';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { connectAt, evict } from '@offshoot/block-client';
-import { z } from 'zod';
+import * as z from 'zod';
 
 const PROTOCOL_VERSION = 1;
 const ANSWER_TIMEOUT_MS = 5000;

@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { OffshootError, randomId } from '@offshoot/contracts';
 import { viaRedis, type Redis } from '@offshoot/redis';
 import { InFlight } from '@offshoot/service';
-import { z } from 'zod';
+import * as z from 'zod';
 
 const KEPT_MS = 24 * 3600_000;
 const MAX_KEY_LENGTH = 256;

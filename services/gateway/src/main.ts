@@ -2,7 +2,7 @@ import { BlobClient } from '@offshoot/blob-cache';
 import { imageCacheCalls } from '@offshoot/contracts';
 import { openRedis } from '@offshoot/redis';
 import { redisUrl, repeat, runService, secret } from '@offshoot/service';
-import { z } from 'zod';
+import * as z from 'zod';
 import { Audit } from './access/audit';
 import { Clearance } from './access/clearance';
 import { Guard } from './access/guard';

@@ -3,7 +3,7 @@ import type { Duplex } from 'node:stream';
 import { json } from 'node:stream/consumers';
 import { OffshootError, openReply, PROJECT_HEADER, TUNNEL_PROTOCOL } from '@offshoot/contracts';
 import { requestPeer } from '@offshoot/service';
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Connection } from './access/leashes';
 
 /** A route on a node or on image-cache, and who waits for it. */

@@ -3,7 +3,7 @@ import { basename } from 'node:path';
 import { blobRef, type BlobRef } from '@offshoot/contracts';
 import { Records, type ObjectStore } from '@offshoot/object-store';
 import { counter, type Logger } from '@offshoot/telemetry';
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Blobs } from './blobs';
 import { patiently } from './patience';
 import type { Progress } from './progress';

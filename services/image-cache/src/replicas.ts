@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { randomId, token } from '@offshoot/contracts';
 import { makeDirDurably, writeDurably } from '@offshoot/durable-fs';
 import { viaRedis, type Redis } from '@offshoot/redis';
-import { z } from 'zod';
+import * as z from 'zod';
 import { PREFIX, runScript } from './shared-state';
 
 /** A replica that has not renewed its entry for this long counts as dead. */

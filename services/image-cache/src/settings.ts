@@ -1,6 +1,6 @@
 import { storeSettings } from '@offshoot/object-store';
 import { listOf, networkSettings, redisUrl, secret, wholeNumber } from '@offshoot/service';
-import { z } from 'zod';
+import * as z from 'zod';
 import { DEFAULT_UPLOADS_MIB } from './uploads';
 
 const MAX_MIB = 2 ** 30;

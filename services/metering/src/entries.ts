@@ -1,5 +1,5 @@
 import { rateCard, run } from '@offshoot/contracts';
-import { z } from 'zod';
+import * as z from 'zod';
 
 // The ledger's stored formats. It holds facts alone: every cost is worked out from them.
 

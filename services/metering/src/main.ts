@@ -1,7 +1,7 @@
 import { consumeEvents } from '@offshoot/bus';
 import { meteringCalls } from '@offshoot/contracts';
 import { repeat, runService, wholeNumber } from '@offshoot/service';
-import { z } from 'zod';
+import * as z from 'zod';
 import { Horizons } from './horizon';
 import { Ledger } from './ledger';
 import { Rates } from './rates';

@@ -1,5 +1,5 @@
 import { vmmIdentity, type Sandbox } from '@offshoot/contracts';
-import { z } from 'zod';
+import * as z from 'zod';
 
 const saved = z.object({
   id: z.string(),

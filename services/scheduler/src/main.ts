@@ -1,6 +1,6 @@
 import { Locks, openRedis } from '@offshoot/redis';
 import { redisUrl, runService, untilAvailable, wholeNumber } from '@offshoot/service';
-import { z } from 'zod';
+import * as z from 'zod';
 import { Agenda } from './agenda';
 import { Groups } from './groups/groups';
 import { Line } from './groups/line';

@@ -1,5 +1,5 @@
 import { nodeStatus, noSuch, type NodeStatus } from '@offshoot/contracts';
-import { z } from 'zod';
+import * as z from 'zod';
 import { keys } from './keys';
 import { luaKey, type Scripts } from './scripts';
 

@@ -1,7 +1,7 @@
 import { OffshootError } from '@offshoot/contracts';
 import { viaRedis } from '@offshoot/redis';
 import { KeyedQueue } from '@offshoot/service';
-import { z } from 'zod';
+import * as z from 'zod';
 import { CLAIM_MS } from './agenda';
 import { APPLY } from './indexes';
 import { keys } from './keys';

@@ -3,7 +3,7 @@ import { lifecycleEvent } from '@offshoot/contracts';
 import type { Redis } from '@offshoot/redis';
 import { repeat } from '@offshoot/service';
 import type { Logger } from '@offshoot/telemetry';
-import { z } from 'zod';
+import * as z from 'zod';
 import { keys } from './keys';
 
 const BATCH = 100;

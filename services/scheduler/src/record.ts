@@ -8,7 +8,7 @@ import {
   type Sandbox,
   type SandboxState,
 } from '@offshoot/contracts';
-import { z } from 'zod';
+import * as z from 'zod';
 import { lineage, NO_SNAPSHOTS, publicFields } from './lineage';
 
 /** What only the scheduler knows of a sandbox, and a change may set. */

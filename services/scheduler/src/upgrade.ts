@@ -1,7 +1,7 @@
 import { heartbeat } from '@offshoot/contracts';
 import { viaRedis } from '@offshoot/redis';
 import { UnusableError } from '@offshoot/service';
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Heartbeats } from './heartbeats';
 import { APPLY, reindex } from './indexes';
 import { formerKeys, keys } from './keys';

@@ -1,6 +1,6 @@
 import { hash } from 'node:crypto';
 import { derivedId, image, sizes, token, type Image } from '@offshoot/contracts';
-import { z } from 'zod';
+import * as z from 'zod';
 
 /** A stored format: one object for each name. */
 export const namedImage = z.object({

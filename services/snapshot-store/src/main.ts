@@ -1,7 +1,7 @@
 import { checkObjectStore, openObjectStore, storeSettings } from '@offshoot/object-store';
 import { openRedis } from '@offshoot/redis';
 import { redisUrl, runService, secret, wholeNumber } from '@offshoot/service';
-import { z } from 'zod';
+import * as z from 'zod';
 import { partsOf, startSnapshotStore } from './service';
 
 const HOUR_MS = 3600_000;

@@ -8,7 +8,7 @@ import {
   storedStep,
   type SnapshotManifest,
 } from '@offshoot/contracts';
-import { z } from 'zod';
+import * as z from 'zod';
 import { imageKey, namedImage, type NamedImage } from './images';
 
 export const snapshotKey = (id: string) => `snapshots/${id}.json`;

@@ -122,7 +122,7 @@ export async function startSnapshotStore(parts: Parts): Promise<Required<Pick<Ru
   bus.serve(calls.storedSandboxes, (which) => catalogue.storedSandboxes(which));
   bus.serve(calls.storedSteps, ({ sandboxId, after }) => storedSteps(parts, sandboxId, after));
   bus.serve(calls.durability, (ids) => catalogue.durabilityOf(ids));
-  bus.serveAction(calls.discard, ({ snapshotId }) => catalogue.discard([snapshotId]).then(dispose));
+
   bus.serve(calls.storage, ({ only }) => storageOf(parts.index, only));
   bus.serve(calls.missing, (ids) => catalogue.missing(ids));
   serveVolumes(parts);

@@ -178,9 +178,9 @@ describe('a snapshot', () => {
   test('leaves no object if it is discarded while its manifest is being written', async () => {
     const rig = await openRig();
     const { reached, release } = holdAt(rig.replicas, /^before put snapshots/);
-    const publishing = fails(rig.publish(portable('one', pause(1))), 'not_found');
+    const publishing = fails(rig.publish(portable('one', named('warm'))), 'not_found');
     await reached;
-    await rig.call(calls.discard, { snapshotId: 'one' });
+    await rig.operate('template.delete', { name: 'warm' });
     await atRest(rig);
     release();
     await publishing;

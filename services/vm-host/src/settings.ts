@@ -1,7 +1,7 @@
 import { isIP } from 'node:net';
 import { token } from '@offshoot/contracts';
 import { listOf, networkSettings, secret, wholeNumber } from '@offshoot/service';
-import { z } from 'zod';
+import * as z from 'zod';
 
 const oneOf = <const Values extends [string, ...string[]]>(values: Values) =>
   z.string().toLowerCase().pipe(z.enum(values));

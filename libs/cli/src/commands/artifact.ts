@@ -1,9 +1,7 @@
-import type { ResultOf } from '@offshoot/sdk';
 import { Option, type Command } from 'commander';
-import { openClient } from '../client';
+import { allOf, call, callAndPrint, openOffshoot } from '../calls';
 import { jsonFlag, seconds } from '../flags';
 import { note, printResult, table, type JsonFlag } from '../output';
-import { allOf } from '../pages';
 
 interface LinkFlags extends JsonFlag {
   /** In milliseconds. */
@@ -19,27 +17,20 @@ async function create(source: string, flags: LinkFlags & { name?: string; user?:
   const [, id, path] = /^([^:/]+):(.+)$/s.exec(source) ?? [];
   if (!id || !path) throw new Error('give what to export as ID:PATH');
   const request = { id, path, name: flags.name, user: flags.user, expiresInMs: flags.expires };
-  const made: ResultOf<'artifact.create'> = await (
-    await openClient()
-  ).call('artifact.create', request);
+  const made = await call('artifact.create', request);
   printResult(flags, made, [made.id]);
   if (!flags.json)
     note(`${made.name} has ${made.sizeBytes} bytes and the SHA-256 ${made.sha256}: ${made.url}`);
 }
 
 async function link(id: string, flags: LinkFlags) {
-  const linked = await (
-    await openClient()
-  ).call('artifact.link', { id, expiresInMs: flags.expires });
-  printResult(flags, linked, [linked.url]);
+  await callAndPrint(flags, 'artifact.link', { id, expiresInMs: flags.expires }, ({ url }) => [
+    url,
+  ]);
 }
 
 async function listArtifacts(flags: JsonFlag) {
-  const client = await openClient();
-  const artifacts = await allOf(
-    (after) => client.call('artifact.list', { after }),
-    (page) => page.artifacts,
-  );
+  const artifacts = await allOf((await openOffshoot()).artifact.list());
   const rows = artifacts.map((of) => [
     of.id,
     of.name,
@@ -78,7 +69,5 @@ export function addArtifactCommands(program: Command): void {
     .command('rm <ID>')
     .description('delete an artifact')
     .addOption(jsonFlag())
-    .action(async (id: string, flags: JsonFlag) =>
-      printResult(flags, await (await openClient()).call('artifact.delete', { id }), []),
-    );
+    .action((id: string, flags: JsonFlag) => callAndPrint(flags, 'artifact.delete', { id }));
 }

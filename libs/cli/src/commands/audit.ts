@@ -1,25 +1,26 @@
 import { AUDIT_KINDS, type AuditKind } from '@offshoot/contracts';
 import type { AuditEntry } from '@offshoot/sdk';
 import { Option, type Command } from 'commander';
-import { openClient } from '../client';
+import { openOffshoot } from '../calls';
 import { jsonFlag, projectFlag, wholeNumber, type ProjectFlag } from '../flags';
 import { printResult, table, type JsonFlag } from '../output';
 
 const PAGE = 500;
 
-async function audit(flags: JsonFlag & ProjectFlag & { kind?: AuditKind; limit: number }) {
+async function listEntries(flags: JsonFlag & ProjectFlag & { kind?: AuditKind; limit: number }) {
   const { project, kind } = flags;
-  const client = await openClient();
+  const { audit } = await openOffshoot();
   const entries: AuditEntry[] = [];
-  let after: string | undefined;
-  do {
-    const limit = Math.min(PAGE, flags.limit - entries.length);
-    const page = await client.call('audit.list', { project, kind, limit, after });
-    entries.push(...page.entries);
-    after = page.next ?? undefined;
-  } while (after !== undefined && entries.length < flags.limit);
+  for await (const entry of audit.list({ project, kind, limit: Math.min(PAGE, flags.limit) })) {
+    if (entries.push(entry) === flags.limit) break;
+  }
   const rows = entries.map(({ at, keyId, operation, target, outcome, count, detail }) => [
-    ...[at, keyId, operation, target, count > 1 ? `${outcome} (${count} times)` : outcome, detail],
+    at,
+    keyId,
+    operation,
+    target,
+    count > 1 ? `${outcome} (${count} times)` : outcome,
+    detail,
   ]);
   const header = ['AT', 'KEY', 'OPERATION', 'TARGET', 'OUTCOME', 'DETAIL'];
   printResult(flags, entries, table([header, ...rows]));
@@ -33,5 +34,5 @@ export function addAuditCommand(program: Command): void {
     .addOption(new Option('--kind <KIND>', 'only these').choices(AUDIT_KINDS))
     .option('--limit <N>', 'how many', wholeNumber(1, 1_000_000), 100)
     .addOption(jsonFlag())
-    .action(audit);
+    .action(listEntries);
 }

@@ -1,6 +1,6 @@
 import type { RequestOf, Sandbox } from '@offshoot/sdk';
 import { Option, type Command } from 'commander';
-import { openClient } from '../client';
+import { call, callAndPrint } from '../calls';
 import { jsonFlag, lifetime, lifetimeMs, list, wholeNumber, type Lifetime } from '../flags';
 import { printResult, table, type JsonFlag } from '../output';
 
@@ -26,7 +26,7 @@ export const addConfineFlags = (command: Command) =>
       new Option(
         '--network <MODE>',
         'what it may reach (default: allowlist with --allow, else internet)',
-      ).choices([...['internet', 'allowlist', 'off']]),
+      ).choices(['internet', 'allowlist', 'off']),
     )
     .option('--allow <HOST>', 'allow a name, *.DOMAIN, an address or a range; repeatable', list)
     .option('--deny <RANGE>', 'deny an address or a range; repeatable', list)
@@ -69,14 +69,15 @@ async function update(id: string, flags: ConfineFlags & JsonFlag) {
   const change = confinesOf(flags);
   if (Object.values(change).every((each) => each === undefined))
     throw new Error('give something to change, such as --network off');
-  printResult(flags, await (await openClient()).call('sandbox.update', { id, ...change }), []);
+  await callAndPrint(flags, 'sandbox.update', { id, ...change });
 }
 
 async function metrics(id: string, flags: JsonFlag & { from?: string }) {
-  const { samples } = await (await openClient()).call('sandbox.metrics', { id, from: flags.from });
+  const { samples } = await call('sandbox.metrics', { id, from: flags.from });
   const mib = (bytes: number | null) => (bytes === null ? null : (bytes / 2 ** 20).toFixed(1));
   const rows = samples.map((each) => [
-    ...[each.at, each.cpuPercent],
+    each.at,
+    each.cpuPercent,
     ...[each.memoryUsedBytes, each.hostMemoryBytes, each.diskUsedBytes].map(mib),
     ...[
       each.diskReadBytes,

@@ -1,6 +1,6 @@
-import { Offshoot, type FileChange } from '@offshoot/sdk';
+import type { FileChange } from '@offshoot/sdk';
 import { Option, type Command } from 'commander';
-import { openClient } from '../client';
+import { allOf, openOffshoot } from '../calls';
 import { jsonFlag, repeated } from '../flags';
 import { printable, printResult, type JsonFlag } from '../output';
 import { stepNumber } from './history';
@@ -21,7 +21,7 @@ function lineOf({ change, path, before, after }: FileChange): string {
 }
 
 async function diff(id: string, { json, patch, ...comparison }: DiffFlags) {
-  const { history } = Offshoot.from(await openClient()).sandbox.attach(id);
+  const { history } = (await openOffshoot()).sandbox.attach(id);
   if (patch) {
     const text = await history.patch(comparison);
     // Git needs it as it is, and a terminal must not act on what a guest wrote.
@@ -29,8 +29,7 @@ async function diff(id: string, { json, patch, ...comparison }: DiffFlags) {
       process.stdout.isTTY ? text.replace(/[^\t\n]+/g, printable) : text,
     );
   }
-  const changes: FileChange[] = [];
-  for await (const change of history.diff(comparison)) changes.push(change);
+  const changes = await allOf(history.diff(comparison));
   printResult({ json }, changes, changes.map(lineOf));
 }
 

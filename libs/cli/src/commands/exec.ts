@@ -11,6 +11,7 @@ import {
   type ResultOf,
 } from '@offshoot/sdk';
 import { InvalidArgumentError, Option, type Command } from 'commander';
+import { call } from '../calls';
 import { openClient } from '../client';
 import { describeExit, EXIT_PLATFORM } from '../exit-codes';
 import { jsonFlag, pairs, seconds, type Pairs } from '../flags';
@@ -20,7 +21,7 @@ import { ownStreams, type Sink } from '../run/sinks';
 import { terminalSize } from '../run/terminal';
 import { withThrowawaySandbox } from '../run/throwaway';
 import { recordCommand } from '../trace/recording';
-import { addShapeFlags, shapeOf, type ShapeFlags } from './sandbox';
+import { addShapeFlags, shapeOf, type ShapeFlags } from './sandbox-flags';
 import { upIfNeeded } from './stack';
 import { templateFor } from './template';
 
@@ -196,6 +197,6 @@ export function addExecCommands(program: Command): void {
     .description('signal a detached command and its children')
     .option('--signal <NAME>', 'the signal', signalName, 'SIGTERM')
     .action(async (id: string, commandId: string, flags: { signal: (typeof SIGNALS)[number] }) => {
-      await (await openClient()).call('command.signal', { id, commandId, signal: flags.signal });
+      await call('command.signal', { id, commandId, signal: flags.signal });
     });
 }

@@ -1,7 +1,6 @@
 import { DEFAULT_GRADE_TIMEOUT_MS, GRADER_PATH } from '@offshoot/contracts';
-import { Offshoot } from '@offshoot/sdk';
 import { Option, type Command } from 'commander';
-import { openClient } from '../client';
+import { openOffshoot } from '../calls';
 import { EXIT_PLATFORM } from '../exit-codes';
 import { jsonFlag, repeated, seconds } from '../flags';
 import { note, printResult, type JsonFlag } from '../output';
@@ -22,7 +21,7 @@ async function grade(id: string, words: string[], flags: GradeFlags) {
   const { json, files: folder, timeout: timeoutMs, path: paths, output: outputs, ...rest } = flags;
   if (outputs && !json) throw new Error('--output goes with --json, which shows the files');
   const { argv } = wholeCommand(words);
-  const sandbox = Offshoot.from(await openClient()).sandbox.attach(id);
+  const sandbox = (await openOffshoot()).sandbox.attach(id);
   const result = await sandbox.grade(argv, { ...rest, folder, timeoutMs, paths, outputs });
   const { reward, outcome, cause, stdout, stderr } = result;
   if (!json) process.stderr.write(stdout + stderr);

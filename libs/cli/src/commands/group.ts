@@ -1,6 +1,7 @@
 import { DEFAULT_GROUP_QUEUE_MS, MAX_GROUP_SIZE, MAX_SEED } from '@offshoot/contracts';
-import { Offshoot, type MemberResult } from '@offshoot/sdk';
+import type { MemberResult } from '@offshoot/sdk';
 import { Option, type Command } from 'commander';
+import { allOf, call, callAndPrint, openOffshoot } from '../calls';
 import { openClient } from '../client';
 import { describeExit, EXIT_FAILURE, EXIT_PLATFORM } from '../exit-codes';
 import {
@@ -15,11 +16,10 @@ import {
   type Pairs,
 } from '../flags';
 import { printable, printResult, table, type JsonFlag } from '../output';
-import { allOf } from '../pages';
 import { unlessInterrupted } from '../signals';
 import { addPlaceFlags, wholeCommand, type PlaceFlags } from './exec';
 import { historyOf, keepStepsFlag, stepNumber, type HistoryFlags } from './history';
-import { addShapeFlags, shapeOf, type ShapeFlags } from './sandbox';
+import { addShapeFlags, shapeOf, type ShapeFlags } from './sandbox-flags';
 import { templateFor } from './template';
 
 interface TermFlags extends JsonFlag {
@@ -74,18 +74,14 @@ async function create(text: string | undefined, flags: CreateFlags) {
 }
 
 async function list(flags: JsonFlag) {
-  const client = await openClient();
-  const groups = await allOf(
-    (after) => client.call('group.list', { after }),
-    (page) => page.groups,
-  );
+  const groups = await allOf((await openOffshoot()).group.list());
   const rows = groups.map((g) => [g.id, g.state, g.count, g.template, g.deadline, g.budgetUsd]);
   const heading = ['ID', 'STATE', 'COUNT', 'TEMPLATE', 'DEADLINE', 'BUDGET'];
   printResult(flags, groups, table([heading, ...rows]));
 }
 
 async function inspect(id: string, flags: JsonFlag & { quiet?: boolean }) {
-  const group = await (await openClient()).call('group.get', { id });
+  const group = await call('group.get', { id });
   const { members, labels, replace, ...rest } = group;
   if (flags.quiet)
     return printResult(
@@ -139,7 +135,7 @@ async function exec(
 ) {
   const { json, timeout: timeoutMs, step, ...place } = flags;
   const { argv } = wholeCommand(words);
-  const group = await Offshoot.from(await openClient()).group.attach(id);
+  const group = await (await openOffshoot()).group.attach(id);
   let worst = 0;
   for await (const member of group.exec(argv, { ...place, timeoutMs, skipStep: !step })) {
     const { code, message } = endOf(member);
@@ -186,13 +182,11 @@ export function addGroupCommands(program: Command): void {
     .description("set a group's timeout or budget anew")
     .action(async (id: string, flags: TermFlags) => {
       const request = { id, ...termsOf(flags) };
-      printResult(flags, await (await openClient()).call('group.update', request), []);
+      await callAndPrint(flags, 'group.update', request);
     });
   group
     .command('rm <ID>')
     .description('delete a group and all its members')
     .addOption(jsonFlag())
-    .action(async (id: string, flags: JsonFlag) => {
-      printResult(flags, await (await openClient()).call('group.delete', { id }), []);
-    });
+    .action((id: string, flags: JsonFlag) => callAndPrint(flags, 'group.delete', { id }));
 }

@@ -1,10 +1,8 @@
 import { MAX_KEPT_STEPS, USUAL_HISTORY, type Step } from '@offshoot/contracts';
-import { Offshoot } from '@offshoot/sdk';
 import { Option, type Command } from 'commander';
-import { openClient } from '../client';
+import { allOf, call, callAndPrint, openOffshoot } from '../calls';
 import { jsonFlag, wholeNumber } from '../flags';
 import { note, printResult, table, type JsonFlag } from '../output';
-import { allOf } from '../pages';
 
 const SHOWN_LENGTH = 60;
 
@@ -30,7 +28,10 @@ export function historyOf({ history, keepSteps }: HistoryFlags) {
 function cellsOf({ number, parent, at, durability, command }: Step, head: number | null) {
   const text = command ? (command.script ?? command.argv?.join(' ') ?? '') : null;
   return [
-    ...[`${number}${number === head ? '*' : ''}`, parent, at, durability ?? 'none'],
+    `${number}${number === head ? '*' : ''}`,
+    parent,
+    at,
+    durability ?? 'none',
     command && (command.exitCode ?? command.outcome),
     text && text.length > SHOWN_LENGTH ? `${text.slice(0, SHOWN_LENGTH - 3)}...` : text,
   ];
@@ -43,7 +44,7 @@ interface ListFlags extends JsonFlag {
 }
 
 async function exportLines(id: string, { step, all: allBranches }: ListFlags) {
-  const offshoot = Offshoot.from(await openClient());
+  const offshoot = await openOffshoot();
   for await (const text of offshoot.history.export({ id, step, allBranches })) {
     // Each line is made harmless to a terminal, and parses to the same value.
     printResult({}, undefined, text.split('\n').slice(0, -1));
@@ -53,19 +54,16 @@ async function exportLines(id: string, { step, all: allBranches }: ListFlags) {
 async function history(id: string, flags: ListFlags) {
   if (flags.export) return exportLines(id, flags);
   if (flags.all) throw new Error('--all goes with --export; a list has every branch');
-  const client = await openClient();
+  const offshoot = await openOffshoot();
   if (flags.step !== undefined) {
-    const step = await client.call('history.get', { id, step: flags.step });
+    const step = await offshoot.history.get({ id, step: flags.step });
     const { command, ...rest } = step;
     const { argv, clipped, truncated, ...shown } = command ?? {};
     const words = argv && { argv: JSON.stringify(argv) };
     return printResult(flags, step, table(Object.entries({ ...rest, ...words, ...shown })));
   }
-  let head: number | null = null;
-  const steps = await allOf(
-    (after) => client.call('history.list', { id, after }),
-    (page) => ((head = page.head), page.steps),
-  );
+  const list = offshoot.history.list({ id });
+  const [{ head }, steps] = [await list, await allOf(list)];
   const heading = ['STEP', 'PARENT', 'AT', 'STATE', 'EXIT', 'COMMAND'];
   printResult(flags, steps, table([heading, ...steps.map((step) => cellsOf(step, head))]));
 }
@@ -84,7 +82,7 @@ export function addHistoryCommands(program: Command): void {
     .description('make a step now, or of a detached command that has ended; prints its number')
     .addOption(jsonFlag())
     .action(async (id: string, commandId: string | undefined, flags: JsonFlag) => {
-      const step = await (await openClient()).call('history.record', { id, commandId });
+      const step = await call('history.record', { id, commandId });
       if (step.cause) note(`step ${step.number} has no state: ${step.cause}`);
       printResult(flags, step, [String(step.number)]);
     });
@@ -95,6 +93,6 @@ export function addHistoryCommands(program: Command): void {
     .addOption(jsonFlag())
     .action(async (id: string, flags: JsonFlag & { step: number }) => {
       const request = { id, step: flags.step };
-      printResult(flags, await (await openClient()).call('sandbox.rewind', request), []);
+      await callAndPrint(flags, 'sandbox.rewind', request);
     });
 }

@@ -1,6 +1,7 @@
 import { job as jobSchema } from '@offshoot/contracts';
 import type { Job, JobEvent } from '@offshoot/sdk';
 import { Option, type Command } from 'commander';
+import { allOf, call, callAndPrint, openOffshoot } from '../calls';
 import { openClient } from '../client';
 import { jsonFlag } from '../flags';
 import { printResult, table, type JsonFlag } from '../output';
@@ -12,21 +13,14 @@ const imagesText = ({ images }: Job) =>
   images && `${images.succeeded} ready, ${images.failed} failed, of ${images.total}`;
 
 async function list(flags: JsonFlag & { state?: Job['state']; quiet?: boolean }) {
-  const client = await openClient();
-  const jobs: Job[] = [];
-  let after: string | undefined;
-  do {
-    const page = await client.call('job.list', { state: flags.state, after });
-    jobs.push(...page.jobs);
-    after = page.next ?? undefined;
-  } while (after !== undefined);
+  const jobs = await allOf((await openOffshoot()).job.list({ state: flags.state }));
   const header = ['ID', 'KIND', 'STATE', 'CREATED', 'OF', 'IMAGES'];
   const rows = jobs.map((j) => [j.id, j.kind, j.state, j.createdAt, j.description, imagesText(j)]);
   printResult(flags, jobs, flags.quiet ? jobs.map(({ id }) => id) : table([header, ...rows]));
 }
 
 async function inspect(id: string, flags: JsonFlag) {
-  const job = await (await openClient()).call('job.get', { id });
+  const job = await call('job.get', { id });
   const template = job.template?.id ?? null;
   const error = job.error && `${job.error.message} (${job.error.code})`;
   printResult(
@@ -85,7 +79,5 @@ export function addJobCommands(program: Command): void {
     .command('cancel <ID>')
     .description('stop a job')
     .addOption(jsonFlag())
-    .action(async (id: string, flags: JsonFlag) => {
-      printResult(flags, await (await openClient()).call('job.cancel', { id }), []);
-    });
+    .action((id: string, flags: JsonFlag) => callAndPrint(flags, 'job.cancel', { id }));
 }

@@ -1,10 +1,9 @@
 import { SCOPES } from '@offshoot/contracts';
 import type { ApiKey, Scope } from '@offshoot/sdk';
 import { InvalidArgumentError, type Command } from 'commander';
-import { openClient } from '../client';
+import { allOf, call, callAndPrint, openOffshoot } from '../calls';
 import { jsonFlag, list, projectFlag, seconds, type ProjectFlag } from '../flags';
 import { note, printResult, table, type JsonFlag } from '../output';
-import { allOf } from '../pages';
 
 interface CreateFlags extends JsonFlag, ProjectFlag {
   scope?: Scope[];
@@ -23,7 +22,7 @@ function scopes(text: string, earlier?: string[]): string[] {
 async function create(flags: CreateFlags) {
   const { project, name, scope, sandbox, expires } = flags;
   const request = { project, name, scopes: scope, sandboxId: sandbox, expiresInMs: expires };
-  const key = await (await openClient()).call('key.create', request);
+  const key = await call('key.create', request);
   printResult(flags, key, [key.secret]);
   note(
     `key ${key.id} of project ${key.project} has ${key.scopes.join(', ')}; it is not shown again`,
@@ -36,15 +35,18 @@ function stateOf({ revokedAt, expiresAt }: ApiKey): string {
 }
 
 async function listKeys(flags: JsonFlag & ProjectFlag) {
-  const client = await openClient();
-  const keys = await allOf(
-    (after) => client.call('key.list', { project: flags.project, limit: 1000, after }),
-    (page) => page.keys,
-  );
+  const offshoot = await openOffshoot();
+  const keys = await allOf(offshoot.key.list({ project: flags.project, limit: 1000 }));
   const header = ['ID', 'NAME', 'ENDS IN', 'STATE', 'SCOPES', 'SANDBOX', 'EXPIRES', 'MADE BY'];
   const rows = keys.map((key) => [
-    ...[key.id, key.name, key.hint, stateOf(key), key.scopes.join(',')],
-    ...[key.sandboxId, key.expiresAt, key.createdBy],
+    key.id,
+    key.name,
+    key.hint,
+    stateOf(key),
+    key.scopes.join(','),
+    key.sandboxId,
+    key.expiresAt,
+    key.createdBy,
   ]);
   printResult(flags, keys, table([header, ...rows]));
 }
@@ -71,7 +73,5 @@ export function addKeyCommands(program: Command): void {
     .command('revoke <ID>')
     .description('stop a key from working, with its open streams and its port tokens')
     .addOption(jsonFlag())
-    .action(async (id: string, flags: JsonFlag) =>
-      printResult(flags, await (await openClient()).call('key.revoke', { id }), []),
-    );
+    .action((id: string, flags: JsonFlag) => callAndPrint(flags, 'key.revoke', { id }));
 }

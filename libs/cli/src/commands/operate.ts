@@ -1,18 +1,35 @@
 import type { Command } from 'commander';
-import { openClient } from '../client';
+import { call, callAndPrint } from '../calls';
 import { EXIT_FAILURE } from '../exit-codes';
 import { jsonFlag } from '../flags';
 import { note, printResult, table, type JsonFlag } from '../output';
 
 async function listNodes(flags: JsonFlag) {
-  const { nodes } = await (await openClient()).call('node.list', {});
+  const { nodes } = await call('node.list', {});
   const header = [
-    ...['ID', 'STATE', 'PID', 'VMM', 'ACCELERATOR', 'FRONT END', 'SANDBOXES', 'FREE MIB'],
-    ...['LOAD', 'DISK MIB', 'UPLOADS'],
+    'ID',
+    'STATE',
+    'PID',
+    'VMM',
+    'ACCELERATOR',
+    'FRONT END',
+    'SANDBOXES',
+    'FREE MIB',
+    'LOAD',
+    'DISK MIB',
+    'UPLOADS',
   ];
   const rows = nodes.map(({ id, state, pid, vmm, ...node }) => [
-    ...[id, state, pid, `${vmm.name} ${vmm.version}`, vmm.accelerator, node.frontEnd],
-    ...[node.sandboxes, node.memoryAvailableMib, node.load.toFixed(2), node.diskAvailableMib],
+    id,
+    state,
+    pid,
+    `${vmm.name} ${vmm.version}`,
+    vmm.accelerator,
+    node.frontEnd,
+    node.sandboxes,
+    node.memoryAvailableMib,
+    node.load.toFixed(2),
+    node.diskAvailableMib,
     node.pendingUploads,
   ]);
   printResult(flags, nodes, table([header, ...rows]));
@@ -20,7 +37,7 @@ async function listNodes(flags: JsonFlag) {
 
 /** Succeeds only if the node can now be stopped at no cost. */
 async function drainNode(id: string, flags: JsonFlag) {
-  const result = await (await openClient()).call('node.drain', { id });
+  const result = await call('node.drain', { id });
   const { moved, stayed, uploaded } = result;
   printResult(
     flags,
@@ -32,8 +49,8 @@ async function drainNode(id: string, flags: JsonFlag) {
   if (stayed.length > 0 || !uploaded) process.exitCode = EXIT_FAILURE;
 }
 
-const changeNode = (name: 'node.undrain' | 'node.remove') => async (id: string, flags: JsonFlag) =>
-  printResult(flags, await (await openClient()).call(name, { id }), []);
+const changeNode = (name: 'node.undrain' | 'node.remove') => (id: string, flags: JsonFlag) =>
+  callAndPrint(flags, name, { id });
 
 export function addOperateCommands(program: Command): void {
   const node = program.command('node').description('list, drain and remove nodes');

@@ -1,11 +1,12 @@
 import type { Command } from 'commander';
+import { call } from '../calls';
 import { openClient } from '../client';
 import { jsonFlag, seconds, wholeNumber } from '../flags';
 import { printResult, type JsonFlag } from '../output';
 
 async function url(id: string, port: number, flags: JsonFlag & { expires?: number }) {
   const request = { id, port, expiresInMs: flags.expires };
-  const result = await (await openClient()).call('port.url', request);
+  const result = await call('port.url', request);
   printResult(flags, result, [result.public ? result.url : result.link]);
 }
 

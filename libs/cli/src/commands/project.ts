@@ -1,6 +1,6 @@
 import type { Quota, ResultOf } from '@offshoot/sdk';
 import type { Command } from 'commander';
-import { openClient } from '../client';
+import { call, callAndPrint } from '../calls';
 import { dollars, jsonFlag, projectFlag, wholeNumber, type ProjectFlag } from '../flags';
 import { printResult, table, type JsonFlag } from '../output';
 
@@ -59,18 +59,22 @@ const quotaOf = (flags: QuotaFlags): Partial<Quota> =>
   );
 
 async function listProjects(flags: JsonFlag) {
-  const { projects } = await (await openClient()).call('project.list', {});
+  const { projects } = await call('project.list', {});
   const header = ['NAME', ...limits.map(([, { flag }]) => flag.toUpperCase()), 'CREATED'];
   const rows = projects.map(({ name, quota, createdAt }) => [
-    ...[name, ...limits.map(([field]) => quota[field]), createdAt],
+    name,
+    ...limits.map(([field]) => quota[field]),
+    createdAt,
   ]);
   printResult(flags, projects, table([header, ...rows]));
 }
 
 async function showQuota(flags: JsonFlag & ProjectFlag) {
-  const result = await (await openClient()).call('quota.get', { project: flags.project });
+  const result = await call('quota.get', { project: flags.project });
   const rows = limits.map(([field, { used }]) => [
-    ...[field, result.quota[field] ?? 'none', used ? result.used[used] : null],
+    field,
+    result.quota[field] ?? 'none',
+    used ? result.used[used] : null,
   ]);
   printResult(flags, result, table([['QUOTA', 'LIMIT', 'USED'], ...rows]));
 }
@@ -80,16 +84,14 @@ async function setQuota(flags: QuotaFlags & ProjectFlag) {
   if (Object.keys(change).length === 0)
     throw new Error('give a limit to set, such as --running 10');
   const request = { ...change, project: flags.project };
-  printResult(flags, await (await openClient()).call('quota.set', request), []);
+  await callAndPrint(flags, 'quota.set', request);
 }
 
 export function addProjectCommands(program: Command): void {
   const project = program.command('project').description('make and list projects');
   addQuotaFlags(project.command('create <NAME>').description('make a project')).action(
     async (name: string, flags: QuotaFlags) => {
-      const made = await (
-        await openClient()
-      ).call('project.create', { name, quota: quotaOf(flags) });
+      const made = await call('project.create', { name, quota: quotaOf(flags) });
       printResult(flags, made, [made.name]);
     },
   );

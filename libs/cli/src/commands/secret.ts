@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { openClient } from '../client';
+import { call, callAndPrint } from '../calls';
 import { jsonFlag, list } from '../flags';
 import { printResult, table, type JsonFlag } from '../output';
 
@@ -35,19 +35,17 @@ async function valueOf({ fromEnv }: SetFlags): Promise<string> {
 async function set(name: string, flags: SetFlags) {
   const { host: hosts, header, format, httpsOnly } = flags;
   const request = { name, value: await valueOf(flags), hosts, header, format, httpsOnly };
-  printResult(flags, await (await openClient()).call('secret.set', request), [name]);
+  await callAndPrint(flags, 'secret.set', request, () => [name]);
 }
 
 async function listSecrets(flags: JsonFlag) {
-  const { secrets } = await (await openClient()).call('secret.list', {});
+  const { secrets } = await call('secret.list', {});
   const rows = secrets.map(({ name, hosts, header, format, httpsOnly, updatedAt }) => [
-    ...[
-      name,
-      hosts.join(',') || 'any that a header rule names',
-      `${header}: ${format}`,
-      httpsOnly ? 'https' : 'http,https',
-      updatedAt,
-    ],
+    name,
+    hosts.join(',') || 'any that a header rule names',
+    `${header}: ${format}`,
+    httpsOnly ? 'https' : 'http,https',
+    updatedAt,
   ]);
   printResult(flags, secrets, table([['NAME', 'HOSTS', 'HEADER', 'OVER', 'UPDATED'], ...rows]));
 }
@@ -76,7 +74,5 @@ export function addSecretCommands(program: Command): void {
     .command('rm <NAME>')
     .description('delete a secret; running sandboxes lose its use')
     .addOption(jsonFlag())
-    .action(async (name: string, flags: JsonFlag) =>
-      printResult(flags, await (await openClient()).call('secret.delete', { name }), []),
-    );
+    .action((name: string, flags: JsonFlag) => callAndPrint(flags, 'secret.delete', { name }));
 }

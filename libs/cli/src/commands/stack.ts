@@ -1,3 +1,4 @@
+import { shellWord } from '@offshoot/assets';
 import type { NodeStatus } from '@offshoot/sdk';
 import { Option, type Command } from 'commander';
 import { targetHome } from '../client';
@@ -17,8 +18,6 @@ import { wantedStore } from '../stack/store-choice';
 import { addClusterCommands } from './cluster';
 
 const control = () => import('../stack/control');
-
-export const shellQuote = (value: string) => `'${value.replaceAll("'", `'\\''`)}'`;
 
 export const describeNode = ({ id, vmm, frontEnd, reason }: NodeStatus) =>
   `${id} runs ${vmm.name} ${vmm.version} with ${vmm.accelerator} and ${frontEnd} (${reason})`;
@@ -107,7 +106,7 @@ function env(flags: JsonFlag): void {
   if (!isServing(readRun(home))) note('the stack is not up; these settings work once it is');
   const variables = clientVariables(settings);
   const lines = Object.entries(variables).map(
-    ([name, value]) => `export ${name}=${shellQuote(value)}`,
+    ([name, value]) => `export ${name}=${shellWord(value)}`,
   );
   printResult(flags, variables, lines);
 }

@@ -1,6 +1,6 @@
 import type { ResultOf } from '@offshoot/contracts';
 import type { Command } from 'commander';
-import { openClient } from '../client';
+import { call } from '../calls';
 import { jsonFlag } from '../flags';
 import { printResult, table, type Cell, type JsonFlag } from '../output';
 
@@ -30,7 +30,7 @@ function lines(status: ResultOf<'store.status'>): string[] {
 }
 
 const show = (operation: 'store.status' | 'store.collect') => async (flags: JsonFlag) => {
-  const status = await (await openClient()).call(operation, {});
+  const status = await call(operation, {});
   printResult(flags, status, lines(status));
 };
 

@@ -1,10 +1,17 @@
 import { MAX_PREPARE_CONCURRENCY } from '@offshoot/contracts';
 import type { Client, Template } from '@offshoot/sdk';
 import { Option, type Command } from 'commander';
-import { openClient } from '../client';
-import { addSizeFlags, jsonFlag, pairs, seconds, wholeNumber, type SizeFlags } from '../flags';
-import { printResult, table, type JsonFlag } from '../output';
-import { sizeText } from '../progress/bars';
+import { allOf, call, callAndPrint, openOffshoot } from '../calls';
+import {
+  addSizeFlags,
+  jsonFlag,
+  pairs,
+  repeated,
+  seconds,
+  wholeNumber,
+  type SizeFlags,
+} from '../flags';
+import { printResult, sizeText, table, type JsonFlag } from '../output';
 
 /** Loaded when needed, so that other commands do not wait for tar and the Dockerfile parser. */
 const actions = () => import('../templates/actions');
@@ -26,17 +33,15 @@ function sourceOf({ name, source, createdAt, assembled }: Template): string | nu
 }
 
 async function list(flags: JsonFlag & { quiet?: boolean }) {
-  const client = await openClient();
-  const templates: Template[] = [];
-  let after: string | undefined;
-  do {
-    const page = await client.call('template.list', { after });
-    templates.push(...page.templates);
-    after = page.next ?? undefined;
-  } while (after !== undefined);
+  const templates = await allOf((await openOffshoot()).template.list());
   const header = ['NAME', 'KIND', 'ID', 'CPUS', 'MIB', 'DISK MIB', 'SIZE', 'CREATED', 'SOURCE'];
   const rows = templates.map((t) => [
-    ...[t.name, t.kind, t.id, t.vcpus, t.memoryMib, t.diskMib],
+    t.name,
+    t.kind,
+    t.id,
+    t.vcpus,
+    t.memoryMib,
+    t.diskMib,
     t.assembled === false ? null : sizeText(t.sizeBytes),
     t.createdAt,
     sourceOf(t),
@@ -46,7 +51,7 @@ async function list(flags: JsonFlag & { quiet?: boolean }) {
 }
 
 async function inspect(name: string, flags: JsonFlag) {
-  const template = await (await openClient()).call('template.get', { name });
+  const template = await call('template.get', { name });
   const { labels, ports, assembled, ...rest } = template;
   const rows = [
     ...Object.entries({ ...rest, ports: ports.join(',') || null }),
@@ -87,10 +92,7 @@ export function addTemplateCommands(program: Command): void {
       .description('build a template from a Dockerfile, and print its id')
       .requiredOption('--name <N>', "the template's name, perhaps with :TAG")
       .option('-f, --file <FILE>', 'the Dockerfile (default: DIR/Dockerfile)')
-      .option('--tag <TAG>', 'another tag for the name; repeatable', (tag, tags: string[] = []) => [
-        ...tags,
-        tag,
-      ])
+      .option('--tag <TAG>', 'another tag for the name; repeatable', repeated)
       .option('--build-arg <NAME[=VALUE]>', 'set an ARG; repeatable', pairs(process.env))
       .option('--target <STAGE>', 'the stage to build (default: the last)')
       .option('--no-cache', 'run every step anew')
@@ -128,15 +130,12 @@ export function addTemplateCommands(program: Command): void {
     .command('tag <NAME> <NEW_NAME>')
     .description('give an image another name or NAME:TAG, and print its id')
     .addOption(jsonFlag())
-    .action(async (name: string, as: string, flags: JsonFlag) => {
-      const tagged = await (await openClient()).call('template.tag', { name, as });
-      printResult(flags, tagged, [tagged.id]);
-    });
+    .action((name: string, as: string, flags: JsonFlag) =>
+      callAndPrint(flags, 'template.tag', { name, as }, ({ id }) => [id]),
+    );
   template
     .command('rm <NAME>')
     .description('delete a name, or by id all names; sandboxes that came from it live on')
     .addOption(jsonFlag())
-    .action(async (name: string, flags: JsonFlag) => {
-      printResult(flags, await (await openClient()).call('template.delete', { name }), []);
-    });
+    .action((name: string, flags: JsonFlag) => callAndPrint(flags, 'template.delete', { name }));
 }

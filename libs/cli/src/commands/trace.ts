@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { openClient } from '../client';
+import { call } from '../calls';
 import { jsonFlag } from '../flags';
 import { note, printResult, type JsonFlag } from '../output';
 import { startRecording, type Recording } from '../trace/recording';
@@ -25,7 +25,7 @@ export function addTraceCommand(program: Command): void {
     .description("print a recent trace as a waterfall; the id is a traceparent's, or a log line's")
     .addOption(jsonFlag())
     .action(async (traceId: string, flags: JsonFlag) => {
-      const trace = await (await openClient()).call('trace.get', { traceId });
+      const trace = await call('trace.get', { traceId });
       printResult(flags, trace, waterfall(trace, columnsOf(process.stdout)));
     });
 }

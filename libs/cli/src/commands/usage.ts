@@ -1,9 +1,17 @@
 import { LABEL_GROUP, USAGE_GROUPS } from '@offshoot/contracts';
 import type { Client, RequestOf, ResultOf, UsageAmounts } from '@offshoot/sdk';
 import { InvalidArgumentError, Option, type Command } from 'commander';
+import { call, callAndPrint } from '../calls';
 import { openClient } from '../client';
-import { dollars, jsonFlag, list, pairs, projectFlag } from '../flags';
-import type { Pairs, ProjectFlag } from '../flags';
+import {
+  dollars,
+  jsonFlag,
+  list,
+  pairs,
+  projectFlag,
+  type Pairs,
+  type ProjectFlag,
+} from '../flags';
 import { csv, printResult, table, type JsonFlag } from '../output';
 
 interface UsageFlags extends JsonFlag, ProjectFlag {
@@ -26,8 +34,12 @@ interface RateFlags extends JsonFlag {
 }
 
 const AMOUNTS: (keyof UsageAmounts)[] = [
-  ...(['sandboxes', 'runningSeconds', 'storageGibHours'] as const),
-  ...(['computeUsd', 'storageUsd', 'costUsd'] as const),
+  'sandboxes',
+  'runningSeconds',
+  'storageGibHours',
+  'computeUsd',
+  'storageUsd',
+  'costUsd',
 ];
 const cellsOf = (amounts: UsageAmounts) => AMOUNTS.map((name) => amounts[name]);
 
@@ -89,9 +101,12 @@ function sizes(text: string, earlier: NonNullable<RateFlags['size']> = []) {
 }
 
 async function listRates(flags: JsonFlag) {
-  const { cards } = await (await openClient()).call('rate.list', {});
+  const { cards } = await call('rate.list', {});
   const rows = cards.map((card) => [
-    ...[card.from, card.vcpuHourUsd, card.memoryGibHourUsd, card.storageGibMonthUsd],
+    card.from,
+    card.vcpuHourUsd,
+    card.memoryGibHourUsd,
+    card.storageGibMonthUsd,
     card.sizes.map((of) => `${of.vcpus}x${of.memoryMib}=${of.hourUsd}`).join(' ') || null,
   ]);
   const header = ['FROM', 'CPU HOUR', 'MEMORY GIB HOUR', 'STORAGE GIB MONTH', 'SIZES'];
@@ -108,7 +123,7 @@ async function setRates({ cpu, memory, storage, size, ...flags }: RateFlags) {
     storageGibMonthUsd: storage,
     sizes: size,
   };
-  printResult(flags, await (await openClient()).call('rate.set', card), []);
+  await callAndPrint(flags, 'rate.set', card);
 }
 
 export function addUsageCommands(program: Command): void {

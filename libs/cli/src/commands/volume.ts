@@ -1,9 +1,8 @@
 import type { RequestOf } from '@offshoot/sdk';
 import { InvalidArgumentError, Option, type Command } from 'commander';
-import { openClient } from '../client';
+import { allOf, callAndPrint, openOffshoot } from '../calls';
 import { jsonFlag, wholeNumber } from '../flags';
 import { printResult, table, type JsonFlag } from '../output';
-import { allOf } from '../pages';
 
 export type Mounts = NonNullable<RequestOf<'sandbox.create'>['volumes']>;
 
@@ -33,17 +32,18 @@ async function create(
   flags: JsonFlag & { size?: number; from?: ReturnType<typeof source> },
 ) {
   const request = { name, sizeMib: flags.size, from: flags.from };
-  printResult(flags, await (await openClient()).call('volume.create', request), [name]);
+  await callAndPrint(flags, 'volume.create', request, () => [name]);
 }
 
 async function listVolumes(flags: JsonFlag) {
-  const client = await openClient();
-  const volumes = await allOf(
-    (after) => client.call('volume.list', { after }),
-    (page) => page.volumes,
-  );
+  const volumes = await allOf((await openOffshoot()).volume.list());
   const rows = volumes.map(({ name, sizeMib, sizeBytes, writerId, readers, savedAt }) => [
-    ...[name, sizeMib, (sizeBytes / 2 ** 20).toFixed(1), writerId, readers, savedAt],
+    name,
+    sizeMib,
+    (sizeBytes / 2 ** 20).toFixed(1),
+    writerId,
+    readers,
+    savedAt,
   ]);
   printResult(
     flags,
@@ -70,7 +70,5 @@ export function addVolumeCommands(program: Command): void {
     .command('rm <NAME>')
     .description('delete a volume that no sandbox reads or writes')
     .addOption(jsonFlag())
-    .action(async (name: string, flags: JsonFlag) =>
-      printResult(flags, await (await openClient()).call('volume.delete', { name }), []),
-    );
+    .action((name: string, flags: JsonFlag) => callAndPrint(flags, 'volume.delete', { name }));
 }

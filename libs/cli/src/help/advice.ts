@@ -1,7 +1,6 @@
 import { OffshootError } from '@offshoot/sdk';
 import leven from 'leven';
-import { openClient } from '../client';
-import { LISTS, type Kind } from './names';
+import { isKind, knownWordsOf, type Kind } from './names';
 
 const SUGGESTIONS = 3;
 const NAMED_KINDS: Kind[] = ['template', 'volume', 'node'];
@@ -34,11 +33,7 @@ export function similar(typed: string, names: string[]): string[] {
 async function whereIs(kind: Kind, typed: string): Promise<string> {
   const list = `\`offshoot ${kind === 'sandbox' ? '' : `${kind} `}ls\` lists them`;
   if (!NAMED_KINDS.includes(kind)) return list;
-  // Without the names, the advice is only less exact.
-  const names = await openClient({ retryForMs: 0 })
-    .then(LISTS[kind])
-    .catch(() => []);
-  const close = similar(typed, names);
+  const close = similar(typed, await knownWordsOf(kind));
   return close.length > 0 ? `did you mean ${close.join(' or ')}? ${list}` : list;
 }
 
@@ -47,7 +42,7 @@ export async function adviceOn(error: unknown): Promise<string | undefined> {
   if (!(error instanceof OffshootError)) return undefined;
   const { code, message } = error;
   const [, kind = '', typed = ''] = /^there is no (\w+) "(.*?)"/.exec(message) ?? [];
-  if (code === 'not_found' && kind in LISTS) return whereIs(kind as Kind, typed);
+  if (code === 'not_found' && isKind(kind)) return whereIs(kind, typed);
   const paused = /^sandbox (\w+) is paused/.exec(message)?.[1];
   if (code === 'wrong_state' && paused) return `\`offshoot resume ${paused}\` continues it`;
   const scope = /needs the scope "(\w+)"/.exec(message)?.[1];

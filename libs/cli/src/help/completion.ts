@@ -1,6 +1,5 @@
 import { Argument, type Command, type Option } from 'commander';
-import { openClient } from '../client';
-import { kindOf, LISTS, type Kind } from './names';
+import { isKind, kindOf, knownWordsOf, type Kind } from './names';
 
 const LOOK_UP_MS = 2000;
 /** A shell would expand or split anything else. */
@@ -53,7 +52,7 @@ export async function candidates(
   async function all(): Promise<readonly string[]> {
     if (awaiting) {
       const name = awaiting.attributeName();
-      return awaiting.argChoices ?? (name in LISTS ? lookUp(name as Kind) : []);
+      return awaiting.argChoices ?? (isKind(name) ? lookUp(name) : []);
     }
     if (typed.startsWith('-'))
       return help.visibleOptions(command).flatMap(({ long }) => long ?? []);
@@ -75,10 +74,8 @@ export function addCompletionCommands(program: Command): void {
   program.command('complete [WORDS...]', { hidden: true }).action(async (words: string[]) => {
     // A shell must not hang on a stack that is down.
     setTimeout(() => process.exit(), LOOK_UP_MS);
-    const lookUp = (kind: Kind) =>
-      openClient({ retryForMs: 0 })
-        .then(LISTS[kind])
-        .catch(() => []);
-    for (const word of await candidates(program, words, lookUp)) process.stdout.write(`${word}\n`);
+
+    for (const word of await candidates(program, words, knownWordsOf))
+      process.stdout.write(`${word}\n`);
   });
 }

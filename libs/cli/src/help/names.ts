@@ -1,58 +1,40 @@
-import type { Client } from '@offshoot/sdk';
+import { Offshoot } from '@offshoot/sdk';
 import type { Command } from 'commander';
-import { allOf } from '../pages';
+import { allOf } from '../calls';
+import { openClient } from '../client';
 import { pathOf } from './examples';
 
-const ids = (items: { id: string }[]) => items.map(({ id }) => id);
-const names = (items: { name: string }[]) => items.map(({ name }) => name);
+const ids = async (list: AsyncIterable<{ id: string }>) => (await allOf(list)).map(({ id }) => id);
+const names = async (list: AsyncIterable<{ name: string }>) =>
+  (await allOf(list)).map(({ name }) => name);
 
-/** All that a word of each kind may be. */
-export const LISTS = {
-  sandbox: (client) =>
-    allOf(
-      (after) => client.call('sandbox.list', { after }),
-      (it) => ids(it.sandboxes),
-    ),
-  group: (client) =>
-    allOf(
-      (after) => client.call('group.list', { after }),
-      (it) => ids(it.groups),
-    ),
-  job: (client) =>
-    allOf(
-      (after) => client.call('job.list', { after }),
-      (it) => ids(it.jobs),
-    ),
-  artifact: (client) =>
-    allOf(
-      (after) => client.call('artifact.list', { after }),
-      (it) => ids(it.artifacts),
-    ),
-  key: (client) =>
-    allOf(
-      (after) => client.call('key.list', { after }),
-      (it) => ids(it.keys),
-    ),
-  template: (client) =>
-    allOf(
-      (after) => client.call('template.list', { after }),
-      (it) => names(it.templates),
-    ),
-  volume: (client) =>
-    allOf(
-      (after) => client.call('volume.list', { after }),
-      (it) => names(it.volumes),
-    ),
-  node: async (client) => ids((await client.call('node.list', {})).nodes),
-} satisfies Record<string, (client: Client) => Promise<string[]>>;
+const LISTS = {
+  sandbox: ({ sandbox }) => ids(sandbox.list()),
+  group: ({ group }) => ids(group.list()),
+  job: ({ job }) => ids(job.list()),
+  artifact: ({ artifact }) => ids(artifact.list()),
+  key: ({ key }) => ids(key.list()),
+  template: ({ template }) => names(template.list()),
+  volume: ({ volume }) => names(volume.list()),
+  node: async ({ node }) => (await node.list()).nodes.map(({ id }) => id),
+} satisfies Record<string, (offshoot: Offshoot) => Promise<string[]>>;
 
 export type Kind = keyof typeof LISTS;
+
+export const isKind = (word: string): word is Kind => Object.hasOwn(LISTS, word);
+
+/** All that a word of this kind may be. */
+export const wordsOf = async (kind: Kind, options?: Parameters<typeof openClient>[0]) =>
+  LISTS[kind](Offshoot.from(await openClient(options)));
+
+/** The same for a hint, which is not worth a wait or an error. */
+export const knownWordsOf = (kind: Kind) => wordsOf(kind, { retryForMs: 0 }).catch(() => []);
 
 /** What a command's argument names, if that is something that exists already. */
 export function kindOf(command: Command, argument: string): Kind | undefined {
   const [family = ''] = pathOf(command).split(' ');
   if (argument === 'TEMPLATE') return 'template';
-  if (argument === 'ID') return family in LISTS ? (family as Kind) : 'sandbox';
+  if (argument === 'ID') return isKind(family) ? family : 'sandbox';
   const isExisting = argument === 'NAME' && command.name() !== 'create';
   return isExisting && (family === 'template' || family === 'volume') ? family : undefined;
 }

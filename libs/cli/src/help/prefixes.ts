@@ -1,6 +1,5 @@
 import type { Command } from 'commander';
-import { openClient } from '../client';
-import { kindOf, LISTS, type Kind } from './names';
+import { kindOf, wordsOf, type Kind } from './names';
 
 /** A whole id has 20 digits, and costs no look-up. */
 const PREFIX = /^[0-9a-f]{3,19}$/i;
@@ -27,7 +26,7 @@ export function acceptPrefixes(program: Command): void {
     if (typeof value !== 'string' || !kind || !HEX_KINDS.includes(kind)) return value;
     const [head = '', ...rest] = value.split(':');
     if (!PREFIX.test(head)) return value;
-    const list = lists.get(kind) ?? openClient().then(LISTS[kind]);
+    const list = lists.get(kind) ?? wordsOf(kind);
     lists.set(kind, list);
     return [expand(head, kind, await list), ...rest].join(':');
   }

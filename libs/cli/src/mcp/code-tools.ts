@@ -1,7 +1,7 @@
 import type { CallToolResult } from '@modelcontextprotocol/sdk/types.js';
 import { stripVTControlCharacters } from 'node:util';
 import type { CodeEvent, CodeResult } from '@offshoot/sdk';
-import { z } from 'zod';
+import * as z from 'zod';
 import { Excerpt, image, MAX_IMAGE_BYTES, sections, text } from './content';
 import { DEFAULT_TIMEOUT_MS, sandboxTool, timeLimit } from './tool';
 

@@ -1,7 +1,7 @@
 import type { CallToolResult } from '@modelcontextprotocol/sdk/types.js';
 import { api } from '@offshoot/contracts';
 import type { CommandExit, CommandHandle, ResultOf } from '@offshoot/sdk';
-import { z } from 'zod';
+import * as z from 'zod';
 import { Excerpt, json, MAX_TEXT_BYTES, said, sections, text } from './content';
 import { DEFAULT_TIMEOUT_MS, sandboxTool, timeLimit } from './tool';
 

@@ -1,5 +1,5 @@
 import { api, OffshootError, type FileEntry } from '@offshoot/contracts';
-import { z } from 'zod';
+import * as z from 'zod';
 import {
   image,
   imageType,

@@ -6,7 +6,7 @@ import type {
   ServerRequest,
 } from '@modelcontextprotocol/sdk/types.js';
 import { OffshootError, type Offshoot } from '@offshoot/sdk';
-import { z } from 'zod';
+import * as z from 'zod';
 import { codeTools } from './code-tools';
 import { commandTools } from './command-tools';
 import { clipped, text } from './content';

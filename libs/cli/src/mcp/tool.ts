@@ -1,7 +1,7 @@
 import type { CallToolResult, ToolAnnotations } from '@modelcontextprotocol/sdk/types.js';
 import { api } from '@offshoot/contracts';
 import type { Offshoot, SandboxHandle } from '@offshoot/sdk';
-import { z } from 'zod';
+import * as z from 'zod';
 
 /** Under the minute after which most clients give a call up. */
 export const DEFAULT_TIMEOUT_MS = 50_000;

@@ -1,7 +1,6 @@
 import type { JobTask } from '@offshoot/sdk';
-import { printable } from '../output';
+import { printable, sizeText } from '../output';
 
-const UNITS = ['B', 'KiB', 'MiB', 'GiB', 'TiB'];
 const BAR_WIDTH = 22;
 const AMOUNT_WIDTH = 21;
 const MIN_LABEL_WIDTH = 16;
@@ -9,12 +8,6 @@ const MAX_LABEL_WIDTH = 64;
 
 /** What a bar shows. `text` takes the place of the amount in bytes. */
 export type Bar = JobTask & { text?: string };
-
-export function sizeText(bytes: number): string {
-  let power = 0;
-  while (bytes / 1024 ** power >= 999.95 && power < UNITS.length - 1) power++;
-  return `${(bytes / 1024 ** power).toFixed(power === 0 ? 0 : 1)} ${UNITS[power]}`;
-}
 
 export const hasEnded = ({ state }: Bar) => state === 'done' || state === 'cached';
 

@@ -1,6 +1,7 @@
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
-import { barLines, sizeText } from './bars';
+import { sizeText } from '../output';
+import { barLines } from './bars';
 import { Display } from './display';
 
 const bar = (id, state, doneBytes = 0, totalBytes = null) => ({

@@ -2,7 +2,7 @@ import { createHmac } from 'node:crypto';
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import type { Environment } from '@offshoot/assets';
-import { natsAuthorization, nodeUser, SERVICES } from '@offshoot/cluster-config';
+import { DURABLE_REDIS, natsAuthorization, nodeUser, SERVICES } from '@offshoot/cluster-config';
 import { clearAbandonedNode } from './clear-node';
 import type { Home } from './home';
 import { findServer, findService, serverVersion } from './programs';
@@ -75,10 +75,7 @@ const redisConfig = ({ ports, redisPassword }: StackSettings) =>
     `bind ${LOOPBACK}`,
     `port ${ports.redis}`,
     `requirepass ${redisPassword}`,
-    'appendonly yes',
-    'appendfsync always',
-    'save ""',
-    'maxmemory-policy noeviction',
+    ...DURABLE_REDIS,
   ].join('\n');
 
 /** A server runs in its own folder with relative paths, so the home's name needs no quoting. */

@@ -3,7 +3,7 @@ import { existsSync, readFileSync } from 'node:fs';
 import { createServer } from 'node:net';
 import { clientInbox } from '@offshoot/cluster-config';
 import { writeDurably } from '@offshoot/durable-fs';
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Home } from './home';
 import { chooseStore, storeChoice, type StoreChoice } from './store-choice';
 

@@ -1,6 +1,6 @@
 import { pathToFileURL } from 'node:url';
 import type { Environment } from '@offshoot/assets';
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Home } from './home';
 
 /** An object store outside the home. Its keys are never written down. */

@@ -1,5 +1,5 @@
 import type { Span, Trace } from '@offshoot/sdk';
-import { printable } from '../output';
+import { printable, sizeText } from '../output';
 
 const COLUMNS = { least: 60, most: 140 };
 const [SERVICE_WIDTH, TIME_WIDTH] = [14, 8];
@@ -25,16 +25,10 @@ export function duration(ms: number): string {
   return `${(ms / 1000).toFixed(ms < 99_995 ? 2 : 0)} s`;
 }
 
-function size(bytes: number): string {
-  const power = Math.min(3, Math.floor(Math.log2(Math.max(bytes, 1)) / 10));
-  const unit = ['B', 'KiB', 'MiB', 'GiB'][power] ?? '';
-  return `${(bytes / 1024 ** power).toFixed(power === 0 ? 0 : 1)} ${unit}`;
-}
-
 function fact([name, value]: [string, Span['attributes'][string]]): string {
   const short = name.replace(PREFIX, '');
   if (typeof value !== 'number') return `${short}=${value}`;
-  if (/bytes$/i.test(short)) return `${short}=${size(value)}`;
+  if (/bytes$/i.test(short)) return `${short}=${sizeText(value)}`;
   return `${short}=${Number.isInteger(value) ? value : value.toFixed(2)}`;
 }
 

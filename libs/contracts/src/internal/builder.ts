@@ -1,7 +1,8 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { blobRef } from '../blob';
 import { bootable } from '../bootable';
 import { count, nothing, token } from '../fields';
+import { commandExit } from '../public/command';
 import { call } from './call';
 
 export const BUILD_RENEWAL_MS = 3000;
@@ -13,11 +14,7 @@ const ofPath = ofGuest.extend({ path: z.string() });
 const ofCommand = ofGuest.extend({ commandId: token });
 const page = z.object({ data: z.base64(), next: count });
 
-const exit = z.object({
-  outcome: z.enum(['exited', 'signalled', 'timeout', 'out_of_memory']),
-  exitCode: count.nullable(),
-  signal: z.string().nullable(),
-});
+const exit = commandExit.omit({ durationMs: true });
 export type BuildExit = z.infer<typeof exit>;
 
 /**

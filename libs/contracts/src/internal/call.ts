@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { count, token } from '../fields';
 import { quota } from '../public/access';
 import { api, type OperationName, type OwnedBy } from '../public/api';

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { count, nothing, timestamp, token } from '../fields';
 import { guestsInUse } from '../public/access';
 import { nodeStatus } from '../public/operate';

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { blobRef } from '../blob';
 import { count, digest, nothing, sizes, token } from '../fields';
 import { image } from '../image';
@@ -172,8 +172,7 @@ export const snapshotStoreCalls = {
     z.object({ project: token, id: z.string() }),
     artifact.nullable(),
   ),
-  /** Takes a snapshot out of the catalogue, and then off its node. Safe to repeat. */
-  discard: call('snapshot-store.discard', z.object({ snapshotId: token }), nothing),
+
   /** Which of these snapshots the catalogue has never heard of. */
   missing: call('snapshot-store.missing', z.array(token).max(10_000), z.array(token)),
 };

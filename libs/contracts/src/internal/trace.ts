@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { count, token } from '../fields';
 import { span, traceId } from '../public/trace';
 import { call } from './call';

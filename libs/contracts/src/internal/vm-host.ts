@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { blobRef } from '../blob';
 import { bootable } from '../bootable';
 import { confines } from '../confines';

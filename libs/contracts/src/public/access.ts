@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { count, durationMs, reference, text, timestamp, token } from '../fields';
 import { usd } from '../money';
 import { changes, reads } from './operation';
@@ -7,8 +7,14 @@ import { changes, reads } from './operation';
 export const DEFAULT_PROJECT = 'default';
 
 export const SCOPES = [
-  ...['read', 'exec', 'sandboxes', 'templates'],
-  ...['secrets', 'usage', 'admin', 'operator'],
+  'read',
+  'exec',
+  'sandboxes',
+  'templates',
+  'secrets',
+  'usage',
+  'admin',
+  'operator',
 ] as const;
 export type Scope = (typeof SCOPES)[number];
 

@@ -14,8 +14,10 @@ import type { Owner } from './operation';
 import { portApi } from './port';
 import { sandboxApi } from './sandbox';
 import { secretApi } from './secret';
+import { storeApi } from './store';
 import { templateApi } from './template';
 import { traceApi } from './trace';
+import { uploadApi } from './upload';
 import { usageApi } from './usage';
 import { volumeApi } from './volume';
 
@@ -28,9 +30,11 @@ export const api = {
   ...diffApi,
   ...gradeApi,
   ...groupApi,
+  ...storeApi,
   ...templateApi,
   ...buildApi,
   ...jobApi,
+  ...uploadApi,
   ...operateApi,
   ...traceApi,
   ...accessApi,

@@ -1,9 +1,11 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import {
   absolutePath,
   count,
   digest,
   durationMs,
+  encodedIn,
+  encoding,
   guestPath,
   templateReference,
   text,
@@ -29,13 +31,10 @@ const hiddenFile = z
       'must be a relative path with no "." or ".."',
     ),
     data: z.string(),
-    encoding: z.enum(['utf8', 'base64']).default('utf8'),
+    encoding: encoding.default('utf8'),
     mode: count.max(0o777).default(0o644),
   })
-  .refine((file) => file.encoding === 'utf8' || z.base64().safeParse(file.data).success, {
-    path: ['data'],
-    message: 'is not valid base64',
-  });
+  .superRefine(encodedIn('data', 'encoding'));
 
 const areApart = (paths: string[]) =>
   paths.every((path, at) =>

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { count, reference } from '../fields';
 import { changes, reads } from './operation';
 import { queueMs, sandbox } from './sandbox';

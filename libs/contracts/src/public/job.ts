@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import {
   count,
   digest,
@@ -12,7 +12,6 @@ import {
 } from '../fields';
 import { imageReport, job, jobLogEntry, jobState, jobTask } from './job-record';
 import { changes, reads } from './operation';
-import { uploadApi } from './upload';
 
 export const MAX_PREPARE_IMAGES = 10_000;
 export const DEFAULT_PREPARE_CONCURRENCY = 4;
@@ -132,5 +131,4 @@ export const jobApi = {
   ),
   /** Answers once the job has ended. One that had ended stays as it is. */
   'job.cancel': changes('image-cache', z.strictObject({ id }), job),
-  ...uploadApi,
 };

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { count, reference, token } from '../fields';
 import { vmmIdentity } from '../snapshot-manifest';
 import { changes, reads } from './operation';

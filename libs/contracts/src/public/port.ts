@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { durationMs, guestPort, reference, timestamp } from '../fields';
 import { changes, reads } from './operation';
 import { sandbox } from './sandbox';

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { count, labels, name, reference, timestamp } from '../fields';
 import { headerName, headerText } from '../header-rules';
 import { hostPattern } from '../network';

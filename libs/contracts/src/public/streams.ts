@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { count, digest, guestPath, guestPort, guestUser, reference, token } from '../fields';
 
 const decimal = z.string().regex(/^\d{1,15}$/, 'must be a whole number');

@@ -1,7 +1,6 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { taggedName, templateReference, timestamp } from '../fields';
 import { changes, reads } from './operation';
-import { storeApi } from './store';
 
 export const template = z.object({
   /** The id and the name both work as `template` in `sandbox.create`. */
@@ -34,7 +33,6 @@ export type Template = z.infer<typeof template>;
 const name = templateReference;
 
 export const templateApi = {
-  ...storeApi,
   'template.list': reads(
     'snapshot-store',
     z.strictObject({ limit: z.int().min(1).max(1000).default(1000), after: name.optional() }),

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { count, digest, MAX_CHUNK_BYTES } from '../fields';
 import { changes, reads } from './operation';
 

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { count, labels, reference, shape, templateReference, text, timestamp } from '../fields';
 import { usd } from '../money';
 import { inProject } from './access';

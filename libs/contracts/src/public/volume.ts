@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { count, diskMib, name, reference, text, timestamp } from '../fields';
 import { changes, reads } from './operation';
 

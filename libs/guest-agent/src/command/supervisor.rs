@@ -51,13 +51,7 @@ impl Supervisor {
 
     fn user(&self) -> Result<User> {
         let defaults = self.guest.defaults();
-        Accounts::load().user(
-            self.spec
-                .user
-                .as_deref()
-                .or(defaults.user.as_deref())
-                .unwrap_or("root"),
-        )
+        defaults.user(&Accounts::load(), self.spec.user.as_deref())
     }
 
     /// Returns whether it had to wait. A thaw, a signal and the end of a turn each ring the bell.

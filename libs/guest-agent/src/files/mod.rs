@@ -81,11 +81,7 @@ impl Actor {
     pub fn new(guest: &Guest, user: Option<String>) -> Result<Self> {
         guest.furnishings.refresh();
         let (accounts, defaults) = (Accounts::load(), guest.defaults());
-        let user = accounts.user(
-            user.as_deref()
-                .or(defaults.user.as_deref())
-                .unwrap_or("root"),
-        )?;
+        let user = defaults.user(&accounts, user.as_deref())?;
         Ok(Self {
             accounts,
             user,

@@ -1,11 +1,10 @@
 import type { CompletedPart, MultipartUpload, Part, S3 } from '@aws-sdk/client-s3';
-import { hasCode, OffshootError } from '@offshoot/contracts';
+import { hasCode, MIB, OffshootError } from '@offshoot/contracts';
 import type { Source } from '../object-store';
 import { SourceReader } from '../source';
 import { checksumOf, type Bucket } from './bucket';
 import { codeOf } from './failures';
 
-const MIB = 2 ** 20;
 export const MIN_PART_BYTES = 8 * MIB;
 const MAX_PARTS = 10_000;
 const MAX_OBJECT_BYTES = 5 * 2 ** 40;

@@ -1,6 +1,6 @@
 import { buffer } from 'node:stream/consumers';
 import { parseRequest } from '@offshoot/contracts';
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Client, StreamOptions } from '../types';
 import {
   codeContext,

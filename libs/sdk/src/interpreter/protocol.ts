@@ -1,5 +1,5 @@
 import { OffshootError } from '@offshoot/contracts';
-import { z } from 'zod';
+import * as z from 'zod';
 
 /** A line holds a whole result, such as a chart. */
 export const MAX_LINE_BYTES = 32 * 2 ** 20;

@@ -1,10 +1,9 @@
 import { request, type IncomingMessage } from 'node:http';
-import { hasCode, OffshootError, type ErrorCode } from '@offshoot/contracts';
-import { z } from 'zod';
+import { hasCode, INTERPRETER_PORT, OffshootError, type ErrorCode } from '@offshoot/contracts';
+import * as z from 'zod';
 import type { Client, StreamOptions } from '../types';
 import { garbled } from './protocol';
 
-const INTERPRETER_PORT = 49_999;
 const MAX_COMPLAINT_LENGTH = 500;
 const CODES_BY_STATUS: Record<number, ErrorCode> = {
   400: 'invalid_request',

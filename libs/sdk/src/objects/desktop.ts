@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { OffshootError, parseRequest } from '@offshoot/contracts';
-import { z } from 'zod';
+import * as z from 'zod';
 import type { CallOptions, StreamOptions } from '../types';
 import { CommandFailure, type CommandResult } from './command';
 import type { ReadOptions } from './files';

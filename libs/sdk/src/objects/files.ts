@@ -1,14 +1,13 @@
 import { MAX_CHUNK_BYTES, OffshootError, type FileEntry, type ResultOf } from '@offshoot/contracts';
 import { isWhole } from '../byte-streams';
 import { throughPauses } from '../command-streams';
+import { QUIET_WAIT_MS } from '../transport';
 import type { Client, Feed, FileRef, StreamOptions } from '../types';
 import { unlessOutOfReach } from './command';
 import { invoke } from './methods';
 import type { Orphans } from './orphans';
 
 const DEFAULT_MAX_READ_BYTES = 64 * 2 ** 20;
-/** Shorter than the NATS door's first resend, so that a quiet watch costs no second request. */
-const WATCH_WAIT_MS = 4000;
 
 export type FileOptions = StreamOptions & Pick<FileRef, 'user'>;
 export type ReadOptions = FileOptions & {
@@ -81,7 +80,7 @@ export function watchHandle(
     async *[Symbol.asyncIterator]() {
       const options = { traceparent, signal: ended.signal };
       const read = () =>
-        client.call('watch.read', { ...watch, offset, waitMs: WATCH_WAIT_MS }, options);
+        client.call('watch.read', { ...watch, offset, waitMs: QUIET_WAIT_MS }, options);
       try {
         for (;;) {
           const page = await throughPauses(client, watch.id, options, read);

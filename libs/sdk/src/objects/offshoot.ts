@@ -1,5 +1,6 @@
 import { OffshootError, type Job } from '@offshoot/contracts';
 import { connect } from '../connect';
+import { QUIET_WAIT_MS } from '../transport';
 import type {
   Client,
   ConnectOptions,
@@ -21,9 +22,6 @@ import {
 } from './methods';
 import { Orphans } from './orphans';
 import { sandboxHandle, type SandboxHandle } from './sandbox';
-
-/** Shorter than the NATS door's first resend, so that a long job costs no second request. */
-const JOB_WAIT_MS = 4000;
 
 interface Additions {
   sandbox: {
@@ -67,7 +65,7 @@ export interface Offshoot extends Resources, AsyncDisposable {
 
 async function waitForJob(client: Client, input: { id: string } & StreamOptions): Promise<Job> {
   for (;;) {
-    const job = await invoke(client, 'job.get', input, { waitMs: JOB_WAIT_MS });
+    const job = await invoke(client, 'job.get', input, { waitMs: QUIET_WAIT_MS });
     if (job.state === 'succeeded') return job;
     if (job.state === 'running') continue;
     throw job.error

@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { request, type IncomingMessage } from 'node:http';
 import type { Socket } from 'node:net';
-import { z } from 'zod';
+import * as z from 'zod';
 
 const MAX_REPLY_BYTES = 64 * 1024;
 const MAX_FAULT_CHARS = 1000;

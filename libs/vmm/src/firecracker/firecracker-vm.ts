@@ -1,7 +1,7 @@
 import { createReadStream } from 'node:fs';
 import { addAbortSignal, type Duplex } from 'node:stream';
 import type { Blockd, BlockExport } from '@offshoot/block-client';
-import { z } from 'zod';
+import * as z from 'zod';
 import type {
   BootSpec,
   DriveLimits,

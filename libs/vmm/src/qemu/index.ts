@@ -5,7 +5,7 @@ import type { Duplex } from 'node:stream';
 import { json } from 'node:stream/consumers';
 import { promisify } from 'node:util';
 import type { Blockd } from '@offshoot/block-client';
-import { z } from 'zod';
+import * as z from 'zod';
 import type { MachineShape, Purpose, Vm, VmmDriver, VmmIdentity } from '../driver';
 import { hostCpuFeatures } from '../host-cpu';
 import type { Jail } from '../jail';

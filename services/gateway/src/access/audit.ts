@@ -9,7 +9,7 @@ import {
 import { viaRedis, type Redis } from '@offshoot/redis';
 import { KeyedQueue } from '@offshoot/service';
 import { counter } from '@offshoot/telemetry';
-import { z } from 'zod';
+import * as z from 'zod';
 import { inRedis } from './places';
 import { runScript } from './script';
 

@@ -9,7 +9,7 @@ import {
   type ResultOf,
 } from '@offshoot/contracts';
 import { viaRedis, type Redis } from '@offshoot/redis';
-import { z } from 'zod';
+import * as z from 'zod';
 import { APPEND, lineOf } from './audit';
 import { inRedis } from './places';
 import { parseProject } from './projects';

@@ -10,7 +10,7 @@ import {
   type Quota,
 } from '@offshoot/contracts';
 import { viaRedis, type Redis } from '@offshoot/redis';
-import { z } from 'zod';
+import * as z from 'zod';
 import { APPEND, lineOf } from './audit';
 import { inRedis } from './places';
 import { runScript } from './script';

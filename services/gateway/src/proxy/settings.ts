@@ -1,7 +1,7 @@
 import { isIP } from 'node:net';
 import { UnusableError, wholeNumber } from '@offshoot/service';
 import { readIdentity, type Identity } from '@offshoot/tls';
-import { z } from 'zod';
+import * as z from 'zod';
 
 function isOrigin(text: string): boolean {
   if (!URL.canParse(text)) return false;

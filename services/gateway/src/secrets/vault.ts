@@ -1,7 +1,7 @@
 import { OffshootError, secretInfo, type SecretInfo } from '@offshoot/contracts';
 import { viaRedis, type Redis } from '@offshoot/redis';
 import { Sealing } from '@offshoot/service';
-import { z } from 'zod';
+import * as z from 'zod';
 import { APPEND, lineOf } from '../access/audit';
 import { inRedis } from '../access/places';
 import { runScript } from '../access/script';

@@ -2,7 +2,7 @@ import { createHash, randomUUID } from 'node:crypto';
 import { mkdir, open, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { BlobCache, describeFile } from '@offshoot/blob-cache';
-import { blobKey, OffshootError, type BlobRef } from '@offshoot/contracts';
+import { blobKey, describeBytes, OffshootError, type BlobRef } from '@offshoot/contracts';
 import { counter, type Logger } from '@offshoot/telemetry';
 import type { Express } from 'express';
 import { isDiskFull } from '../disk-full';
@@ -103,10 +103,8 @@ export class Blobs {
   private async isCleared({ digest, sizeBytes }: BlobRef): Promise<boolean> {
     const { store, suspects, log } = this.options;
     if (sizeBytes === 0 || !(await suspects.has(digest))) return true;
-    const hash = createHash('sha256');
-    for await (const piece of (await store.read(blobKey(digest), 0, sizeBytes)) ?? [])
-      hash.update(piece);
-    if (`sha256:${hash.digest('hex')}` === digest) {
+    const stored = await describeBytes((await store.read(blobKey(digest), 0, sizeBytes)) ?? []);
+    if (stored.digest === digest) {
       await suspects.delete(digest);
       return true;
     }

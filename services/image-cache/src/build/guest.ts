@@ -19,7 +19,7 @@ import {
 import type { RunAction } from '@offshoot/dockerfile';
 import { repeat, requestPeer, untilAborted, type Repeating } from '@offshoot/service';
 import type { Logger } from '@offshoot/telemetry';
-import { z } from 'zod';
+import * as z from 'zod';
 
 export interface GuestParts {
   bus: Pick<Bus, 'call'>;

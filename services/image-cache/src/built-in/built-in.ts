@@ -14,7 +14,7 @@ import { Records, type ObjectStore } from '@offshoot/object-store';
 import { Assembler, BASE, CannotAssemble, loadRecipes, type Recipe } from '@offshoot/recipes';
 import { UnusableError } from '@offshoot/service';
 import type { Logger } from '@offshoot/telemetry';
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Blobs } from '../blobs';
 import { patiently } from '../patience';
 import type { Progress } from '../progress';

@@ -14,7 +14,7 @@ import type { ObjectStore } from '@offshoot/object-store';
 import { parseJson } from '@offshoot/oci';
 import { KeyedQueue, Sealing } from '@offshoot/service';
 import { LRUCache } from 'lru-cache';
-import { z } from 'zod';
+import * as z from 'zod';
 import { Registries, type RegistriesOptions, type RemoteBlob } from './registry';
 import type { Place } from './sources';
 

@@ -2,7 +2,7 @@ import { basename } from 'node:path';
 import { imageReport, jobLogEntry, jobTask, type ImageReport, type Job } from '@offshoot/contracts';
 import { Records, type ObjectStore } from '@offshoot/object-store';
 import type { Logger } from '@offshoot/telemetry';
-import { z } from 'zod';
+import * as z from 'zod';
 
 export const LOGS = 'jobs/logs';
 export const REPORTS = 'jobs/reports';

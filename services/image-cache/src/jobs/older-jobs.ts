@@ -1,7 +1,7 @@
 import { job } from '@offshoot/contracts';
 import { Records, type ObjectStore } from '@offshoot/object-store';
 import type { Logger } from '@offshoot/telemetry';
-import { z } from 'zod';
+import * as z from 'zod';
 import { LOGS, REPORTS, type JobArchive } from './job-archive';
 import type { JobTable } from './job-table';
 

@@ -1,5 +1,5 @@
 import { api, type ImageReport, type Template } from '@offshoot/contracts';
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Watcher } from '../progress';
 
 /** What a job was asked to do. It is stored, which is safe since requests only ever gain fields. */

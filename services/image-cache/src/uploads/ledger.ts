@@ -1,6 +1,6 @@
 import { OffshootError } from '@offshoot/contracts';
 import { viaRedis, type Redis } from '@offshoot/redis';
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Replicas } from '../replicas';
 import { PREFIX, runScript } from '../shared-state';
 

@@ -9,7 +9,7 @@ import {
   type ResultOf,
 } from '@offshoot/contracts';
 import { viaRedis } from '@offshoot/redis';
-import { z } from 'zod';
+import * as z from 'zod';
 import { APPLY } from '../indexes';
 import { keys } from '../keys';
 import { TOMBSTONE_SECONDS } from '../records';

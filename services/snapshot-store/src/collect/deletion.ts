@@ -1,7 +1,7 @@
 import { blobKey, digest, OffshootError, randomId, token } from '@offshoot/contracts';
 import { viaRedis, type Redis } from '@offshoot/redis';
 import pLimit from 'p-limit';
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Parts } from '../parts';
 import { PREFIX, script } from '../redis-index';
 

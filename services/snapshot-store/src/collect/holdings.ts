@@ -1,6 +1,6 @@
 import { schedulerCalls, vmHostCalls } from '@offshoot/contracts';
 import pLimit from 'p-limit';
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Parts } from '../parts';
 
 const PARALLEL_NODES = 16;

@@ -2,7 +2,7 @@ import { readdir, readFile, rename, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { confines, snapshotManifest, token, type LayerRef } from '@offshoot/contracts';
 import { jailsIn } from '@offshoot/vmm';
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Tenant } from '../roster';
 
 const NAME = 'tenant';

@@ -6,7 +6,7 @@ import type { BlobClient, Origin } from '@offshoot/blob-cache';
 import { blobRef, hasCode, OffshootError, token, type BlobRef } from '@offshoot/contracts';
 import { makeDirDurably } from '@offshoot/durable-fs';
 import { delay, KeyedQueue } from '@offshoot/service';
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Staging } from './staging';
 
 /** As long as a read waits for image-cache. */

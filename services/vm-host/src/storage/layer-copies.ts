@@ -1,7 +1,7 @@
 import { readdir, readFile, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { blobRef, type BlobRef } from '@offshoot/contracts';
-import { z } from 'zod';
+import * as z from 'zod';
 import type { BlobHolds } from './blob-holds';
 
 const SUFFIX = '.blob';

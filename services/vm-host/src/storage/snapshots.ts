@@ -10,7 +10,7 @@ import {
 import { isTemporary, removeDurably, writeDurably } from '@offshoot/durable-fs';
 import type { Logger } from '@offshoot/telemetry';
 import { LRUCache } from 'lru-cache';
-import { z } from 'zod';
+import * as z from 'zod';
 import { damagedState, sha256, type Snapshot } from './device-state';
 import type { Layers } from './layers';
 

@@ -1,7 +1,7 @@
 import { posix } from 'node:path';
 import { OffshootError, type RegistryAuths, type RequestOf } from '@offshoot/contracts';
 import { parseReference } from '@offshoot/oci';
-import { z } from 'zod';
+import * as z from 'zod';
 import { unsupported } from '../failures';
 import { ourName } from '../wire';
 

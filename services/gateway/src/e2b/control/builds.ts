@@ -12,7 +12,7 @@ import {
 } from '@offshoot/contracts';
 import { viaRedis } from '@offshoot/redis';
 import { LRUCache } from 'lru-cache';
-import { z } from 'zod';
+import * as z from 'zod';
 import { inRedis } from '../../access/places';
 import { RULES } from '../../access/rules';
 import { grantOf } from '../../access/tokens';

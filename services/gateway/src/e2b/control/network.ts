@@ -6,7 +6,7 @@ import {
   type NetworkPolicy,
   type Sandbox,
 } from '@offshoot/contracts';
-import { z } from 'zod';
+import * as z from 'zod';
 import { refused } from './route';
 
 const EVERYTHING = '0.0.0.0/0';

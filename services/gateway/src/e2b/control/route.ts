@@ -1,6 +1,6 @@
 import { decodeRequest, parseQuery, parseRequest } from '@offshoot/contracts';
 import type { Request, Response, Router } from 'express';
-import { z } from 'zod';
+import * as z from 'zod';
 import { readBody } from '../../http-door';
 import { sendJson } from '../failures';
 import { admitted, type Admitted, type E2bParts } from '../parts';

@@ -6,7 +6,7 @@ import {
   stateError,
   type Sandbox,
 } from '@offshoot/contracts';
-import { z } from 'zod';
+import * as z from 'zod';
 import { holds } from '../../access/principal';
 import type { EnvdTokens } from '../envd-tokens';
 import type { E2bParts } from '../parts';

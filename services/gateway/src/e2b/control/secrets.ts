@@ -1,5 +1,5 @@
 import { labels, noSuch, OffshootError, type SecretInfo } from '@offshoot/contracts';
-import { z } from 'zod';
+import * as z from 'zod';
 import { paging, type Asked, type Routes } from './route';
 
 const ID_PREFIX = 'sec_';

@@ -1,5 +1,5 @@
 import { hasCode, randomId, type Template } from '@offshoot/contracts';
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Call } from '../parts';
 import { ourName } from '../wire';
 import { paging, type Routes } from './route';

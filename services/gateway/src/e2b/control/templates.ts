@@ -1,6 +1,6 @@
 import { hash } from 'node:crypto';
 import { noSuch, withoutTag, type Template } from '@offshoot/contracts';
-import { z } from 'zod';
+import * as z from 'zod';
 import { ifThere } from '../failures';
 import type { Call } from '../parts';
 import { ourName, ourTag } from '../wire';

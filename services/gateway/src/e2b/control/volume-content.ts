@@ -1,7 +1,7 @@
 import { posix } from 'node:path';
 import { OffshootError, type FileEntry } from '@offshoot/contracts';
 import { bearerOf } from '@offshoot/service';
-import { z } from 'zod';
+import * as z from 'zod';
 import { ifThere } from '../failures';
 import { listAll, sendFile, writeFile } from '../guest-files';
 import { admitToken, type E2bParts } from '../parts';

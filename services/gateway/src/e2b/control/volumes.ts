@@ -1,5 +1,5 @@
 import type { Volume } from '@offshoot/contracts';
-import { z } from 'zod';
+import * as z from 'zod';
 import { grantOf } from '../../access/tokens';
 import type { E2bParts } from '../parts';
 import type { Asked, Routes } from './route';

@@ -1,7 +1,7 @@
 import { logFailure } from '@offshoot/bus';
 import { OffshootError, parseQuery, token as plainName } from '@offshoot/contracts';
 import type { Request, Response } from 'express';
-import { z } from 'zod';
+import * as z from 'zod';
 import { Denial, holds } from '../../access/principal';
 import { envdSubject, type EnvdTokens } from '../envd-tokens';
 import { mayMeanGone, sendFailure, sendGone, sendJson, unsupported } from '../failures';

@@ -1,5 +1,5 @@
 import { OffshootError } from '@offshoot/contracts';
-import { z } from 'zod';
+import * as z from 'zod';
 import { ifThere } from '../failures';
 import { listAll } from '../guest-files';
 import type { Method, Rpc } from './connect';

@@ -7,7 +7,7 @@ import {
   type CommandExit,
 } from '@offshoot/contracts';
 import { LRUCache } from 'lru-cache';
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Method, Rpc, Stream } from './connect';
 
 const MAX_TIMEOUT_MS = 365 * 24 * 3600_000;

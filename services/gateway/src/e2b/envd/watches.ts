@@ -1,7 +1,7 @@
 import { posix } from 'node:path';
 import { noSuch, OffshootError } from '@offshoot/contracts';
 import { viaRedis, type Redis } from '@offshoot/redis';
-import { z } from 'zod';
+import * as z from 'zod';
 import { inRedis } from '../../access/places';
 import { ifThere } from '../failures';
 import type { Method, Rpc } from './connect';

@@ -1,6 +1,6 @@
 import { OffshootError, type RegistryAuth } from '@offshoot/contracts';
 import { parseJson, printable } from '@offshoot/oci';
-import { z } from 'zod';
+import * as z from 'zod';
 import { parseChallenges } from './challenge';
 import { passingFailure } from './patience';
 import { readDocument } from './read-document';

@@ -10,7 +10,7 @@ import {
 } from '@offshoot/oci';
 import { untilAborted } from '@offshoot/service';
 import { LRUCache } from 'lru-cache';
-import { z } from 'zod';
+import * as z from 'zod';
 import type { Login } from './login';
 import { MinimumRate } from './minimum-rate';
 import { Attempts, passingFailure, type Caller, type Pace } from './patience';

@@ -1,4 +1,4 @@
-import { INTERNAL_PREFIX, type Call } from '@offshoot/contracts';
+import { INTERNAL_PREFIX, type Call } from './call';
 
 const CALL_INBOXES = `${INTERNAL_PREFIX}replies.`;
 

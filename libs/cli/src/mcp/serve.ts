@@ -1,7 +1,6 @@
-// The entry of dist/mcp.js. That bundle has its own copy of each class, so it makes its own client.
 import { StdioServerTransport } from '@modelcontextprotocol/sdk/server/stdio.js';
-import { Offshoot } from '@offshoot/sdk';
-import { openClient } from '../client';
+import type { Offshoot } from '@offshoot/sdk';
+import { openOffshoot } from '../calls';
 import { note } from '../output';
 import { createServer } from './server';
 
@@ -18,7 +17,7 @@ export async function serve({ version, prepare, signal }: Settings): Promise<voi
   const open = async () => {
     try {
       await prepare();
-      return Offshoot.from(await openClient());
+      return await openOffshoot();
     } catch (error) {
       opening = undefined;
       throw error;
