@@ -1,5 +1,4 @@
-import { createHash } from 'node:crypto';
-import { ensureArtifact, run } from '@offshoot/assets';
+import { contentKey, ensureArtifact, run } from '@offshoot/assets';
 import { testProgramDir, type Stack } from '@offshoot/testing';
 
 const CLIENTS = [
@@ -12,11 +11,7 @@ const CLIENTS = [
 /** A folder with these packages, as published. They are installed into the cache once. */
 export async function pythonPackages(packages: string[]): Promise<string> {
   const python = await run('python3', ['--version']);
-  const key = createHash('sha256')
-    .update(python)
-    .update(packages.join())
-    .digest('hex')
-    .slice(0, 12);
+  const key = contentKey(python, ...packages);
   const install = ['-m', 'pip', 'install', '--quiet', '--no-compile', '--target'];
   return ensureArtifact({
     dir: testProgramDir(`python-${key}`),

@@ -1,6 +1,5 @@
 // Bundles the CLI, each service and the console under dist/, so that each starts quickly.
 import { mkdir, readdir, rename, rm, writeFile } from 'node:fs/promises';
-import { existsSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import { checkoutRoot } from '@offshoot/assets';
 import { build, type BuildOptions } from 'esbuild';
@@ -12,7 +11,7 @@ const programs = [
   // For an installed package, which has no source.
   { out: 'setup', in: 'deploy/setup/main.ts' },
   ...services.map((name) => ({ out: name, in: `services/${name}/src/main.ts` })),
-].filter((program) => existsSync(join(root, program.in)));
+];
 
 const forNode = {
   absWorkingDir: root,

@@ -3,7 +3,7 @@ import { copyFile, mkdir, mkdtemp, open, rm, writeFile, type FileHandle } from '
 import { tmpdir } from 'node:os';
 import { basename, dirname, join } from 'node:path';
 import { promisify } from 'node:util';
-import { checkoutRoot, type Assets } from '@offshoot/assets';
+import { checkoutRoot, shellWord, type Assets } from '@offshoot/assets';
 
 const MODULES = [
   'virtio_blk',
@@ -12,16 +12,14 @@ const MODULES = [
   'ublk_drv',
   'erofs',
   'tun',
-  ...[
-    'veth',
-    'sch_tbf',
-    'nft_chain_nat',
-    'nft_connlimit',
-    'nft_ct',
-    'nft_masq',
-    'nft_nat',
-    'nft_reject_inet',
-  ],
+  'veth',
+  'sch_tbf',
+  'nft_chain_nat',
+  'nft_connlimit',
+  'nft_ct',
+  'nft_masq',
+  'nft_nat',
+  'nft_reject_inet',
 ];
 const SCRATCH_BYTES = 32 * 1024 ** 3;
 const TOOL_TIMEOUT_MS = 120_000;
@@ -85,15 +83,11 @@ function jobScript({ argv, cwd, env, shared }: Job): string {
   // The inner shell keeps `env` from taking a program whose name has `=` for an assignment.
   const command = ['env', '-i', ...assignments, '/bin/sh', '-c', 'exec "$@"', 'kvm-host', ...argv];
   return [
-    `checkout=${quoted(cwd)}`,
-    `run_job() { cd "$checkout" && exec ${command.map(quoted).join(' ')}; }`,
-    `shared_under_tmp() { :; ${[...underTmp].map((name) => `printf '%s\\n' ${quoted(name)};`).join(' ')} }`,
+    `checkout=${shellWord(cwd)}`,
+    `run_job() { cd "$checkout" && exec ${command.map(shellWord).join(' ')}; }`,
+    `shared_under_tmp() { :; ${[...underTmp].map((name) => `printf '%s\\n' ${shellWord(name)};`).join(' ')} }`,
     '',
   ].join('\n');
-}
-
-function quoted(text: string): string {
-  return `'${text.replaceAll("'", `'\\''`)}'`;
 }
 
 async function tool(program: string, args: string[], cwd?: string): Promise<string> {
