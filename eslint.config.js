@@ -18,11 +18,11 @@ export default defineConfig(
         {
           selector: 'ObjectExpression > SpreadElement > ObjectExpression',
           message: 'Write the fields out.',
-},
-{
-selector: 'ImportDeclaration[source.value="zod"][importKind="value"] > ImportSpecifier',
-message: 'Write `import * as z`, which lets a bundle leave out what it does not use.',
-},
+        },
+        {
+          selector: 'ImportDeclaration[source.value="zod"][importKind="value"] > ImportSpecifier',
+          message: 'Write `import * as z`, which lets a bundle leave out what it does not use.',
+        },
       ],
       '@typescript-eslint/no-non-null-assertion': 'error',
       '@typescript-eslint/no-unused-vars': ['error', { ignoreRestSiblings: true }],

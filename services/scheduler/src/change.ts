@@ -1,10 +1,4 @@
-import {
-  run,
-  sandbox,
-  type Confines,
-  type LifecycleEvent,
-  type Sandbox,
-} from '@offshoot/contracts';
+import { type Confines, type LifecycleEvent, type Sandbox } from '@offshoot/contracts';
 import { deadlineAfter } from './deadline';
 import { publicFields } from './lineage';
 import { isAtRest, type Notes, type SandboxRecord } from './record';
