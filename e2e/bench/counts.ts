@@ -3,13 +3,14 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { readdirSync, readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
-import { nodeResources, startStack, waitFor } from '@offshoot/testing';
+import { nodeResources, startStack, TIMEOUT_SCALE, waitFor } from '@offshoot/testing';
 import { Command } from 'commander';
 import { poolMetric } from '../pool-metric';
 import { isolate, networking } from './isolate';
 import { quiet, uploaded } from './measure';
 import { dirtySandbox } from './starts';
 
+const DETACH_MS = 5000 * TIMEOUT_SCALE;
 const CALLS =
   'write,writev,pwrite64,sendto,sendmsg,fsync,fdatasync,execve,mount,move_mount,fsmount';
 const COUNTED = {
@@ -61,7 +62,10 @@ async function count<T>(name: string, work: () => Promise<T>): Promise<T> {
   const result = await work();
   const endedMs = Date.now();
   for (const tracer of tracers) tracer.kill('SIGINT');
+  // Letting go of a VMM that is just ending can hang a tracer.
+  const late = setTimeout(() => tracers.forEach((tracer) => tracer.kill('SIGKILL')), DETACH_MS);
   await ended;
+  clearTimeout(late);
 
   const timed = readdirSync(stack.home)
     .filter((file) => file.startsWith('traced.'))
