@@ -1,4 +1,5 @@
 import { readdirSync } from 'node:fs';
+import { MIB } from '@offshoot/contracts';
 import { median } from '../bench/measure';
 import { mibOf } from '../bench/memory/gauge';
 
@@ -9,7 +10,15 @@ const SPARE_DESCRIPTORS = 32;
 
 const descriptorsOf = (pid: number) => readdirSync(`/proc/${pid}/fd`).length;
 
-/** Follows one process through the run. */
+/** V8 doubles and halves this as the pace of allocation changes, up to 32 MiB, and nothing stays in it. */
+async function youngMibOf(url: string): Promise<number> {
+  const text = await (await fetch(`${url}/metrics`)).text();
+  const bytes = /^nodejs_heap_young_bytes\S* (\d+)/m.exec(text)?.[1];
+  if (bytes === undefined) throw new Error(`${url} does not report its young generation`);
+  return Number(bytes) / MIB;
+}
+
+/** Follows one process through the run. A service has a `url`. */
 export class Footprint {
   private readonly samplesMib: number[] = [];
   private readonly descriptors: number;
@@ -17,13 +26,15 @@ export class Footprint {
   constructor(
     readonly name: string,
     private readonly pid: number,
+    private readonly url?: string,
   ) {
     this.descriptors = descriptorsOf(pid);
   }
 
   /** Throws if the process has ended. */
-  sample(): void {
-    this.samplesMib.push(mibOf(`/proc/${this.pid}/status`, ['RssAnon']));
+  async sample(): Promise<void> {
+    const youngMib = this.url === undefined ? 0 : await youngMibOf(this.url);
+    this.samplesMib.push(mibOf(`/proc/${this.pid}/status`, ['RssAnon']) - youngMib);
   }
 
   /** The first quarter fills caches and heaps, so the last is compared with the second. */

@@ -31,8 +31,10 @@ async function follow(stack: Stack): Promise<Footprint[]> {
   const { blockdPids } = nodeResources(join(stack.home, 'nodes/node-1'), pid);
   return [
     ...(await stack.processes()),
-    ...blockdPids.map((each) => ({ name: 'blockd', pid: each })),
-  ].flatMap(({ name, pid }) => (pid === null ? [] : [new Footprint(name, pid)]));
+    ...blockdPids.map((each) => ({ name: 'blockd', pid: each, url: null })),
+  ].flatMap(({ name, pid, url }) =>
+    pid === null ? [] : [new Footprint(name, pid, url?.startsWith('http') ? url : undefined)],
+  );
 }
 
 async function work(stack: Stack, footprints: Footprint[]): Promise<void> {
@@ -41,8 +43,10 @@ async function work(stack: Stack, footprints: Footprint[]): Promise<void> {
   let begun = 0;
   const run = async (worker: Worker) => {
     while (begun < operations) {
-      if (++begun % Math.ceil(operations / SAMPLES) === 0) footprints.forEach((it) => it.sample());
-      if (begun % Math.ceil(operations / 10) === 0) console.error(`${begun} of ${operations}`);
+      const number = ++begun;
+      if (number % Math.ceil(operations / 10) === 0) console.error(`${number} of ${operations}`);
+      if (number % Math.ceil(operations / SAMPLES) === 0)
+        await Promise.all(footprints.map((it) => it.sample()));
       const name = await worker.step();
       done[name] = (done[name] ?? 0) + 1;
     }

@@ -1,3 +1,4 @@
+import { getHeapSpaceStatistics } from 'node:v8';
 import { durations, gauge, total } from './metrics';
 import { activeRequests } from './tracing';
 
@@ -12,6 +13,13 @@ export function measureProcess(): void {
   gauge('process.resident_memory.bytes', 'Resident memory', () => process.memoryUsage.rss());
   gauge('process.start_time.seconds', 'Unix time of the start', () => performance.timeOrigin / 1e3);
   gauge('nodejs.heap.used.bytes', 'JavaScript heap in use', () => process.memoryUsage().heapUsed);
+  gauge(
+    'nodejs.heap.young.bytes',
+    'Resident part of the young generation',
+    () =>
+      getHeapSpaceStatistics().find(({ space_name }) => space_name === 'new_space')
+        ?.physical_space_size ?? 0,
+  );
   gauge('offshoot.requests.active', 'Traced requests in progress', activeRequests);
 
   // Node's own monitor has to be reset by its reader, and there may be several readers.

@@ -82,6 +82,7 @@ test('a gauge shows only what was just read, and one that fails spoils no other'
   expect(await samples('nodes')).toEqual([]);
   read.mockReturnValueOnce(new Promise(() => undefined));
   expect(await samples('process_resident_memory_bytes')).toHaveLength(1);
+  expect(await samples('nodejs_heap_young_bytes')).toHaveLength(1);
 });
 
 test('a stop does not wait for a silent collector', async () => {
