@@ -1,7 +1,7 @@
 import { cpSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
-import { checkoutRoot } from '@offshoot/assets';
+import { checkoutRoot, run } from '@offshoot/assets';
 import { startStack, type Stack } from '@offshoot/testing';
 import { runExample } from '../clients/programs';
 import { pythonPackages, runPython } from '../python';
@@ -25,7 +25,10 @@ test('the tree search repairs the repository', async () => {
 test("the trainer's step in Python gets a reward for each patch", async () => {
   // The example's own Dockerfile downloads what a test's guest cannot.
   const context = join(stack.home, 'context');
-  cpSync(await pythonPackages(['pytest==8.3.5']), join(context, 'packages'), { recursive: true });
+  const packages = join(context, 'packages');
+  cpSync(await pythonPackages(['pytest==8.3.5']), packages, { recursive: true });
+  // Otherwise each grader compiles them, under emulation.
+  await run('python3', ['-m', 'compileall', '-q', '--invalidation-mode=unchecked-hash', packages]);
   cpSync(example('repair/repo'), join(context, 'repo'), { recursive: true });
   const dockerfile = ['FROM base', 'COPY . /', 'ENV PYTHONPATH=/packages', 'WORKDIR /repo'];
   writeFileSync(join(context, 'Dockerfile'), dockerfile.join('\n'));
