@@ -6,6 +6,8 @@ import { BOOTED_STORE, startStack, waitFor } from '@offshoot/testing';
 import { sharedBoots } from './bench/stored';
 
 export default async function setUp() {
+  // It is called for each project of a run.
+  if (process.env[BOOTED_STORE]) return undefined;
   const store = await mkdtemp(join(tmpdir(), 'offshoot-booted-'));
   const stack = await startStack({ env: { OFFSHOOT_POOL_SIZE: '0' } });
   try {
