@@ -1,5 +1,5 @@
 import { readdirSync } from 'node:fs';
-import { MIB } from '@offshoot/contracts';
+import { MIB, randomId } from '@offshoot/contracts';
 import { median } from '../bench/measure';
 import { mibOf } from '../bench/memory/gauge';
 
@@ -8,11 +8,15 @@ const SLACK = { share: 0.1, mib: 16 };
 /** Connections and pooled threads come and go. */
 const SPARE_DESCRIPTORS = 32;
 
+/** The gateway serves its metrics only to this. */
+export const METRICS_TOKEN = randomId();
+
 const descriptorsOf = (pid: number) => readdirSync(`/proc/${pid}/fd`).length;
 
 /** V8 doubles and halves this as the pace of allocation changes, up to 32 MiB, and nothing stays in it. */
 async function youngMibOf(url: string): Promise<number> {
-  const text = await (await fetch(`${url}/metrics`)).text();
+  const headers = { authorization: `Bearer ${METRICS_TOKEN}` };
+  const text = await (await fetch(`${url}/metrics`, { headers })).text();
   const bytes = /^nodejs_heap_young_bytes\S* (\d+)/m.exec(text)?.[1];
   if (bytes === undefined) throw new Error(`${url} does not report its young generation`);
   return Number(bytes) / MIB;

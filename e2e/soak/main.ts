@@ -9,7 +9,7 @@ import { isolate, networking } from '../bench/isolate';
 import { quiet } from '../bench/measure';
 import { positive } from '../bench/options';
 import { Random } from '../chaos/random';
-import { Footprint } from './footprint';
+import { Footprint, METRICS_TOKEN } from './footprint';
 import { holdings } from './leftovers';
 import { Worker } from './worker';
 
@@ -79,7 +79,8 @@ async function comesToRest(stack: Stack, before: object): Promise<boolean> {
 
 await isolate();
 const collection = { OFFSHOOT_COLLECT_EVERY_MS: '30000', OFFSHOOT_COLLECT_GRACE_MS: '60000' };
-const stack = await startStack({ env: { ...networking, ...collection } });
+const env = { ...networking, ...collection, OFFSHOOT_METRICS_TOKEN: METRICS_TOKEN };
+const stack = await startStack({ env });
 process.once('SIGINT', () => void stack.stop().finally(() => process.exit(130)));
 try {
   await stack.client.call('template.prepare', { images: ['base'], waitMs: 3600_000 });
