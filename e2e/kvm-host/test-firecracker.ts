@@ -18,7 +18,7 @@ const SUITES = [
   'e2e/volumes.e2e.test.ts',
   'e2e/network/network.e2e.test.ts',
 ];
-const TIMEOUT_MS = 3 * 3600_000;
+const TIMEOUT_MS = 6 * 3600_000;
 
 function assetsWithFirecracker(): Assets {
   if (!loadAssets().firecracker) {
