@@ -53,6 +53,8 @@ export class Downloads {
   private readonly claims = new Map<number, Claim>();
   private next = 0;
   private running = 0;
+  /** Every release so far: a reader may be in one when the import ends. */
+  private released: Promise<unknown> | undefined;
 
   constructor(
     private readonly spools: Spools,
@@ -133,7 +135,8 @@ export class Downloads {
   private async releaseBelow(end: number): Promise<void> {
     const passed = [...this.claims].filter(([index]) => index < end);
     for (const [index] of passed) this.claims.delete(index);
-    await Promise.all(passed.map(([, claim]) => claim.release()));
+    this.released = Promise.all([this.released, ...passed.map(([, claim]) => claim.release())]);
+    await this.released;
   }
 
   private caller(signal: AbortSignal) {
