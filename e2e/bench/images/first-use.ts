@@ -1,5 +1,5 @@
 import { execFile } from 'node:child_process';
-import { mkdir, rm } from 'node:fs/promises';
+import { mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { describeFile } from '@offshoot/blob-cache';
@@ -51,15 +51,16 @@ export async function importTime({ site, rounds }: ImageBench): Promise<Row> {
 }
 
 export async function firstStart({ site, vmm, traces, rounds }: ImageBench): Promise<Row> {
-  await site.pull();
-  const { stack } = site;
-  const floor = new Floor(stack.home, site.nodeDir, vmm);
   const profile = new Profile(traces);
-  const forgetBoots = () => rm(join(stack.home, 'store/boots'), { recursive: true, force: true });
   let commandLine = '';
 
   const ours = async () => {
-    await site.restartCold({ store: 'local', meanwhile: forgetBoots });
+    // The store and its index both keep a boot snapshot, so each round has a new stack.
+    await site.renew();
+    await site.pull();
+    await site.restartCold({ store: 'local' });
+    const { stack } = site;
+    if (sharedBoots(stack.home).length > 0) throw new Error('the image has booted already');
     const { ms, result } = await timed(() =>
       stack.client.call('sandbox.create', { template: TEMPLATE }, profile.next()),
     );
@@ -68,7 +69,9 @@ export async function firstStart({ site, vmm, traces, rounds }: ImageBench): Pro
     return ms;
   };
   const baseline = async () => {
-    const { shape, disk } = (await waitFor(() => sharedBoots(stack.home)[0] ?? false)).manifest;
+    const { home } = site.stack;
+    const floor = new Floor(home, site.nodeDir, vmm);
+    const { shape, disk } = (await waitFor(() => sharedBoots(home)[0] ?? false)).manifest;
     // The top layer is what the boot wrote.
     const vm = await floor.toBoot(shape, disk.slice(0, site.image.layers.length), commandLine);
     try {
@@ -79,6 +82,6 @@ export async function firstStart({ site, vmm, traces, rounds }: ImageBench): Pro
   };
   const row = await compare(Math.min(rounds, MOST_ROUNDS), ours, baseline, { cold: true });
   // A snapshot that a create waited for is not the one that `template.prepare` makes.
-  await site.restartCold({ store: 'local', meanwhile: forgetBoots });
+  await site.renew();
   return { ...row, notes: [...row.notes, profile.describe(FIRST_STEPS)] };
 }
