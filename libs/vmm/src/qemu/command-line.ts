@@ -52,6 +52,8 @@ export function qemuArguments(
     ['-global', 'virtio-mmio.force-legacy=false'],
     // With these two, a migration stream is just the devices, as xen-save-devices-state writes it.
     ['-global', 'migration.send-configuration=off', '-global', 'migration.store-global-state=off'],
+    // A restored guest would announce its address, to a link that has no switch to tell.
+    ['-global', 'migration.announce-rounds=0'],
     ['-chardev', socket('qmp', QMP_FD), '-mon', 'qmp,mode=control'],
     socketsDir ? ['-chardev', `socket,id=ready,fd=${QMP_FD}`, '-mon', 'ready,mode=control'] : [],
     ['-chardev', 'stdio,id=console,signal=off', '-serial', 'chardev:console'],
