@@ -2,7 +2,7 @@ import { CHUNK_BYTES } from '@offshoot/block-client';
 import type { BlobRange, SharedBoot } from '@offshoot/contracts';
 import type { Machine } from '../machine/machine';
 import type { Publisher } from '../storage/publisher';
-import { firstCommand } from './warm-up';
+import { rehearse } from './warm-up';
 
 /** A busy server in the snapshot can touch any amount, and a pack is fetched whole. */
 const MAX_PACK_BYTES = 256 * 2 ** 20;
@@ -43,7 +43,7 @@ export async function recordStartup(
   publisher: Publisher,
 ): Promise<SharedBoot['startup']> {
   const atHello = await touched(machine);
-  await firstCommand(machine);
+  await rehearse(machine);
   const atEnd = await touched(machine);
   const { host, memory, disk } = machine;
   const needed: BlobRange[] = [];

@@ -11,7 +11,7 @@ const OUTPUT_BYTES = 8192;
 
 type Program = { argv: string[] } | { script: string };
 
-const NO_OP = { script: '/bin/true' };
+const NO_OPS: Program[] = [{ script: '/bin/true' }, { argv: ['bash', '-c', 'true'] }];
 
 const failed = (what: string, output: string) =>
   new OffshootError('build_failed', output.trim() ? `${what}:\n${output.trimEnd()}` : what);
@@ -47,18 +47,17 @@ function runToEnd(machine: Machine, program: Program, limitMs = WARM_UP_MS) {
   return start(machine, program, 2 * timeoutMs + WARM_UP_MS, timeoutMs);
 }
 
-/** The least that a first command does. An image with no shell still takes the agent's path. */
-export async function firstCommand(machine: Machine, program: Program = NO_OP): Promise<void> {
-  // A default user that the image lacks is an error for the commands that rely on it, not here.
-  await runToEnd(machine, program).catch((error: unknown) => {
-    if (!(error instanceof OffshootError)) throw error;
-  });
-}
-
-/** Takes a new VMM through what a first command does: it faults pages in, and an emulator translates code. */
+/**
+ * Does what first commands do: it reads the shells, faults pages in, and has an emulator translate
+ * code. An image with no shell still takes the agent's path.
+ */
 export async function rehearse(machine: Machine): Promise<void> {
-  await firstCommand(machine);
-  await firstCommand(machine, { argv: ['bash', '-c', 'true'] });
+  for (const program of NO_OPS) {
+    // A shell or a default user that the image lacks is an error for the commands that rely on it, not here.
+    await runToEnd(machine, program).catch((error: unknown) => {
+      if (!(error instanceof OffshootError)) throw error;
+    });
+  }
 }
 
 /** How a command stands, and the end of each of its streams. */
@@ -106,7 +105,7 @@ async function awaitReady(machine: Machine, ready: NonNullable<Image['ready']>, 
 /** Brings a booted guest to the state that its sandboxes begin in. Returns the start command's output. */
 export async function warmUp(machine: Machine, image: Image): Promise<string> {
   const { guest, host } = machine;
-  await firstCommand(machine);
+  await rehearse(machine);
   for (const argv of image.warmUp) await runToEnd(machine, { argv });
   const graceMs = image.ready ? 0 : Math.round(START_GRACE_MS * host.timeoutScale);
   const started = image.start ? await start(machine, { argv: image.start }, graceMs) : undefined;
