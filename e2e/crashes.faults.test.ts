@@ -2,6 +2,7 @@ import { execFileSync } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
 import * as fs from 'node:fs';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
 import { nodeResources, startStack, waitFor, type Stack } from '@offshoot/testing';
 import { expectAtRest, isAlive, nodeDirOf, resourcesOf, stateOf, vmmOf } from './node-resources';
@@ -347,9 +348,15 @@ describe.runIf(isRoot)('when the disk fills', () => {
       const write = 'head -c 8M /dev/urandom >/dev/shm/memory; head -c 1M /dev/urandom >disk; sync';
       const check = 'cksum </dev/shm/memory; dd if=disk iflag=direct bs=1M status=none | cksum';
       const sums = await stack.sh(id, `${write}; ${check}`);
-      const { bavail, bsize } = fs.statfsSync(nodeDir());
       const filler = join(nodeDir(), 'filler');
-      execFileSync('fallocate', ['-l', `${bavail * bsize - leftMib * 2 ** 20}`, filler]);
+      // The node may still be writing its cache, or freeing what an earlier test left.
+      await waitFor(async () => {
+        fs.rmSync(filler, { force: true });
+        const { bavail, bsize } = fs.statfsSync(nodeDir());
+        await sleep(500);
+        expect(fs.statfsSync(nodeDir()).bavail).toBe(bavail);
+        execFileSync('fallocate', ['-l', `${bavail * bsize - leftMib * 2 ** 20}`, filler]);
+      });
       try {
         for (const attempt of [
           () => call('sandbox.pause', { id }),
