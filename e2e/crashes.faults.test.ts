@@ -2,9 +2,8 @@ import { execFileSync } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
 import * as fs from 'node:fs';
 import { join } from 'node:path';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
-import { nodeResources, startStack, waitFor, type Stack } from '@offshoot/testing';
+import { nodeResources, onceStill, startStack, waitFor, type Stack } from '@offshoot/testing';
 import { expectAtRest, isAlive, nodeDirOf, resourcesOf, stateOf, vmmOf } from './node-resources';
 
 // With no pool, every VMM process and jail on a node belongs to a sandbox.
@@ -352,9 +351,8 @@ describe.runIf(isRoot)('when the disk fills', () => {
       // The node may still be writing its cache, or freeing what an earlier test left.
       await waitFor(async () => {
         fs.rmSync(filler, { force: true });
-        const { bavail, bsize } = fs.statfsSync(nodeDir());
-        await sleep(500);
-        expect(fs.statfsSync(nodeDir()).bavail).toBe(bavail);
+        const { bsize } = fs.statfsSync(nodeDir());
+        const bavail = await onceStill(() => fs.statfsSync(nodeDir()).bavail);
         execFileSync('fallocate', ['-l', `${bavail * bsize - leftMib * 2 ** 20}`, filler]);
       });
       try {

@@ -2,12 +2,11 @@ import { createWriteStream } from 'node:fs';
 import { mkdtemp, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { pathToFileURL } from 'node:url';
 import { BlobCache } from '@offshoot/blob-cache';
 import { blobKey, type BlobRef, type LayerRef, type SharedBoot } from '@offshoot/contracts';
 import { createLogger } from '@offshoot/telemetry';
-import { waitFor } from '@offshoot/testing';
+import { onceStill } from '@offshoot/testing';
 import { compare, median, timed, type Row } from '../measure';
 import { Profile } from '../profile';
 import { blobFile, cacheStats } from '../stored';
@@ -16,7 +15,6 @@ import { TEMPLATE, type ImageBench, type Site } from './site';
 
 const MOST_ROUNDS = 5;
 const HERD = { starts: 20, nodes: 3 };
-const STILL_MS = 1000;
 const STEPS = ['vm-host.start', 'expose layers', 'take VMM', 'restore guest', 'guest hello'];
 const COMPILE = `cd /tmp && cat >sum.c <<'END' && gcc -O2 -o sum sum.c && ./sum
 #include <stdio.h>
@@ -32,15 +30,6 @@ const bytesOf = (layers: LayerRef[]) => layers.reduce((sum, { fileBytes }) => su
 const blobsOf = ({ manifest: { disk, memory } }: SharedBoot): BlobRef[] =>
   [...disk, ...memory].map(({ digest = '', fileBytes }) => ({ digest, sizeBytes: fileBytes }));
 
-/** A prefetch may outlast the work that began it, and its bytes count too. */
-function onceStill(count: () => Promise<number> | number): Promise<number> {
-  return waitFor(async () => {
-    const before = await count();
-    await sleep(STILL_MS);
-    return before > 0 && before === (await count()) && before;
-  });
-}
-
 export async function lazyBytes({ site }: ImageBench): Promise<Row> {
   const { manifest, startup } = await site.prepared();
   await site.restartCold({ store: 'simulated' });
@@ -48,6 +37,7 @@ export async function lazyBytes({ site }: ImageBench): Promise<Row> {
   const { url } = await stack.ready('vm-host-1');
   const printed = await stack.sh(await stack.create({ template: TEMPLATE }), COMPILE);
   if (printed !== '42') throw new Error(`the C program printed ${printed}`);
+  // A prefetch may outlast the work that began it, and its bytes count too.
   const fetched = await onceStill(async () => (await cacheStats(stack.home, url)).fetchedBytes);
   const { fetches } = await cacheStats(stack.home, url);
   const [disk, memory] = [bytesOf(manifest.disk), bytesOf(manifest.memory)];

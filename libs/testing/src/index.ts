@@ -2,7 +2,7 @@ export { bootGuest, Rig, type Guest, type SavedGuest } from './rig';
 export { nodeResources, processTree, type NodeResources } from './resources';
 export { BOOTED_STORE, startStack, type Stack, type StackOptions } from './stack';
 export { startTraceCollector, type CollectedSpan, type TraceCollector } from './trace-collector';
-export { TIMEOUT_SCALE, waitFor } from './wait';
+export { onceStill, TIMEOUT_SCALE, waitFor } from './wait';
 export { fakeImage, fakeManifest, fakeSandbox } from './fakes';
 export { FakeNode, type FakeNodeOptions } from './simulation/fake-node';
 export { writeFormerRecords } from './simulation/former-records';

@@ -2,6 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 
 export const TIMEOUT_SCALE = Number(process.env.OFFSHOOT_TIMEOUT_SCALE ?? 1);
 const DEADLINE_MS = 90_000 * TIMEOUT_SCALE;
+const STILL_MS = 1000;
 
 /**
  * Repeats `check` until it returns without throwing, and not `false`, so that it can hold plain
@@ -19,4 +20,13 @@ export async function waitFor<T>(check: () => Promise<T | false> | T | false): P
     }
     await sleep(delayMs);
   }
+}
+
+/** The count, once it is above zero and has stopped changing. */
+export function onceStill(count: () => Promise<number> | number): Promise<number> {
+  return waitFor(async () => {
+    const before = await count();
+    await sleep(STILL_MS);
+    return before > 0 && before === (await count()) && before;
+  });
 }
