@@ -150,10 +150,18 @@ test("shows a step's command and diff, branches from it and rewinds to it", asyn
   await stack.sh(id, `echo "print('<b>goodbye</b>')" >main.py; echo '<h1>done</h1>'`);
   await stack.exec(id, 'test -f missing');
   await row('exit 1').waitFor();
+  const shifts = await page.getByRole('grid').evaluateHandle((grid) => {
+    const counts: (string | null)[] = [];
+    new MutationObserver(() => counts.push(grid.ariaRowCount)).observe(grid, {
+      attributeFilter: ['aria-rowcount'],
+    });
+    return counts;
+  });
   await row(/^2 /).click();
   expect(await region('Standard output').textContent()).toBe('<h1>done</h1>\n');
   await region('Patch').getByText(`+print('<b>goodbye</b>')`).waitFor();
   await region('Changes').getByText('/home/user/main.py', { exact: true }).waitFor();
+  expect(await shifts.jsonValue(), "a diff's own forks move no row").toEqual([]);
 
   await page.getByRole('grid').focus();
   await press('ArrowUp', 'Enter');

@@ -116,6 +116,7 @@ test("a retry after the gateway's death finds the same verifier", async () => {
   await using patient = await stack.connect('http', 120_000);
   const grading = patient.call('sandbox.grade', { id, script, files: [{ path: 'a', data: '' }] });
   const copy = await waitFor(async () => (await others())[0] ?? false);
+  expect([copy.throwaway, (await call('sandbox.get', { id })).throwaway]).toEqual([true, false]);
   await waitFor(() => call('file.stat', { id: copy.id, path: '/tmp/runs' }));
   await stack.restart('gateway');
   await waitFor(() => call('file.write', { id: copy.id, path: '/tmp/go', data: '' }));

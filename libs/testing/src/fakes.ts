@@ -23,6 +23,7 @@ export const fakeSandbox = (fields: Partial<Sandbox> = {}): Sandbox => ({
   parentId: null,
   parentStep: null,
   group: null,
+  throwaway: false,
   history: null,
   step: null,
   epoch: 1,

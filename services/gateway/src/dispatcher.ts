@@ -161,11 +161,8 @@ export class Dispatcher {
     if (api[name].owner === 'gateway') {
       return own[name as OwnedBy<'gateway'>](request as never, context);
     }
-    const caller = {
-      project: context.project,
-      operationId: context.operationId,
-      quota: context.quota,
-    };
+    const { project, operationId, quota, throwaway } = context;
+    const caller = { project, operationId, quota, throwaway };
     const send = (nodeId?: string) => bus.call(forwarded[name], { caller, request }, nodeId);
     if (name === 'sandbox.exec') {
       const exec = request as ParsedRequestOf<typeof name>;

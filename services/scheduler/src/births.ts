@@ -89,7 +89,7 @@ export function create(parts: Parts, request: CreateRequest, caller: Caller): Pr
   const { template, diskMib, labels = {}, env = {}, secrets = [], volumes = [] } = request;
   const { timeoutMs, onTimeout, onLost, checkpointEveryMs, autoResume, diskOnlyOnTimeout } =
     request;
-  const { project, operationId, quota } = caller;
+  const { project, operationId, quota, throwaway } = caller;
   const confines = amended({ ...UNCONFINED, secrets: [...new Set(secrets)] }, request);
   const policies = {
     timeoutMs,
@@ -114,7 +114,7 @@ export function create(parts: Parts, request: CreateRequest, caller: Caller): Pr
       if (volumes.length > 0) await parts.records.whole();
       const { sizes, needs, from } = await originOf(parts, source, request);
       return {
-        birth: { project, template, labels, ...UNRELATED, ...sizes, ...policies },
+        birth: { project, template, labels, throwaway, ...UNRELATED, ...sizes, ...policies },
         start: { needs, from, ticket, quota, clone: { env } },
       };
     });

@@ -82,7 +82,7 @@ async function startChildren(
   parts: Parts,
   begun: Begun,
   request: Request,
-  { quota }: Caller,
+  { quota, throwaway }: Caller,
 ): Promise<Sandbox[]> {
   const { open, parent, from } = begun;
   const { id: parentId, project, template, vcpus, memoryMib, diskMib } = parent;
@@ -106,6 +106,7 @@ async function startChildren(
     diskOnlyOnTimeout: parent.diskOnlyOnTimeout,
     parentStep: request.step ?? parent.step,
     group: null,
+    throwaway,
     history: historyOf(request.history, parent.history),
     ...amended(parent, request),
     ingress: { ...parent.ingress, public: false, ...request.ingress },

@@ -134,7 +134,7 @@ export type Birth = Pick<
   | 'autoResume'
   | 'diskOnlyOnTimeout'
   | keyof Confines
->;
+> & { throwaway?: boolean };
 
 /** The record of a sandbox about which nothing else is known. */
 export const recordOf = (sandbox: Sandbox): SandboxRecord => ({
@@ -167,6 +167,7 @@ export function newRecord(birth: Birth, abandoned: SandboxRecord | null, now: Da
   const { epoch = 0, sequence = 0 } = abandoned?.sandbox ?? {};
   return recordOf({
     ...birth,
+    throwaway: birth.throwaway ?? false,
     ...publicFields(NO_SNAPSHOTS),
     state: 'deleted',
     nodeId: '',

@@ -84,6 +84,7 @@ async function inspect(id: string, flags: JsonFlag) {
     ingress: JSON.stringify(sandbox.ingress),
     autoResume: String(sandbox.autoResume),
     parked: String(sandbox.parked),
+    throwaway: String(sandbox.throwaway),
     diskOnlyOnTimeout: String(sandbox.diskOnlyOnTimeout),
     diskOnly: String(sandbox.diskOnly),
     publicPorts: sandbox.publicPorts.join(',') || null,

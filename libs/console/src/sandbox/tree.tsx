@@ -30,15 +30,11 @@ export function Tree({ sandbox, fleet }: TabProps) {
   const [histories, setHistories] = useState(new Map<string, Step[]>());
   const [chosenKey, choose] = useState<string>();
   const line = ancestry(sandbox, (id) => fleet.find(id));
-  const lines = useMemo(
-    () =>
-      layOut(
-        line.at(-1) ?? sandbox,
-        [...new Set([...fleet.sandboxes.values(), ...line])],
-        histories,
-      ),
-    [version, histories],
-  );
+  const lines = useMemo(() => {
+    // Opening a step forks it for a moment, which would move the rows under the user.
+    const lasting = [...fleet.sandboxes.values()].filter(({ throwaway }) => !throwaway);
+    return layOut(line.at(-1) ?? sandbox, [...new Set([...lasting, ...line])], histories);
+  }, [version, histories]);
   const passing = useMemo(() => passingLanes(lines), [lines]);
   const wanted = nearest(line, lines);
   const loaded = useRef(new Map<string, number>());

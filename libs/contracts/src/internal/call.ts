@@ -30,6 +30,8 @@ const caller = z.object({
   operationId: token,
   /** For an operation that starts guests. */
   quota: quota.optional(),
+  /** The sandbox that it starts is for the gateway's own use. */
+  throwaway: z.boolean().optional(),
 });
 export type Caller = z.infer<typeof caller>;
 

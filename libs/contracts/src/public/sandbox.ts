@@ -70,6 +70,8 @@ export const sandbox = z.object({
   /** The step that it was forked from, or that its parent was at. */
   parentStep: count.nullable().default(null),
   group: membership.nullable().default(null),
+  /** The platform made it for one diff or grade, and deletes it after. */
+  throwaway: z.boolean().default(false),
   history: historyPolicy.nullable().default(null),
   /** The step that it goes on from, if it keeps history. */
   step: count.nullable().default(null),

@@ -41,9 +41,9 @@ export class Throwaway implements AsyncDisposable {
     role: string,
     request: RequestOf<'sandbox.fork'> & { timeoutMs: number },
   ) {
-    return Throwaway.start(kit, context, role, async (part) => {
+    return Throwaway.start(kit, context, role, async (marked, part) => {
       const asked = { ...request, ...terms(request.timeoutMs) };
-      return (await kit.act(context, part, 'sandbox.fork', asked)).sandboxes[0];
+      return (await kit.act(marked, part, 'sandbox.fork', asked)).sandboxes[0];
     });
   }
 
@@ -53,8 +53,8 @@ export class Throwaway implements AsyncDisposable {
     role: string,
     request: RequestOf<'sandbox.create'> & { timeoutMs: number },
   ) {
-    return Throwaway.start(kit, context, role, (part) =>
-      kit.act(context, part, 'sandbox.create', { ...request, ...terms(request.timeoutMs) }),
+    return Throwaway.start(kit, context, role, (marked, part) =>
+      kit.act(marked, part, 'sandbox.create', { ...request, ...terms(request.timeoutMs) }),
     );
   }
 
@@ -63,10 +63,10 @@ export class Throwaway implements AsyncDisposable {
     kit: Kit,
     context: Context,
     role: string,
-    make: (part: string) => Promise<Sandbox | undefined>,
+    make: (marked: Context, part: string) => Promise<Sandbox | undefined>,
   ): Promise<Throwaway> {
     for (let tries = 0; tries < MAX_TRIES; tries++) {
-      const sandbox = await make(`${role} ${tries}`);
+      const sandbox = await make({ ...context, throwaway: true }, `${role} ${tries}`);
       if (sandbox && !sandbox.state.startsWith('delet'))
         return new Throwaway(kit, context, sandbox);
     }
