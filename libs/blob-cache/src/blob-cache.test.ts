@@ -338,6 +338,29 @@ describe('a pack', () => {
     expect(sources()).toEqual([pack.blob.digest]);
   });
 
+  test.each([
+    { chunks: 4, waits: 1 },
+    { chunks: 10, waits: 2 },
+  ])('that stops after $chunks of 14 chunks gets $waits waits', async ({ chunks, waits }) => {
+    const { cache, fake, disk, pack, sources } = await withPack();
+    vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout'] });
+    onTestFinished(() => void vi.useRealTimers());
+    const stopped = new Promise<void>((resolve) => {
+      fake.gate = (digest, offset) =>
+        digest === pack.blob.digest && offset > chunks * CHUNK ? (resolve(), never()) : undefined;
+    });
+    void cache.prefetch(pack);
+    const last = cache.supply(disk, 21, false);
+    await stopped;
+    for (let wait = 0; wait < waits; wait++) {
+      expect(sources()).toEqual([pack.blob.digest]);
+      vi.advanceTimersByTime(500);
+      await new Promise(setImmediate);
+    }
+    expect(sources()).toEqual([pack.blob.digest, disk.digest]);
+    same(await last, fake.chunk(disk, 21));
+  });
+
   test('that arrives all at once still leaves turns of the event loop to others', async () => {
     const { cache, pack } = await withPack();
     const done = cache.prefetch(pack);

@@ -64,9 +64,8 @@ export class Fetcher {
     want.awaited = true;
     this.schedule();
     if (urgent && !want.urgent) {
-      const waiting = want;
       if (want.carriers === 0 && !want.copy) this.hurry(want);
-      else want.patience ??= setTimeout(() => this.hurry(waiting), PATIENCE_MS);
+      else if (!want.patience) this.bePatient(want);
       if (want.carriers === 0 && want.copy) this.joined.push(want);
     }
     return want.bytes;
@@ -98,6 +97,17 @@ export class Fetcher {
     this.closed = true;
     for (const want of [...this.urgentQueue, ...this.bulkQueue]) this.settle(want, closed());
     for (const controller of this.running) controller.abort(closed());
+  }
+
+  /** Waits again if, at the pace of the last wait, the chunk comes within the next. */
+  private bePatient(want: Want): void {
+    const before = want.ride?.run.arrivedBytes ?? 0;
+    want.patience = setTimeout(() => {
+      const arrived = want.ride?.run.arrivedBytes ?? 0;
+      const left = (want.ride?.endsAt ?? Infinity) - arrived;
+      if (arrived > before && left <= arrived - before) this.bePatient(want);
+      else this.hurry(want);
+    }, PATIENCE_MS);
   }
 
   private hurry(want: Want): void {
@@ -165,10 +175,15 @@ export class Fetcher {
     this.running.add(controller);
     const slot = lane.enter(source.digest);
     this.fetches++;
-    for (const { want } of places) want.carriers++;
+    const run = { arrivedBytes: 0 };
+    for (const { want, offset, length } of places) {
+      want.carriers++;
+      want.ride = { run, endsAt: offset + length - first.offset };
+    }
     const onBytes = (count: number) => {
       signal.throwIfAborted();
       this.fetchedBytes += count;
+      run.arrivedBytes += count;
       stall?.refresh();
       slot.progress();
     };

@@ -18,6 +18,8 @@ export class Want {
   settled = false;
   /** The fetches in progress that will bring it. */
   carriers = 0;
+  /** The latest of them, and how much of its answer must arrive. */
+  ride: { run: { arrivedBytes: number }; endsAt: number } | undefined;
   /** True once it has been queued as a guest's read. */
   urgent = false;
   /** True if a reader waits for it, which is not so for a mere prefetch. */
