@@ -127,6 +127,8 @@ describe('when a process dies', () => {
     expect(await get(running.id)).toMatchObject({ state: 'lost', cause });
     expect([...vmmPids, ...blockdPids, ...wardenPids].filter(isAlive)).toEqual([]);
     expect(cgroups.filter((dir) => fs.existsSync(dir))).toEqual([]);
+    const log = fs.readFileSync(join(stack.home, 'logs/vm-host-1.log'), 'utf8');
+    expect(log.split('\n').filter((line) => line.includes('leaked'))).toEqual([]);
 
     await call('sandbox.resume', { id: paused.id });
     await paused.intact();

@@ -10,7 +10,7 @@ import {
 } from '@offshoot/contracts';
 import { greet, GuestClient, type Params } from '@offshoot/guest-client';
 import type { Vm } from '@offshoot/vmm';
-import { lapsed } from '../failures';
+import { isBlockdAway, lapsed } from '../failures';
 import { Attendance } from '../idle/attendance';
 import { Disk } from '../storage/disk';
 import { LayerStack } from '../storage/layer-stack';
@@ -161,7 +161,11 @@ export class Machine {
   /** Safe to repeat, and never fails: what cannot be freed now is reclaimed at the next start. */
   async destroy(): Promise<void> {
     this.guest.close('the sandbox has stopped');
-    await this.undo.run().catch((err: unknown) => this.host.log.error({ err }, 'a guest leaked'));
+    await this.undo.run().catch((err: unknown) => {
+      // A blockd that has ended took its exports with it.
+      if (err instanceof AggregateError && err.errors.every(isBlockdAway)) return;
+      this.host.log.error({ err }, 'a guest leaked');
+    });
   }
 
   /** Ends the VMM at once, even in a capture, which then fails. `destroy` must follow. */
